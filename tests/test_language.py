@@ -211,6 +211,7 @@ def test_the_example_in_each_hint_is_a_good_statement(keyword):
             'items a to z; qmatrix "q.csv";',
         ),
         "regression": "items a to z; population country;",
+        "facet": "items a to z; model item + mode;",
     }
     parse_spec(needs.get(keyword, "items a to z;") + RULES[keyword].form.example)
 

@@ -50,6 +50,7 @@ design "../a.csv";
 anchor "/results/2015" ! items(NAMES);
 model - NAME + item*step*NAME - numeric(NAME) + factor(NAME)*NAME ! missing=level;
 model item + NAME ! categories=observed;
+model item + mode + sex; facet mode ! of=test; facet sex ! of=persons;
 population NAME*NAME ! reference=NAME*NAME, missing=drop;
 regression NAME, NAME*factor(NAME), NAME to NAME ! missing=indicator, valid(-REAL, 9);
 population g ! reference=NAME; regression NAMES ! by=g;

@@ -43,6 +43,7 @@ def without_columns(spec: Spec, columns: Iterable[str]) -> Spec:
     return replace(
         spec,
         model=replace(spec.model, terms=terms) if spec.model and terms else None,
+        facets=tuple(facet for facet in spec.facets if is_other(facet.column)),
         frees=frees,
         misfit=spec.misfit if is_other(*searched) else None,
         fixes=tuple(fix for fix in spec.fixes if all(stays(r) for _, r in fix.terms)),

@@ -105,6 +105,9 @@ def facets(
     freeing = ["*".join(crossed_names(free.by, table.columns)) for free in spec.frees]
     every = [*(f.name for f in factors), *rows.per, *freeing, *(design[0].levels if design else ())]
     in_population = {column.name: column for column in of_groups(spec, table)}
+    role = {
+        names.named(stated.column, table.columns, "column"): stated.of for stated in spec.facets
+    }
 
     def facet(name: str) -> Column:
         if name not in table.columns:
@@ -114,7 +117,9 @@ def facets(
             message = f"the model uses `{name}` both as a number and as a facet"
             raise refusal(message, span_of(spec.model), "choose one")
         described = columns.describe(spec, table, name, spec.model.missing if spec.model else None)
-        return replace(in_population.get(name, described), numeric=True in numeric)
+        return replace(
+            in_population.get(name, described), numeric=True in numeric, of=role.get(name)
+        )
 
     found = {name: facet(name) for name in dict.fromkeys(every)}
     # Levels whose values are given, or held by a prior, need no persons to estimate them.

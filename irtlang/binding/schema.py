@@ -15,6 +15,7 @@ from irtlang.grammar.diagnostics import refusal
 from irtlang.spec.values import (
     DIAGNOSTIC_FAMILIES,
     Comparison,
+    FacetRole,
     ItemFamily,
     ModelKind,
     StructureName,
@@ -51,6 +52,7 @@ class Column:
     valid: tuple[float, ...] = ()  # values of a covariate that only look like missing codes
     extent: tuple[float, ...] = ()  # a covariate's least and greatest value in the calibration
     crossed: tuple[Column, ...] = ()  # the columns whose cells are its levels: `country*cycle`
+    of: FacetRole | None = None  # whose effect a facet is, where the spec says so
 
     @property
     def sources(self) -> tuple[str, ...]:

@@ -70,6 +70,7 @@ def assemble(statements: Statements, text: str) -> Spec:
         property_file=first("properties"),
         design=first("design"),
         model=first("model"),
+        facets=every("facet"),
         population=first("population"),
         regressions=every("regression"),
         constraint=first("constraint"),
@@ -118,6 +119,10 @@ def contradictions(statements: Statements) -> Iterator[Diagnostic]:
             if again != first:
                 message = f"there are two `{keyword}` statements, and they differ"
                 yield Diagnostic(message, again.span, "give all the options in one", first.span)
+    for again, first in lists.repeats(statements["facet"], lambda each: folded(each.column.text)):
+        if again.of != first.of:
+            message = f"`{again.column.text}` is a facet of both the test and the persons"
+            yield Diagnostic(message, again.span, "keep one of them", first.span)
     for again, first in lists.repeats(_settings(statements), lambda setting: setting.name):
         if again != first:
             message = f"`{again.name}` is set to both {first.value} and {again.value}"

@@ -41,6 +41,7 @@ def mistakes(draft: Draft) -> list[Diagnostic]:
         _combinations(draft),
         _dimensions(draft),
         _population(draft),
+        _facets(draft),
         _regression_groups(draft),
         _needing_groups(draft),
         _scales(draft),
@@ -126,6 +127,21 @@ def _population(draft: Draft) -> Iterator[Diagnostic]:
                 "both shift the group means, so remove one; interactions with it can stay",
                 column.span,
             )
+
+
+def _facets(draft: Draft) -> Iterator[Diagnostic]:
+    """Only its file tells which facets a design has."""
+    if "model" in draft.unread or not draft.lacks("design"):
+        return
+    terms = draft.spec.model.terms if draft.spec.model else ()
+    written = {folded(v.name.text): v.name.text for term in terms for v in term.variables}
+    columns = {key: name for key, name in written.items() if key not in ("item", "items", "step")}
+    for column in (facet.column for facet in draft.spec.facets):
+        if folded(column.text) not in columns:
+            hint = f"add it to the model, as in `model item + item*step + {column.span.text};`"
+            if columns:
+                hint = suggestion(column.text, list(columns.values()), "model's facets")
+            yield Diagnostic(f"the model has no facet `{column.text}`", column.span, hint)
 
 
 def _regression_groups(draft: Draft) -> Iterator[Diagnostic]:

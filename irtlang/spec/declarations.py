@@ -119,6 +119,14 @@ def family(statement: Statement[Cell], options: Options, _: Context) -> values.F
     return values.Family(name, span=statement.span, **options)
 
 
+def facet(statement: Statement[Cell], options: Options, _: Context) -> values.Facet:
+    if "of" not in options:
+        name = statement.body.span.text
+        hint = f"write `facet {name} ! of=test;` or `facet {name} ! of=persons;`"
+        raise refusal("`facet` needs to say whose effect this is", statement.span, hint)
+    return values.Facet(_name(statement), span=statement.span, **options)
+
+
 def dimension(statement: Statement[Cell], options: Options, _: Context) -> values.Dimension:
     return values.Dimension(_name(statement), span=statement.span, **options)
 

@@ -109,6 +109,9 @@ RULES: Mapping[str, Rule] = {
         missing=options.choice("drop", "level"),
         categories=options.choice("shared", "observed"),
     ),
+    "facet": _rule(
+        "SINGLE", declarations.facet, "facet mode ! of=test;", of=options.choice("test", "persons")
+    ),
     "family": _rule("SINGLE", declarations.family, "family 2pl ! items(q1 to q9);", **_ITEMS),
     "dimension": _rule(
         "SINGLE",

@@ -46,6 +46,7 @@ TOPICS: Sequence[Mapping[str, str]] = (
     {
         "classes": "classes",
         "model": "model",
+        "facets": "facet",
         "design": "design",
         "families": "family",
         "frees": "free",
@@ -154,7 +155,7 @@ class _Writer:
             case tuple():
                 parts = self._items(value) if keyword == "items" else map(reference, value)
                 return _listed(parts), ()
-            case values.Id() | values.Weight() | values.Responses():
+            case values.Id() | values.Weight() | values.Responses() | values.Facet():
                 return word(value.column.text) if value.column else "", ("column",)
             case values.File():
                 return quoted(_relative(value.path, self._folder)), ("path", "rows")

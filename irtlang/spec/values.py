@@ -19,6 +19,7 @@ ItemFamily = Literal[FamilyName, "categorical"]  # the last is that of latent cl
 StructureName = Literal["saturated", "independent", "higher_order"]
 ModelKind = Literal["irt", "classes", "mixture", "diagnostic"]
 Distribution = Literal["normal", "lognormal", "logitnormal", "beta", "flat"]
+FacetRole = Literal["test", "persons"]
 Comparison = Literal["=", "!=", "<", "<=", ">", ">="]
 
 RMSD_LIMIT = 0.12
@@ -232,6 +233,14 @@ class Model(Written):
 
 
 @dataclass(frozen=True, slots=True)
+class Facet(Written):
+    """`facet mode ! of=test;`: whether the column's effect is the instrument's or the persons'."""
+
+    column: Word
+    of: FacetRole
+
+
+@dataclass(frozen=True, slots=True)
 class Population(Written):
     columns: tuple[Word, ...]
     reference: Word | None = None
@@ -412,6 +421,7 @@ class Spec:
     property_file: File | None = None
     design: File | None = None
     model: Model | None = None
+    facets: tuple[Facet, ...] = ()
     population: Population | None = None
     regressions: tuple[Regression, ...] = ()
     constraint: Constraint | None = None
