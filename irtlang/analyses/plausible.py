@@ -10,6 +10,7 @@ import numpy as np
 from irtlang import text
 from irtlang.analyses.survey import matching, named
 from irtlang.binding import columns
+from irtlang.binding.suspects import CUSTOMARY
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Floats
@@ -69,8 +70,8 @@ def plausible_values(table: Table, names: Sequence[str]) -> Floats:
     """(rows, values), with NaN for persons who have none, or a missing code such as 9997 in all."""
     values = np.column_stack([table.numbers(name) for name in names])
     first = values[:, 0]
-    coded = np.isin(first, columns.USUAL_MISSING) & (values == first[:, None]).all(axis=1)
-    values[coded & ((np.abs(first) > 96) | (first < 0))] = np.nan
+    coded = np.isin(first, CUSTOMARY) & (values == first[:, None]).all(axis=1)
+    values[coded & ((first > 96) | (first < -6))] = np.nan
     blank = np.isnan(values)
     if (partly := blank.any(axis=1) & ~blank.all(axis=1)).any():
         where = columns.places(table, np.flatnonzero(partly))

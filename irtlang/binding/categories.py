@@ -15,13 +15,15 @@ from irtlang.binding import names
 from irtlang.binding.codes import Recoding, Seen, codes_of, unanswered
 from irtlang.binding.schema import Coding, Note
 from irtlang.binding.scores import collapsed, score_statements, scored
+from irtlang.binding.suspects import CUSTOMARY, missing_codes
 from irtlang.grammar.diagnostics import Diagnostic, counted, refusal, refuse_any
 from irtlang.spec.values import FamilyName, Score, Spec
 
 MOST_CATEGORIES = 101
 _MOST_SCORES_SUGGESTED = 21
 _RARE = 0.001  # of all responses
-_USUAL_MISSING = frozenset({6, 7, 8, 9, 77, 88, 96, 97, 98, 99})
+_SHORT = 10  # codes: a longer scale may skip some by chance
+_FILLED = 10  # responses: the code after one with so many is hardly empty by chance
 
 
 def codings(
@@ -113,13 +115,14 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
         for code in seen.counts[item]
         if code in recoding.values
     ]
-    wholes: dict[str, set[int]] = {item: set() for item in recodings}
-    for item, _, value in shown:
+    wholes = {item: Counter[int]() for item in recodings}
+    for item, code, value in shown:
         if (whole := _whole(value)) is not None and whole >= 0:
-            wholes[item].add(whole)
-    everywhere = sorted(set().union(*wholes.values()))
-    gap = next((low for low, high in pairwise(everywhere) if high > low + 1), float("inf"))
-    wrong = 1 if everywhere[:2] == [1, 2] else 0
+            wholes[item][whole] += seen.counts[item][code]
+    everywhere = sum(wholes.values(), Counter[int]())
+    suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
+    apart = {item: {*suspects, *_strays(own, everywhere)} for item, own in wholes.items()}
+    wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
     words, fractions, negatives, strays = (list[tuple[str, str]]() for _ in range(4))
     for item, code, value in shown:
         whole, declared = _whole(value), value in recodings[item].declared
@@ -129,7 +132,7 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
             (words if text.number(value) is None else fractions).append((item, code))
         elif whole < 0 and not declared:
             negatives.append((item, code))
-        elif not declared and (whole > gap or _stands_apart(whole, wholes[item])):
+        elif not declared and whole in apart[item]:
             strays.append((item, code))
     missing = "if it means no response, write `missing {code};`"
     refuse_any(
@@ -245,11 +248,25 @@ def _partial_reversals(recodings: Mapping[str, Recoding], seen: Seen) -> Iterato
         )
 
 
-def _stands_apart(whole: int, others: set[int]) -> bool:
-    """A 9 in a 0/1 item is suspect even where another item runs from 0 to 10."""
-    below = [other for other in others if other < whole and other not in _USUAL_MISSING]
-    in_reach = below and not others & set(range(max(below) + 1, max(below) + 4))
-    return whole in _USUAL_MISSING and bool(in_reach) and others <= {*below, *_USUAL_MISSING}
+def _strays(counts: Counter[int], everywhere: Counter[int]) -> list[float]:
+    """An item's missing codes, or the few values above a break in its scores.
+
+    Scores are consecutive, so 5 among 0 and 1, or 70 beside 10 and 20, would add empty categories.
+    """
+    values = sorted(counts)
+    for k, (low, high) in enumerate(pairwise(values), 1):
+        below, above, gap = values[:k], values[k:], high - low
+        if gap == 1 or len(above) > _SHORT // 2:
+            continue
+        is_unused = any(code not in everywhere for code in range(low + 1, high))
+        is_far = gap > max(low - values[0], values[-1] - high)
+        others = [b - a for side in (below, above) for a, b in pairwise(side)]
+        is_abrupt = len(values) <= _SHORT and everywhere[low] >= _FILLED and len(above) <= k
+        if (is_far and (is_unused or high in CUSTOMARY)) or (
+            is_unused and is_abrupt and gap > max(others, default=1)
+        ):
+            return list(above)
+    return missing_codes(values, [counts[value] for value in values], real=(0,))
 
 
 def _ranges(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -12,17 +13,14 @@ from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.codes import codes_of, with_labelled
 from irtlang.binding.schema import MISSING_LEVEL, Column, Note
+from irtlang.binding.suspects import CUSTOMARY, missing_codes
 from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal, suggestion
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
 from irtlang.spec.values import Spec
 
 _MOST_LABELS = 100
-_REPEATED = (7, 8, 9, 77, 88, 777, 888, 7777, 8888)
-_NINES = tuple(10**digits - k for digits in range(2, 9) for k in range(1, 11))
-USUAL_MISSING = np.array([*_REPEATED, *_NINES, -20, -21, -54, -55, -56], float)
-USUAL_MISSING = np.append(USUAL_MISSING, -USUAL_MISSING[USUAL_MISSING > 0])
-_TOPS = [10.0**digits - k for digits in range(2, 9) for k in (1, 2, 3)]
+USUAL_MISSING = CUSTOMARY[(CUSTOMARY > 0) | (CUSTOMARY < -6)]
 
 
 def describe(spec: Spec, table: Table, name: str, missing: str | None = None) -> Column:
@@ -115,8 +113,8 @@ def numbers(table: Table, column: Column) -> Floats:
 
 def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Column:
     """The column with the levels that these rows show, in order."""
-    shown = np.flatnonzero(np.bincount(found.index[rows] + 1, minlength=len(found.labels) + 1)[1:])
-    levels = [found.labels[k] for k in shown]
+    sizes = np.bincount(found.index[rows] + 1, minlength=len(found.labels) + 1)[1:]
+    levels = [found.labels[k] for k in np.flatnonzero(sizes)]
     # The level made for missing values comes last, so that it is never the default reference.
     made = [label for label in levels if column.blank == "level" and label == MISSING_LEVEL]
     levels = text.in_level_order(label for label in levels if label not in made) + made
@@ -137,35 +135,40 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     if column.numeric and None in values:
         label = levels[values.index(None)]
         raise refusal(f"`{label}` in `{column.name}`, on {place(label)}, is not a number")
-    if codes := apparent_codes(values, column.numeric):
+    if codes := suspect_levels(column, levels, dict(zip(found.labels, sizes.tolist()))):
         first = levels[values.index(codes[0])]
-        remedy = "rescale the column" if column.numeric else "`recode` it to a name"
         raise refusal(
             f"`{first}` in `{column.name}`, first on {place(first)}, looks like a missing code",
-            hint=f"write {declaring(codes, column.name)}, or {remedy} if it is real",
+            hint=f"write {declaring(codes, column.name)}, or {confirming(codes, column.name)}",
         )
     return replace(column, levels=tuple(levels))
 
 
-def apparent_codes(values: Sequence[float | None] | Floats, is_measure: bool) -> list[float]:
-    """The distinct ones, in order. A level may well be called 99, but hardly -99."""
-    numbers = np.array(values, float)
-    negative = numbers < 0
-    found = negative & np.isin(numbers[negative], USUAL_MISSING).all()
-    return list(np.unique(numbers[found | (is_measure & towering(numbers, 5))]))
+def suspect_levels(column: Column, levels: Sequence[str], sizes: Mapping[str, int]) -> list[float]:
+    """The levels that look like missing codes. Words count as the first numbers of the scale."""
+    words = itertools.count(1)
+    named = [label for label in levels if label != MISSING_LEVEL]
+    values = [next(words) if (x := text.number(label)) is None else x for label in named]
+    real = (*stated_values(column), *range(next(words)))
+    return missing_codes(values, [sizes[label] for label in named], real)
 
 
-def towering(values: Floats, times: float) -> Flags:
-    """Those such as 99 or 9998, where they are that many `times` the largest of the others."""
-    if np.fmax.reduce(values, initial=0) not in _TOPS:
-        return np.zeros(len(values), bool)
-    coded = np.isin(values, _TOPS)
-    limit = times * np.fmax.reduce(values[~coded], initial=0)
-    return np.asarray(coded & (values > limit) & (limit > 0))
+def stated_values(column: Column) -> tuple[float, ...]:
+    """Those that the spec names as real, in `valid` or as what `recode` gives."""
+    recoded = (text.number(new) for new in column.recode.values())
+    return (*column.valid, *(value for value in recoded if value is not None))
 
 
 def declaring(codes: Iterable[float], name: str) -> str:
-    return f"`missing {', '.join(f'{code:.0f}' for code in codes)} ! columns({name});`"
+    return f"`missing {_spelled(codes)} ! columns({name});`"
+
+
+def confirming(codes: Sequence[float], name: str) -> str:
+    return f"for real values, `recode ({_spelled(codes)}) ({_spelled(codes)}) ! columns({name});`"
+
+
+def _spelled(codes: Iterable[float]) -> str:
+    return ", ".join(f"{code:.0f}" for code in codes)
 
 
 def positions(found: Levels, levels: Sequence[str]) -> Ints:

@@ -22,7 +22,7 @@ from irtlang.binding.schema import (
     Part,
     Schema,
 )
-from irtlang.binding.suspects import suspect_codes, usual_codes
+from irtlang.binding.suspects import CUSTOMARY, missing_codes
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, membership
@@ -35,9 +35,8 @@ from irtlang.spec.values import Regression, Run, Spec, Variable
 
 MOST_COVARIATES = 2000
 MOST_REDUCED = 5000  # columns that one statement turns into principal components
-_LEAST_TELLING, _ENOUGH_ROWS = 77, 20  # a smaller code stands out only among that many values
+_STAND_INS = 21  # evenly spaced values, for those of the calibration
 _RANGES = 10  # of the calibration: a new value further outside it is in another unit
-_REACH = 4  # times a covariate's mean: how far off a new value may lie, where few rows show a range
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +50,17 @@ class Formula:
 def read_formula(spec: Spec, table: Table) -> Formula:
     described: dict[str, Column] = {}
     terms: list[tuple[tuple[str, ...], Regression]] = []
+    factors: set[str] = set()
 
     def column(name: str, treat_as: str | None, statement: Regression) -> str:
         plain = columns.describe(spec, table, name, statement.missing)
         numeric = treat_as == "numeric" or (
             treat_as is None and _is_numeric(table, plain, statement)
         )
-        if described.setdefault(name, replace(plain, numeric=numeric)) != replace(
-            plain, numeric=numeric
-        ):
+        treated = replace(plain, numeric=numeric)
+        if treat_as == "factor":
+            factors.add(name)
+        if described.setdefault(name, treated) != treated:
             raise refusal(
                 f"`regression` uses `{name}` in two ways",
                 statement.span,
@@ -78,7 +79,16 @@ def read_formula(spec: Spec, table: Table) -> Formula:
                 terms += [((column(name, None, statement),), statement) for name in chosen]
             else:
                 terms.append((tuple(names.each(variable, term.variables)), statement))
-    return Formula(tuple(described.values()), tuple(terms))
+
+    def with_valid(own: Column) -> Column:
+        """`factor(x)` says that every value is a level."""
+        valid = [x for term, statement in terms if own.name in term for x in statement.valid]
+        if own.name in factors:
+            shown = map(text.number, columns.labels(table, own).labels)
+            valid += np.intersect1d([x for x in shown if x is not None], CUSTOMARY).tolist()
+        return replace(own, valid=tuple(dict.fromkeys(valid)))
+
+    return Formula(tuple(map(with_valid, described.values())), tuple(terms))
 
 
 def lone_products(formula: Formula, groups: Groups) -> Iterator[Note]:
@@ -129,7 +139,7 @@ def learn_covariates(
     """
     active, grouping = counts > 0, [column.name for column in groups.columns]
     learned = {
-        c.name: replace(c, valid=_valid(formula, c), extent=_extent(numbers[c.name]))
+        c.name: replace(c, extent=_extent(numbers[c.name]))
         if c.numeric
         else learn_levels(persons, c, active, next(s.span for t, s in formula.terms if c.name in t))
         for c in formula.columns
@@ -161,7 +171,7 @@ def learn_covariates(
                 continue
             values = numbers[name][active]
             blank = np.isnan(values)
-            _refuse_missing_codes(persons, name, numbers[name], active, statement)
+            _refuse_missing_codes(persons, learned[name], numbers[name], statement)
             mean = 0 if blank.all() else np.average(values[~blank], weights=counts[active][~blank])
             choices.append([Part(name, fill=float(mean))])
             pattern = np.packbits(blank).tobytes(), by, id(covariates)
@@ -204,10 +214,6 @@ def _extent(values: Floats) -> tuple[float, ...]:
     return (low, high) if low < high else ()
 
 
-def _valid(formula: Formula, column: Column) -> tuple[float, ...]:
-    return tuple({x: None for term, s in formula.terms if column.name in term for x in s.valid})
-
-
 def _has_baseline_cell(
     term: Sequence[str], described: Mapping[str, Column], present: set[frozenset[str]]
 ) -> bool:
@@ -218,62 +224,46 @@ def _has_baseline_cell(
 
 
 def _refuse_missing_codes(
-    persons: Persons, name: str, values: Floats, active: Flags, statement: Regression
+    persons: Persons, column: Column, values: Floats, statement: Regression
 ) -> None:
-    if found := sorted(suspect_codes(values, active, statement.valid)):
-        codes, (_, low, high) = [value for value, _, _ in found], found[0]
-        rows, shown = persons.first_row[np.isin(values, codes)], [f"{x:.0f}" for x in codes]
+    if codes := missing_codes(values, real=columns.stated_values(column)):
+        coded, shown = np.isin(values, codes), [f"{x:.0f}" for x in codes]
+        rows, others = persons.first_row[coded], values[~coded]
         raise refusal(
-            f"{listed(shown)} in `{name}` "
+            f"{listed(shown)} in `{column.name}` "
             f"{'look like missing codes' if codes[1:] else 'looks like a missing code'}: the other "
-            f"values lie from {low:.4g} to {high:.4g}. That is in {counted(len(rows), 'row')}, "
-            f"first on {persons.table.place(rows[0])}",
+            f"values lie from {np.nanmin(others):.4g} to {np.nanmax(others):.4g}. That is in "
+            f"{counted(len(rows), 'row')}, first on {persons.table.place(rows[0])}",
             statement.span,
-            f"write {columns.declaring(codes, name)}, or for real values, "
+            f"write {columns.declaring(codes, column.name)}, or for real values, "
             f"add `! valid({', '.join(shown)})` here",
         )
 
 
 def refuse_new_missing_codes(schema: Schema, persons: Persons) -> None:
-    """In data to score, which may be a single row."""
-    means = {p.column: p.fill for p in schema.covariate_parts if not p.indicates_missing}
-    for column in (column for column in schema.covariate_columns if column.numeric):
+    """In data to score, which may be a single row. The fit's range stands for the other values."""
+    for column in (column for column in schema.covariate_columns if column.extent):
         [(name, values)] = person_numbers(persons, [column]).items()
-        usual = usual_codes(values, column.valid)
-        _refuse_other_unit(persons, column, np.where(usual, np.nan, values))
-        if len(codes := _new_codes(column, values, usual, mean := means[name])):
-            code = codes[0]
-            rows = persons.first_row[values == code]
+        low, high = column.extent
+        known = np.linspace(low, high, _STAND_INS)
+        real = (*columns.stated_values(column), *known)
+        codes = missing_codes(np.append(values, known), real=real)
+        _refuse_other_unit(persons, column, np.where(np.isin(values, codes), np.nan, values))
+        if codes:
+            code, rows = codes[0], persons.first_row[values == codes[0]]
             raise refusal(
-                f"{code:.0f} in `{name}` looks like a missing code: the fit's mean is {mean:.4g}. "
-                f"It is in {columns.places(persons.table, rows)}",
+                f"{code:.0f} in `{name}` looks like a missing code: in the fit it ran from "
+                f"{low:.4g} to {high:.4g}. It is in {columns.places(persons.table, rows)}",
                 hint=f"correct it, or fit again with `missing {code:.0f} ! columns({name});`, or "
                 f"if the value is real, with `! valid({code:.0f})` on `regression`",
             )
 
 
-def _new_codes(column: Column, values: Floats, usual: Flags, mean: float) -> Floats:
-    """The calibration's range stands for the rest, or its mean where the fit has no range."""
-    if column.extent:
-        (low, high), both = column.extent, np.append(values, column.extent)
-        found = suspect_codes(both, ~np.isnan(both), (*column.valid, low, high))
-        outwards = np.where(values < 0, low - values, values - high)
-        far = usual & (outwards > max((high - low) / 2, 1))
-        return np.append(values[far], [code for code, _, _ in found])
-    rest = np.append(values[~usual & ~np.isnan(values)], mean)
-    usual = usual & ((np.abs(values) >= _LEAST_TELLING) | (len(rest) > _ENOUGH_ROWS))
-    reach = max(np.ptp(rest), _REACH * max(abs(mean), 1.0))
-    gap = np.maximum(rest.min() - values, values - rest.max())
-    return np.asarray(values[usual & ((gap > reach) | ((values < -1) & (rest.min() >= 0)))])
-
-
 def _refuse_other_unit(persons: Persons, column: Column, values: Floats) -> None:
     """The regression would carry such a person's prior, and so the EAP, far off the scale."""
-    if not column.extent:
-        return
     low, high = column.extent
     far = np.maximum(low - values, values - high) > _RANGES * (high - low)
-    if (far := far & ~np.isin(values, column.valid)).any():
+    if (far := far & ~np.isin(values, columns.stated_values(column))).any():
         raise refusal(
             f"`{column.name}` ran from {low:.4g} to {high:.4g} in the fit, and is far outside "
             f"that, as {values[far][0]:.6g} is, in "

@@ -276,9 +276,8 @@ def _widened(schema: Schema, persons: Persons, facet: Column, rows: Flags) -> Co
         columns.refuse_new_level(persons.table, facet, rows)
         return facet
     known = {text.cell_code(level) for level in facet.levels}
-    shown = columns.with_levels(
-        persons.table, facet, columns.labels(persons.table, facet), rows
-    ).levels
+    found = columns.labels(persons.table, facet)
+    shown = text.in_level_order(found.labels[k] for k in np.unique(found.index[rows]) if k >= 0)
     return replace(
         facet, levels=(*facet.levels, *(x for x in shown if text.cell_code(x) not in known))
     )

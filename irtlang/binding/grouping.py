@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,12 +48,6 @@ def grouping(bound: Bound, name: str) -> Grouping:
     def place(label: str) -> str:
         return table.place(first_rows[(found.index == found.labels.index(label)).argmax()])
 
-    if not is_declared and (codes := _missing_codes(list(size))):
-        raise refusal(
-            f"`{codes[0]}` in `{name}`, first on {place(codes[0])}, looks like a missing code",
-            hint=f"write `missing {', '.join(codes)} ! columns({name});`, or `recode` it to a "
-            "name if it is a level",
-        )
     ordered = columns.with_levels(
         table.take(first_rows), column, found, np.ones(len(first_rows), bool)
     ).levels
@@ -86,17 +79,3 @@ def _refuse_continuous(name: str, size: dict[str, int], is_declared: bool) -> No
         raise refused(f"many of them with under {SMALLEST_LEVEL} persons")
     if len(size) > _MOST_NUMBERS and all(text.number(label) is not None for label in size):
         raise refused("and looks continuous", f"; if they are groups, add `population {name};`")
-
-
-def _missing_codes(labels: Sequence[str]) -> list[str]:
-    """Those that stand apart from the levels, as -97, -1 or 9 does from 1 and 2."""
-    numbers = {label: x for label in labels if (x := text.number(label)) is not None}
-    values = set(numbers.values())
-    run, low = set[float](), 0 if 0 in values else 1
-    while low + len(run) in values:
-        run.add(low + len(run))
-    apart = {x for x in values - run if x < 0 or x in columns.USUAL_MISSING}
-    if values - run - apart or len(run) + len(labels) - len(numbers) < 2:
-        # Among grades or country codes, only the best known of missing codes stand out.
-        apart = {x for x in apart if x in columns.USUAL_MISSING and (x < 0 or x in (99, 999, 9999))}
-    return text.in_level_order(label for label, x in numbers.items() if x in apart)

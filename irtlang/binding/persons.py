@@ -12,6 +12,7 @@ from irtlang.binding import columns
 from irtlang.binding.answers import Answers
 from irtlang.binding.joining import RESPELLED
 from irtlang.binding.schema import Column, Rows
+from irtlang.binding.suspects import missing_codes
 from irtlang.data.arrays import to_numpy
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal
@@ -178,16 +179,19 @@ def read_weights(
             "is not a whole number",
             "frequencies are counts; for sampling weights, leave out `kind=frequency`",
         ),
-        (
-            columns.towering(weights, 20) & (not frequencies),
-            "looks like a missing code",
-            "give it a weight, or 0; if it is real, divide all weights by a constant",
-        ),
     ]
     for wrong, problem, hint in problems:
         if wrong.any():
             where = columns.places(persons.table, persons.first_row[wrong])
             raise refusal(f"the weight `{column.name}` {problem} in {where}", hint=hint)
+    # Weights follow no scale of answers, so 9 may well stand beside 1 and 2; counts have no top.
+    real = (*range(10), *columns.stated_values(column))
+    if not frequencies and (codes := missing_codes(weights[weights > 0], real=real)):
+        where = columns.places(persons.table, persons.first_row[np.isin(weights, codes)])
+        raise refusal(
+            f"the weight `{column.name}` looks like a missing code in {where}",
+            hint=f"give it a weight, or 0; or {columns.confirming(codes, column.name)}",
+        )
     return weights
 
 

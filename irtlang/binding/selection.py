@@ -12,6 +12,7 @@ from irtlang.binding import columns, names
 from irtlang.binding.joining import refuse_first_rows_only
 from irtlang.binding.schema import Column, Condition, Note, Rows
 from irtlang.binding.summaries import refuse_summaries
+from irtlang.binding.suspects import missing_codes
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal, suggestion
 from irtlang.graph.arrays import Flags, Ints
@@ -83,7 +84,8 @@ def _meeting(table: Table, condition: Condition) -> tuple[Flags, str | None]:
             columns.numbers(table, condition.other) if condition.other else text.number(values[0])
         )
         meets = ORDERS[condition.comparison](numbers, np.asarray(limit, float))
-        if codes := columns.apparent_codes(numbers[meets], is_measure=True):
+        suspects = missing_codes(numbers, real=columns.stated_values(column))
+        if codes := [code for code in suspects if meets[numbers == code].any()]:
             shown, remedy = listed(f"{x:.0f}" for x in codes), columns.declaring(codes, column.name)
             return meets, f"rows with {shown} pass. If that means no value, write {remedy}."
         return meets, None

@@ -1,66 +1,75 @@
-"""Values of a covariate that are probably codes for no value."""
+"""The one rule for "looks like a missing code", whatever the role of the column.
+
+A number is suspect if it is a customary code for no value, and lies apart from the column's other
+values. The rule only ever asks: a value that the spec names is taken as the spec says.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from irtlang.binding.columns import USUAL_MISSING
-from irtlang.graph.arrays import Flags, Floats
+from irtlang.graph.arrays import Floats
 
-_SMALL = np.arange(-6.0, 1.0)  # codes too, but only beside values that are never negative
+_REPEATED = (7, 8, 9, 77, 88, 777, 888, 7777, 8888)
+_NINES = tuple(10**digits - k for digits in range(2, 9) for k in range(1, 10))
+_NEGATIVE = (*_REPEATED, *_NINES, *range(1, 7), 20, 21, 54, 55, 56, 90)
+CUSTOMARY = np.array([0, *_REPEATED, *_NINES, *(-code for code in _NEGATIVE)], float)
 _PILE = 5  # rows: fewer beyond a gap may be the tail of the others
-_END = 6  # the distinct values at one end that show how closely the values lie
-_THIN = 5  # steps that may be empty by chance
 
 
-def usual_codes(values: Floats, valid: Sequence[float]) -> Flags:
-    found: Flags = np.abs(values) >= np.abs(USUAL_MISSING).min()
-    found[found] = np.isin(values[found], np.setdiff1d(USUAL_MISSING, valid))
-    return found
+def missing_codes(
+    values: ArrayLike, counts: ArrayLike | None = None, real: Collection[float] = ()
+) -> list[float]:
+    """The values that look like codes for no value, in order.
+
+    `values` is a column, or its distinct values with their `counts`. NaN is ignored. Those that are
+    known to be `real` are never suspect.
+    """
+    numbers = np.asarray(values, float)
+    if not np.isin(numbers, candidates := np.setdiff1d(CUSTOMARY, list(real))).any():
+        return []
+    distinct, position = np.unique(numbers, return_inverse=True)
+    sizes = np.bincount(position, None if counts is None else np.asarray(counts, float))
+    shown = ~np.isnan(distinct) & (sizes > 0)
+    distinct, sizes = distinct[shown], sizes[shown]
+    suspect = np.isin(distinct, candidates)
+    if suspect.all() and len(distinct):  # a scale such as 7 to 9 starts nearest to 0
+        suspect[np.abs(distinct).argmin()] = False
+    # The scale takes in its nearest neighbour again and again, so that 7, 8 and 9 can follow 6.
+    while suspect.any():
+        scale = distinct[~suspect]
+        gaps = np.maximum(scale[0] - distinct, distinct - scale[-1])
+        nearest_first = sorted(np.flatnonzero(suspect), key=gaps.__getitem__)
+        near = (k for k in nearest_first if not _lies_apart(k, gaps[k], scale, distinct, sizes))
+        if (joining := next(near, None)) is None:
+            break
+        suspect[joining] = False
+    return list(distinct[suspect].tolist())
+
+
+def _lies_apart(k: int, gap: float, scale: Floats, distinct: Floats, sizes: Floats) -> bool:
+    """Whether `distinct[k]`, which is `gap` outside the values of the `scale`, is none of them."""
+    value, low, high = distinct[k], scale[0], scale[-1]
+    if gap <= 1 or (-6 <= value < 0 and distinct[0] == -distinct[-1]):  # -1 and 1 are a contrast
+        return False
+    if value < 0 <= low:
+        return True
+    pile = sizes[k:].sum() if value > high else sizes[: k + 1].sum()
+    if 0 <= value < low:  # often a real "none" or "few", but not among years of birth
+        return bool(gap > 3 * (high - low) and len(scale) > 2 and 4 * pile < sizes.sum())
+    if 0 < value <= 9 and (low > 2 or len(scale) < 2):  # no scale of answers: grades 4 and 8
+        return False
+    step = np.diff(scale).max() if len(scale) > 1 else abs(low)
+    goes_on = gap <= max(2 * step * (step > 1), (high - low) / 10)
+    return not goes_on and bool(gap >= high - low or pile >= _PILE)
 
 
 def suspect_codes(
-    values: Floats, active: Flags, valid: Sequence[float]
-) -> Iterator[tuple[float, float, float]]:
-    """Each value that looks like a missing code, with the range of the others."""
-    coded, least = usual_codes(values, valid), np.fmin.reduce(values, initial=1)
-    if least <= 0 and least == round(least) and (least < 0 or 1 not in values):
-        small = np.isin(values, np.setdiff1d(_SMALL, valid))
-        coded |= small & (active & ~coded & (values > 0)).any()
-    if not coded.any() or not len(rest := values[active & ~coded & ~np.isnan(values)]):
-        return
-    codes, counts = np.unique(values[coded], return_counts=True)
-    if rest.min() - 1 <= codes[0] and codes[-1] <= rest.max() + 1:
-        return
-    # Nearby values join the rest in turn, so that 7, 8 and 9 on a scale from 0 to 9 pass.
-    known = np.union1d(rest, codes[(rest.min() < codes) & (codes < rest.max())])
-    while True:
-        piles = np.where(codes > known[-1], counts[::-1].cumsum()[::-1], counts.cumsum())
-        apart = np.array([_lies_apart(*pair, known, len(values)) for pair in zip(codes, piles)])
-        if apart.all():
-            break
-        known, codes, counts = np.union1d(known, codes[~apart]), codes[apart], counts[apart]
-    yield from ((float(code), float(known[0]), float(known[-1])) for code in codes)
-
-
-def _lies_apart(value: float, pile: int, known: Floats, n_rows: int) -> bool:
-    """`known` are the distinct other values, in order. `pile` counts the codes this far out."""
-    low, high = known[0], known[-1]
-    if (gap := max(low - value, value - high)) <= 1:
-        return False
-    if value == 0:  # often a real "none", as of years at school
-        return bool(gap > 3 * (high - low) and len(known) > 2 and 4 * pile < n_rows)
-    is_far = gap > high - low
-    if 0 < value < low:  # codes lie outwards from 0
-        return bool(is_far)
-    # A scale goes on in its own steps: 8 may follow 0, 1, 2 and 4, but 9 not 1 to 5 or 1 to 7.
-    end = known[-_END:] if value > high else known[:_END]
-    steps = gap / np.diff(end).max() if len(end) > 1 else 0
-    is_beyond_gap = steps > 2 or (steps == 2 and len(known) > 4)
-    if abs(value) > 9:  # a long scale, as of percentages, thins out towards its end
-        is_beyond_gap = steps > _THIN
-    if value in _SMALL:
-        return bool(low >= 0 and (is_beyond_gap or (is_far and len(known) > 1)))
-    return bool(is_far or value < 0 <= low or (is_beyond_gap and pile >= _PILE))
+    values: Floats, active: ArrayLike, valid: Collection[float]
+) -> list[tuple[float, float, float]]:
+    """Each of the `missing_codes`, with the range of the others."""
+    others = values[~np.isin(values, codes := missing_codes(values, real=valid))]
+    return [(code, np.nanmin(others), np.nanmax(others)) for code in codes]
