@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -165,3 +166,12 @@ def test_the_command_traces_once_and_never_imports_pandas(tmp_path):
         assert "jax" in imported and "pandas" not in imported
     assert ["Finished tracing" in run.stderr for run in runs] == [True, False]
     assert saved[0] == saved[1] and "persons.csv" in saved[0]
+
+
+def test_an_option_that_xla_does_not_know_leaves_the_others(monkeypatch):
+    valid = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+    options = {"xla_gone": True, **valid, "xla_never_was": 1}
+    monkeypatch.setitem(programs._OPTIONS, jax.default_backend(), options)
+    lowered = Mock(wraps=jax.jit(lambda x: x + 1).lower(1.0))
+    assert programs._compile(lowered)(1.0) == 2
+    assert lowered.compile.call_args.args == (valid,)

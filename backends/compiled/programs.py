@@ -34,12 +34,14 @@ from irtlang.backends.compiled import shelf
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_CPU_OPTIONS = {
-    "xla_cpu_use_fusion_emitters": False,  # the older ones compile in half the time and memory
-    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # it would drop `kernels.whole` too early
+_OPTIONS: dict[str, dict[str, object]] = {
+    "cpu": {
+        "xla_cpu_use_fusion_emitters": False,  # the older ones compile in half the time and memory
+        "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
+        "xla_disable_hlo_passes": "cse_barrier_expander",  # it would drop `kernels.whole` too early
+    },
+    "gpu": {"xla_gpu_deterministic_ops": True},  # results are the same from run to run
 }
-_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}  # results are the same from run to run
 _KEYED_CODE = {"irtlang", "jax", "jaxlib", "numpy", "builtins", "functools"}
 
 _loaded: dict[str, Any] = {}
@@ -146,11 +148,16 @@ def _first_call(name: str | None, lower: Callable[[], Any], arrays: list[Any]) -
 
 
 def _compile(lowered: Any) -> Any:
-    with suppress(jax.errors.JaxRuntimeError):  # XLA's options come and go
-        return lowered.compile(
-            {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
-        )
-    return lowered.compile()
+    """XLA's options come and go. It names the one that it does not know, and the others stay."""
+    options = _OPTIONS.get(jax.default_backend(), {})
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
 
 
 class _Describer(pickle.Pickler):

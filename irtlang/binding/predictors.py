@@ -49,7 +49,7 @@ def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) ->
     column = {parameter: i for i, parameter in enumerate(of_cells)}
 
     link = np.array([_LINKS.get(cell.item.family, Link.ADJACENT) for cell in cells], np.int32)
-    n_categories = np.array([len(own.categories) for own in steps], np.int32)
+    n_categories = np.array([len(own.categories) for own in steps])
     n_predictors = max(n_categories.max() - 1, 2 * (link == Link.GUESSING).any())
     constant = np.zeros((len(cells), n_predictors, 1 + len(schema.dimensions)))
     *positions, values = np.array(entries).T
