@@ -4,91 +4,40 @@ Results go to standard output, and progress and notices to standard error. The e
 done, 1 for a refusal, 2 for a wrong command line, and 3 for a fit that did not converge.
 """
 
-from __future__ import annotations
-
-import errno
 import gc
 import io
 import os
 import sys
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
-import click
+from irtlang.cli import endings
 
-import irtlang
-from irtlang.cli import (
-    assessment,
-    conquest,
-    dif,
-    init,
-    itanal,
-    models,
-    population,
-    reliability,
-    report,
-)
-from irtlang.cli.support import NOT_CONVERGED, REFUSED
-from irtlang.grammar.diagnostics import Refusal, printable, refusal
+if TYPE_CHECKING:
+    from irtlang.cli.group import main
 
-_PARTS = init, models, itanal, dif, report, reliability, assessment, population, conquest
-_XLA_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED"
+__all__ = ["main", "run"]
 
 
-class _Commands(click.Group):
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Click would cut each summary at the end of its line."""
-        rows = [(name, own.get_short_help_str(200)) for name, own in sorted(self.commands.items())]
-        with formatter.section("Commands"):
-            formatter.write_dl(rows)
+def __getattr__(name: str) -> object:
+    """The commands load on first use, so that `run` can first prepare for Ctrl-C."""
+    if name != "main":
+        raise AttributeError(f"module 'irtlang.cli' has no attribute {name!r}")
+    from irtlang.cli.group import main
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except Refusal as refused:
-            click.echo(refused, err=True)
-        except click.UsageError as wrong:
-            lines = map(printable, wrong.format_message().split("\n"))
-            raise click.UsageError("\n".join(lines), wrong.ctx) from None
-        except click.exceptions.Exit:
-            raise  # before `NotConverged` is looked up, which is slow to import
-        except (MemoryError, RuntimeError) as error:
-            if isinstance(error, irtlang.NotConverged):
-                click.echo(printable(f"error: {error}"), err=True)
-                raise click.exceptions.Exit(NOT_CONVERGED) from None
-            if isinstance(error, RuntimeError) and not str(error).startswith(_XLA_OUT_OF_MEMORY):
-                raise
-            hint = "fit fewer persons or parameters at once"
-            click.echo(refusal("out of memory", hint=hint), err=True)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            hint = "free some space, or send it elsewhere"
-            click.echo(refusal("cannot write the output: the disk is full", hint=hint), err=True)
-        raise click.exceptions.Exit(REFUSED)
-
-
-@click.group(
-    cls=_Commands,
-    commands=[c for part in _PARTS for c in part.COMMANDS],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(irtlang.__version__, prog_name="irtlang")
-def main() -> None:
-    """Item response models from a short spec and a data file.
-
-    To start: `irtlang init DATA --out SPEC`, then `irtlang fit SPEC DATA`.
-    """
+    return main
 
 
 def run() -> None:
     """The program: `main`, in a process set up for one short job."""
+    endings.replace_tracebacks()
     if isinstance(raw := getattr(sys.stdout, "buffer", None), io.FileIO):
         # Under PYTHONUNBUFFERED, a write that a full disk cuts short would raise no error.
         sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Windows would give a file or a pipe the system's code page, which lacks most letters.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     # An idle BLAS thread would spin for 2^28 cycles after each product, on a core that XLA needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     # JAX would take 75% of a GPU, and a second fit would find none.
@@ -97,10 +46,9 @@ def run() -> None:
     sys.setswitchinterval(0.001)
     # Collecting garbage during the imports, and tearing them down, takes a fifth of a small fit.
     gc.set_threshold(500_000, 20)
+    from irtlang.cli.group import main
+
     try:
         main(prog_name="irtlang")
     except SystemExit as done:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):  # `echo` flushes, so a failure has been reported already
-                stream.flush()
-        os._exit(int(done.code or 0))
+        endings.leave(int(done.code or 0))
