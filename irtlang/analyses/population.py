@@ -24,14 +24,15 @@ from irtlang.analyses.contrasts import (
 from irtlang.analyses.drawn import CYCLE, Asked, Drawn, read_drawn
 from irtlang.analyses.inputs import DataSource
 from irtlang.analyses.reporting import Reporting
-from irtlang.analyses.survey import Choices
+from irtlang.binding.sampling import Choices
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, components, distinct_rows
 from irtlang.results.fit import Fit, load, uses_saved_fits
 from irtlang.results.linking import Link, load_link
 from irtlang.results.population import Population
+from irtlang.spec.values import METHODS
 from irtlang.statistics.population import Group, Wanted
-from irtlang.statistics.replication import METHODS
+from irtlang.statistics.replication import replicates_of
 from irtlang.threads import serial_blas
 
 PERCENTILES = (10, 25, 50, 75, 90)
@@ -48,9 +49,12 @@ def summarise(
     values: str | Sequence[str] = (),
     plausible: int = 10,
     weight: str | None = None,
+    clusters: str | Sequence[str] = (),
+    strata: str | Sequence[str] = (),
     replicates: str | Sequence[str] = (),
     method: str | None = None,
     fay: float | None = None,
+    factors: float | Sequence[float] = (),
     zones: str | None = None,
     halves: str | None = None,
     samples: str | Sequence[str] = (),
@@ -69,16 +73,25 @@ def summarise(
     """
     say, files = progress or (lambda _: None), _paired(sources)
     wanted = np.unique(np.array(PERCENTILES if percentiles is None else _each(percentiles), float))
-    _check_numbers(wanted, _each(cuts), plausible, fay, seed)
+    _check_numbers(wanted, _each(cuts), plausible, fay, np.array(_each(factors), float), seed)
     method = method and text.find(method, METHODS, "method")
-    if fay and method not in (None, "fay"):
-        raise refusal(f"{method} has no Fay's factor", hint="leave out `--fay` or `--method`")
     if len(_each(cycles)) and len(_each(cycles)) != len(files):
         count = f"{counted(len(_each(cycles)), 'label')} for {counted(len(files), 'data file')}"
         raise refusal(f"`--cycles` has {count}", hint="give one for each, in the same order")
     compared = [name.partition("=")[::2] for name in _each(compare)]
     names = {text.folded(name): name for name in (*_each(by), *(name for name, _ in compared))}
-    design = Choices(weight, _each(replicates), method, fay, zones, halves, _each(samples))
+    design = Choices(
+        weight,
+        _each(clusters),
+        _each(strata),
+        _each(replicates),
+        method,
+        fay,
+        _each(factors),
+        zones,
+        halves,
+        _each(samples),
+    )
     asked = Asked(list(names.values()), cycle, _each(values), design, plausible)
     links = [load_link(each) for each in _each(link)]
     reporting = Reporting([fit for fit, _ in files], links, _each(link_error), _each(cuts))
@@ -157,7 +170,12 @@ def _paired(sources: Sequence[Fit | DataSource]) -> list[tuple[Fit | None, DataS
 
 
 def _check_numbers(
-    percentiles: Floats, cuts: Sequence[float], plausible: int, fay: float | None, seed: int
+    percentiles: Floats,
+    cuts: Sequence[float],
+    plausible: int,
+    fay: float | None,
+    factors: Floats,
+    seed: int,
 ) -> None:
     rising = np.isfinite(cuts).all() and (np.diff(cuts) > 0).all()
     for holds, words in (
@@ -166,6 +184,12 @@ def _check_numbers(
         (rising, "each cut point must be a number above the one before"),
         (2 <= plausible <= 100, "Rubin's rules take 2 to 100 plausible values"),
         (fay is None or 0 <= fay < 1, "Fay's factor is at least 0 and under 1"),
+        (
+            np.isfinite(factors).all()
+            and (factors >= 0).all()
+            and (factors.any() or not len(factors)),
+            "the replicates' factors are not negative, nor all 0",
+        ),
         (seed >= 0, "the seed is not negative"),
     ):
         if not holds:
@@ -183,17 +207,17 @@ def _results(
     block = components(n_groups + design.sample.max() + 1, group_of, n_groups + sample_of)
     members = _split(counting, drawn.group[counting])
     plans = {
-        b: design.replicates(own) if design.replicates else None
+        b: design.plan and replicates_of(design.plan, design.weights, own)
         for b, own in _split(counting, block[drawn.group[counting]]).items()
     }
     results, cautions = [], []
-    methods = dict.fromkeys(plan.name for plan in plans.values() if plan)
+    methods = dict.fromkeys(name for plan in plans.values() if plan for name in plan.names)
     notes = [f"Sampling variances are by {listed(methods)}."] if methods else []
     if not methods:
         cautions.append(
-            "There are no replicate weights, so the standard errors are those of independent "
+            "There is no sample design, so the standard errors are those of independent "
             "persons. They ignore clustering, and are too small if schools or classes were "
-            "sampled; then name that column with `--zones`."
+            "sampled; then name that column with `--clusters`."
         )
     for name, read in drawn.values.items():
         domain, origin, unit = reporting.domain(file, name, len(drawn.values))

@@ -11,6 +11,7 @@ import numpy as np
 from irtlang import text
 from irtlang.binding import columns, limits, mistaken, names
 from irtlang.binding.lineup import with_subtasks
+from irtlang.binding.sampling import sampling_of
 from irtlang.binding.schema import Column, DesignRow, Rows, Term
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Span, refusal
@@ -55,7 +56,7 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
         message = "the id, the response and the item need a column each"
         raise refusal(message, span_of(spec.responses), "name three different columns")
     _refuse_as_columns(spec, table, rows, items)
-    return rows, items
+    return replace(rows, sampling=sampling_of(spec, table, rows.weight, items)), items
 
 
 def _refuse_items_as_rows(spec: Spec, table: Table) -> None:
@@ -170,6 +171,7 @@ def refuse_double_roles(
     others = {
         rows.id,
         rows.weight and rows.weight.name,
+        *(rows.sampling.columns if rows.sampling else ()),
         *(name for c in (*grouping, *covariates) for name in c.sources),
     }
     if both := [item for item in items if item in others]:

@@ -64,6 +64,27 @@ class Column:
 
 
 @dataclass(frozen=True, slots=True)
+class Sampling:
+    """The columns of a sample design: replicate weights, or else clusters within strata."""
+
+    stated: bool  # by the user, and not found by the columns' names
+    samples: tuple[Column, ...] = ()  # their cells were drawn independently
+    clusters: tuple[Column, ...] = ()  # without any, each person is one
+    strata: tuple[Column, ...] = ()
+    paired: bool = False  # the strata are jackknife zones, and the clusters their halves
+    replicates: tuple[str, ...] = ()
+    weight: Column | None = None  # the full weight that the replicates vary
+    method: str | None = None
+    fay: float | None = None
+    factors: tuple[float, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        described = (*self.samples, *self.strata, *self.clusters, *filter(None, [self.weight]))
+        return [*(column.name for column in described), *self.replicates]
+
+
+@dataclass(frozen=True, slots=True)
 class Rows:
     """How the rows of a file make persons and responses."""
 
@@ -74,6 +95,7 @@ class Rows:
     weight: Column | None = None
     frequencies: bool = False
     senate: bool = False  # each group of the population counts equally
+    sampling: Sampling | None = None
 
     @property
     def joined(self) -> bool:
@@ -287,7 +309,7 @@ class Diagnosis:
     """
 
     skills: tuple[str, ...]
-    structure: Literal[StructureName, "blocks"] = "saturated"
+    structure: StructureName = "saturated"
     prerequisites: tuple[tuple[str, str], ...] = ()  # (the earlier skill, the one that needs it)
     threshold: float = 0.5  # a skill is reported as mastered from this probability on
     standards: dict[str, tuple[str, ...]] = field(default_factory=dict)  # name → its skills

@@ -68,13 +68,16 @@ def link(base: Path, new: Path, out: Path | None, as_json: bool, **options: Any)
     help="How many values to draw from a fit.",
 )
 @click.option("--weight", metavar="COLUMN", help="The sampling weight, or `none`.")
+@_listed("--clusters", "COLUMN", "The units that were sampled whole, such as schools.")
+@_listed("--strata", "COLUMN", "The strata within which they were sampled.")
 @_listed("--replicates", "NAME", "The replicate weights, the start of their names, or `none`.")
 @click.option(
     "--method",
-    type=click.Choice(["fay", "brr", "jk1", "jk2"], False),
+    type=click.Choice(["fay", "brr", "jk1", "jk2", "jkn", "bootstrap"], False),
     help="How the replicates were made.  [default: as their weights show]",
 )
 @click.option("--fay", type=click.FloatRange(0, 1, max_open=True), help="Fay's factor.")
+@_listed("--factors", "C", "Of the replicates' squared deviations: one, or one for each.", float)
 @click.option("--zones", metavar="COLUMN", help="Jackknife zones; alone, the clusters for JK1.")
 @click.option("--halves", metavar="COLUMN", help="The half of its zone that a person is in.")
 @_listed("--samples", "COLUMN", "Levels that were sampled independently.  [default: the country]")

@@ -19,6 +19,7 @@ _ONCE = (
     "title",
     "id",
     "weight",
+    "sample",
     "responses",
     "items",
     "model",
@@ -32,6 +33,7 @@ _ONCE = (
 _ONCE_FOR_ALL_ITEMS = ("codes", "key", "collapse", "family", "score")
 _MERGE_HINTS = {
     "items": "list all the items in one statement",
+    "sample": "give all the options in one",
     "model": "write all the terms in one statement",
     "population": "for the cells of two columns, write `population country*cycle;`",
 }
@@ -58,6 +60,7 @@ def assemble(statements: Statements, text: str) -> Spec:
         items=first("items").selection if statements["items"] else (),
         responses=first("responses"),
         weight=first("weight"),
+        sample=first("sample"),
         missing=every("missing"),
         codes=every("codes"),
         recodes=every("recode"),

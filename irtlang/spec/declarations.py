@@ -74,6 +74,20 @@ def weight(statement: Statement[Cell | tuple[()]], options: Options, _: Context)
     return values.Weight(column, span=statement.span, **options)
 
 
+def sample(statement: Statement[tuple[()]], options: Options, _: Context) -> values.Sample:
+    spans = {option.name.text.casefold(): option.span for option in statement.options}
+    if not options:
+        hint = "write it like `sample ! clusters=school;` or `sample ! replicates(rw1 to rw80);`"
+        raise refusal("`sample` needs the columns of the design", statement.span, hint)
+    if not 0 <= options.get("fay", 0) < 1:
+        hint = "give a number that is at least 0 and under 1"
+        raise refusal(f"`fay` cannot be `{options['fay']:g}`", spans["fay"], hint)
+    if (factors := options.get("factors")) and (min(factors) < 0 or not any(factors)):
+        hint = "give what multiplies each replicate's squared deviation"
+        raise refusal("`factors` cannot be negative, or all 0", spans["factors"], hint)
+    return values.Sample(span=statement.span, **options)
+
+
 def responses(statement: Statement[Cell], options: Options, _: Context) -> values.Responses:
     if "item" not in options:
         message = "`responses` needs the column that says which item each row answers"

@@ -138,7 +138,9 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
         yield Diagnostic(message, family.span, f"its families are {listed(families)}")
     for dimension in spec.dimensions[1:2] if spec.kind == "mixture" else ():
         yield Diagnostic("a mixture has one dimension", dimension.span, "fit each one alone")
-    higher_order = spec.structure and spec.structure.kind == "higher_order"
+    higher_order = spec.kind == "diagnostic" and (
+        not spec.structure or spec.structure.kind == "higher_order"
+    )
     for setting in (setting for each in statements["estimate"] for setting in each.settings):
         if setting.name == "nodes" and spec.kind != "mixture" and not higher_order:
             yield Diagnostic(f"{model} has no integral for `nodes`", setting.span, "take it out")

@@ -20,7 +20,7 @@ from irtlang.spec import (
 )
 from irtlang.spec.lists import Context
 from irtlang.spec.options import Options, Reader
-from irtlang.spec.values import Written
+from irtlang.spec.values import METHODS, Written
 
 Handler = Callable[[Statement[Any], Options, Context], Written]
 
@@ -52,6 +52,20 @@ RULES: Mapping[str, Rule] = {
         "weight w;",
         kind=options.choice("sampling", "frequency"),
         senate=options.flag,
+    ),
+    "sample": _rule(
+        "SETTINGS",
+        declarations.sample,
+        "sample ! clusters=school, strata=region;",
+        clusters=options.crossed,
+        strata=options.crossed,
+        replicates=options.columns,
+        method=options.choice(*METHODS),
+        fay=options.real,
+        factors=options.numbers,
+        zones=options.name,
+        halves=options.name,
+        samples=options.crossed,
     ),
     "responses": _rule(
         "SINGLE", declarations.responses, "responses rating ! item=task;", item=options.name

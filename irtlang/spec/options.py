@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from irtlang.grammar.diagnostics import Diagnostic, Refusal, refusal, suggestion
-from irtlang.grammar.syntax import Entry, Option, Range, Statement, Token
+from irtlang.grammar.syntax import Cell, Entry, Option, Range, Statement, Token
 from irtlang.spec import lists
 from irtlang.spec.lists import MAX_ERRORS, Context
 from irtlang.spec.values import Selection, Word
@@ -84,6 +84,12 @@ def items(option: Option, context: Context) -> Selection:
 
 def columns(option: Option, _: Context) -> Selection:
     return lists.selection(_several(option))
+
+
+def crossed(option: Option, _: Context) -> tuple[Word, ...]:
+    """Columns whose cells are meant: `country*school`, or `(country, school)`."""
+    parts = (e.values if isinstance(e, Cell) else [lists.single(e)] for e in _several(option))
+    return tuple(dict.fromkeys(lists.name(token) for tokens in parts for token in tokens))
 
 
 def name(option: Option, _: Context) -> Word:

@@ -24,7 +24,7 @@ _LONG_LIST = 30  # characters, from which a list of items that recurs gets a nam
 
 # The fields of `Spec` with their keywords, in paragraphs.
 TOPICS: Sequence[Mapping[str, str]] = (
-    {"title": "title", "id": "id", "items": "items", "responses": "responses", "weight": "weight"},
+    {name: name for name in ("title", "id", "items", "responses", "weight", "sample")},
     {"selects": "select", "drops": "drop", "require": "require"},
     {
         "missing": "missing",
@@ -219,7 +219,7 @@ class _Writer:
                 return "slope" * value.slopes_only, ("slopes_only",)
             case values.Settings() | values.Require() | values.Misfit() | values.Scale():
                 return "", ()
-            case values.Mastery():
+            case values.Mastery() | values.Sample():
                 return "", ()
         raise TypeError(f"`{keyword}` has no printed form")
 
@@ -227,8 +227,8 @@ class _Writer:
         match value:
             case True:
                 return name
-            case (only,) if name == "per":
-                return f"per={_entry(only)}"
+            case (only,) if name == "per" or (keyword == "sample" and not isinstance(only, Run)):
+                return f"{name}={_entry(only)}"
             case tuple() if name in ("levels", "reference"):
                 return f"{name}({_listed(cell(each.text) for each in value)})"
             case tuple():

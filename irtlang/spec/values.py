@@ -16,12 +16,13 @@ FamilyName = Literal[
 ]
 DIAGNOSTIC_FAMILIES: tuple[FamilyName, ...] = ("dina", "dino", "acdm", "gdina", "lcdm")
 ItemFamily = Literal[FamilyName, "categorical"]  # the last is that of latent class analysis
-StructureName = Literal["saturated", "independent", "higher_order"]
+StructureName = Literal["saturated", "independent", "higher_order", "blocks"]
 ModelKind = Literal["irt", "classes", "mixture", "diagnostic"]
 Distribution = Literal["normal", "lognormal", "logitnormal", "beta", "flat"]
 FacetRole = Literal["test", "persons"]
 Comparison = Literal["=", "!=", "<", "<=", ">", ">="]
 
+METHODS = ("fay", "brr", "jk1", "jk2", "jkn", "bootstrap")  # of making replicate weights
 RMSD_LIMIT = 0.12
 DISPLACEMENT_LIMIT = 0.3  # logits
 
@@ -88,6 +89,21 @@ class Weight(Written):
     column: Word | None
     kind: Literal["sampling", "frequency"] = "sampling"
     senate: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sample(Written):
+    """How the persons were drawn: `sample ! clusters=school, strata=region;`"""
+
+    clusters: Selection = ()
+    strata: Selection = ()
+    replicates: Selection = ()
+    method: str | None = None
+    fay: float | None = None
+    factors: tuple[float, ...] = ()
+    zones: Word | None = None
+    halves: Word | None = None
+    samples: Selection = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -390,7 +406,7 @@ class Mastery(Written):
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """The options of `estimate`. By default `stderr` is the sandwich under sampling weights."""
+    """The options of `estimate`. By default `stderr` is the sandwich under weights or a design."""
 
     nodes: int | None = None
     iterations: int = 1000
@@ -409,6 +425,7 @@ class Spec:
     items: Selection = ()
     responses: Responses | None = None
     weight: Weight | None = None
+    sample: Sample | None = None
     missing: tuple[Missing, ...] = ()
     codes: tuple[Codes, ...] = ()
     recodes: tuple[Recode, ...] = ()

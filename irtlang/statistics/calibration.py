@@ -20,6 +20,7 @@ from irtlang.binding.model import Bound
 from irtlang.binding.persons import counting
 from irtlang.binding.schema import Schema
 from irtlang.graph.arrays import Flags, Floats, Ints
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample, outcomes, person_batches
@@ -46,6 +47,7 @@ class Calibration:
     rule: Rule
     posterior: Posterior
     backend: BackendName = "jax"
+    design: SampleDesign | None = None  # of the `sample`; None for independent persons
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import special
 
 from irtlang.graph.arrays import Floats, Ints, batches, membership
-from irtlang.statistics.replication import VALUES_AT_A_TIME, Replicates
+from irtlang.graph.design import VALUES_AT_A_TIME
+from irtlang.statistics.replication import Replicates
 
 _Z = 1.959964
 _TIE = 1 - 1e-12  # a running sum that reaches its target but for rounding has reached it
@@ -132,14 +133,15 @@ class Group:
         if replicates.at is None:
             # A jackknife moves a percentile past too few persons, and would overstate its error.
             moved[..., self._of_percentiles] *= -self._sparsity(
-                replicates.factor * (moved**2).sum(axis=0)
+                np.tensordot(replicates.factors, moved**2, 1)
             )
         elif len(self.wanted.shares):
             moved[..., self._of_percentiles] = self._percentiles(replicates) - self.percentiles
-        deviations = np.sqrt(replicates.factor) * moved
+        deviations = np.sqrt(replicates.factors)[:, None, None] * moved
 
         # What the replicates' variance of a mean would have, were the persons alike and normal.
         contrast = np.vstack([np.diag(1 / totals), np.full(count, -1 / self.total)])
+        contrast *= np.sqrt(replicates.factors / replicates.factors.max())
         gram = contrast.T @ products @ contrast
         varies = np.trace(gram) > 1e-10 * products[-1, -1] / self.total**2
         df = np.trace(gram) ** 2 / (gram**2).sum() if varies else np.nan
