@@ -11,7 +11,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.binding import names
-from irtlang.binding.columns import USUAL_MISSING
+from irtlang.binding.suspects import missing_codes
 from irtlang.conquest.lowering.files import Say
 from irtlang.conquest.lowering.layout import Item, Layout
 from irtlang.conquest.lowering.records import BLANK, DOT, Records
@@ -194,13 +194,12 @@ class Coder:
                     self._check_override(item, value, source[value], statement)
                 scores[value], source[value] = own, statement
         span = (statements[-1] if statements else self.analysis.codes or self.analysis.model).span
+        strays = missing_codes([float(x) for x in shown if _is_whole(x)], real=(0,))
         for value in text.in_level_order(shown - scores.keys()):
             if not _is_whole(value) or self.analysis.dimensions > 1:
                 raise self._unscored(item, value, statements, span)
             scores[value] = (float(value),)
-            below = [int(x) for x in shown if _is_whole(x) and int(x) < int(value)]
-            is_stray = int(value) in USUAL_MISSING and int(value) - max(below, default=0) != 1
-            if statements or (is_stray and self.listed is None):
+            if statements or (float(value) in strays and self.listed is None):
                 words = f"the code {value} has no `score`, so it scores {value}."
                 self._remark(span, item, f"{words} If it means no response, omit it from `codes`.")
         if len(shown) > 1 and len({scores[value] for value in shown}) == 1:

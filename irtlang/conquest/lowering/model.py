@@ -123,6 +123,7 @@ class _Draft:
             coding,
             title=analysis.title,
             id=tabled.spec.id,
+            facets=tabled.spec.facets,
             items=tabled.spec.items,
             responses=tabled.spec.responses,
             properties=tabled.spec.properties,

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from irtlang import text
 from irtlang.binding import names
-from irtlang.binding.suspects import suspect_codes
+from irtlang.binding.suspects import missing_codes
 from irtlang.conquest.lowering.coding import Coder
-from irtlang.conquest.lowering.table import Tabled, refuse_blanks
+from irtlang.conquest.lowering.table import Tabled, refuse_blanks, suspect_names
 from irtlang.conquest.lowering.variables import facet
 from irtlang.conquest.script.values import Categorise
 from irtlang.data.column import Column
@@ -123,7 +123,10 @@ class Population:
     def _numeric(self, name: str, column: str, span: Span) -> tuple[str, str]:
         word = Word(column, span=span)
         advice = f'; for categories, write `categorise {name}("a":"b");`'
-        for value, low, high in suspect_codes(self._numbers(column, word, advice), self.counts, ()):
+        values = self._numbers(column, word, advice)
+        for value in (codes := missing_codes(values)):
+            others = values[~np.isin(values, codes)]
+            low, high = np.nanmin(others), np.nanmax(others)
             self._valid.append(value)
             self.coder.say(
                 span,
@@ -150,7 +153,8 @@ class Population:
         if len(order := [k for k in order if k in shown]) < len(own.levels):
             self.coder.say(span, f"No case is in some levels of `{name}`. They get no coefficient.")
         is_plain = own.coding == "dummy" and order == sorted(order)
-        if is_plain and len(set(map(text.code, values))) == len(values) and _are_plain(values):
+        is_plain = is_plain and not suspect_names(values, found.index[self.counts])
+        if is_plain and len(set(map(text.code, values))) == len(values):
             self._terms.append(factor)
             yield from ((f"{column}={values[k]}", f"{name} {values[k]}") for k in order[1:])
             return
@@ -168,8 +172,3 @@ class Population:
                 own.span,
                 f"add the level, or write `dropcases {unlisted[0]} ! {name};`",
             )
-
-
-def _are_plain(values: Sequence[str]) -> bool:
-    """A spec takes a negative level for a missing code."""
-    return all((text.number(value) or 0) >= 0 for value in values)

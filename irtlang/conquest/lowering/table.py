@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang import text
-from irtlang.binding.columns import USUAL_MISSING, places
+from irtlang.binding.columns import places, suspect_levels
+from irtlang.binding.schema import Column as SpecColumn
 from irtlang.conquest.lowering.cases import Joined
 from irtlang.conquest.lowering.coding import Coder, Treatment, spelled
 from irtlang.conquest.lowering.naming import RESERVED, Namer, is_formula
@@ -19,6 +20,7 @@ from irtlang.data.column import Column, narrowed
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
+from irtlang.spec.values import Facet as FacetStatement
 from irtlang.spec.values import Id, Property, Recode, Responses, Spec, Word
 
 
@@ -83,11 +85,17 @@ def tabulate(
         if len(values) == 1 and name not in layout.in_model:
             continue
         are_unsafe = len(set(map(text.code, values))) < len(values) or any(map(is_formula, values))
+        old = new = suspect_names(levels[name], index[answered])
+        if new:
+            advice = f"`{name}` has the level {new[0]}. If that means no value, use `dropcases`."
+            coder.say(analysis.model.span, advice)
         if found.implicit or are_unsafe:
             cells[columns[name]] = column_of(levels[name], index)
         elif list(levels[name]) != values:
-            old, new = words(values, span), words(levels[name], span)
-            recodes.append(Recode(old, new, words([columns[name]], span), span=span))
+            old, new = values, list(levels[name])
+        if new:  # what `recode` gives is real
+            column = words([columns[name]], span)
+            recodes.append(Recode(words(old, span), words(new, span), column, span=span))
 
     per = _telling_apart(coder, case, answered)
     per_columns = [columns[name] for name in per]
@@ -100,6 +108,12 @@ def tabulate(
         id=Id(Word(identifier, span=span), words(per_columns, span), span=span)
         if identifier
         else None,
+        # ConQuest takes persons as allocated at random to raters, tasks and the like.
+        facets=tuple(
+            FacetStatement(Word(columns[name], span=span), "test", span=span)
+            for name in per
+            if name in layout.in_model and not analysis.design and analysis.model.type != "bock"
+        ),
         recodes=tuple(recodes),
         properties=tuple(_properties(coder, columns, levels)),
     )
@@ -123,13 +137,14 @@ def _level_names(coder: Coder, found: Facet) -> tuple[str, ...]:
     numeric = [regressor.variable for regressor in analysis.regressors] + [analysis.caseweight]
     if any(isinstance(w, Word) and coder.records.named(w) == found.name for w in numeric):
         return tuple(level.value for level in found.levels)
-    is_odd = [
-        (x := text.number(level.label) or 0) < 0 and x in USUAL_MISSING for level in found.levels
-    ]
-    if any(is_odd):
-        words = f"`{found.name}` has the level {found.levels[is_odd.index(True)].value}."
-        coder.say(analysis.model.span, f"{words} If that means no value, use `dropcases`.")
-    return tuple(namer(found.name * odd + level.label) for level, odd in zip(found.levels, is_odd))
+    return tuple(namer(level.label) for level in found.levels)
+
+
+def suspect_names(names: Sequence[str], index: Ints) -> list[str]:
+    """The levels that a spec would ask about, as missing codes. To ConQuest they are real."""
+    sizes = np.bincount(index[index >= 0], minlength=len(names)).tolist()
+    codes = suspect_levels(SpecColumn(""), names, dict(zip(names, sizes)))
+    return [name for name in names if text.number(name) in codes]
 
 
 def _answered(coder: Coder, treatments: Sequence[Treatment], fields: Table) -> Flags:
