@@ -291,4 +291,4 @@ def test_total_scores_keep_the_gap_that_a_facet_takes_out(sign):
         np.testing.assert_allclose(totals, groups.persons[name] - origin, atol=1e-3)
         np.testing.assert_allclose(irtlang.score(result, data)[f"{name}_total"], totals, atol=1e-3)
     np.testing.assert_allclose(result.persons.eap.groupby(data.g).mean(), 0, atol=1e-3)
-    says(result, "report `eap_total`")
+    says(result, "`eap_total` and `wle_total` keep it")

@@ -22,9 +22,11 @@ def check(spec: SpecSource, data: DataSource | None = None) -> Spec | Model:
         return parsed
     # Imported late: checking a spec alone needs no numerical library.
     from irtlang.binding.model import bind
+    from irtlang.binding.scaling import require_roles
     from irtlang.data.reading import read_table
     from irtlang.results.fit import Model
     from irtlang.results.summary import describe
 
     bound = bind(parsed, read_table(data, named_columns(parsed)))
+    require_roles(bound.schema, bound.scales)
     return Model(describe(bound), bound.schema)

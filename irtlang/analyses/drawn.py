@@ -14,7 +14,7 @@ from irtlang import text
 from irtlang.analyses import survey
 from irtlang.analyses.inputs import DataSource
 from irtlang.analyses.plausible import plausible_columns, plausible_values
-from irtlang.binding import columns, mistaken
+from irtlang.binding import columns, facets, mistaken
 from irtlang.binding.covariates import refuse_new_missing_codes
 from irtlang.binding.encoding import Encoded, encode
 from irtlang.binding.fitted import fitted_graph
@@ -26,8 +26,9 @@ from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, distinct_rows, membership
 from irtlang.results.fit import Fit
-from irtlang.results.persons import Request, main_effects, score_persons
+from irtlang.results.persons import Request, score_persons
 from irtlang.spec import parse_spec
+from irtlang.statistics.facets import facet_shifts
 from irtlang.statistics.reconditioning import reconditioned
 
 CYCLE = "cycle"
@@ -67,6 +68,8 @@ def read_drawn(
         active, rows = np.ones(len(persons), bool), Rows()
         taken = [name for own in names.values() for name in own]
     else:
+        for name in facets.unstated(fit.schema):
+            raise facets.unstated_role(name, "population results depend", then="; then fit again")
         encoded = encode(fit.schema, table)
         refuse_new_missing_codes(fit.schema, encoded.persons)
         if encoded.persons.selected is not None:
@@ -152,9 +155,9 @@ def _draw(
     known = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
     known += ["the groups reported", *["the clusters of the sample"] * (cluster is not None)]
     words = [f"{asked.plausible} plausible values were drawn, conditioned on {listed(known, 8)}."]
-    if (effects := main_effects(schema, encoded, graph, point)) is not None:
-        values -= effects[:, :, None]
-        words.append("They include the main effects of the facets that describe persons.")
+    if (kept := facet_shifts(schema, encoded, fit.values).kept) is not None:
+        values += kept[:, :, None]
+    words += facets.in_words(schema)
     # Draws for a group that never met a domain would only repeat what the model assumed.
     met = replace(weighted, group=group, n_groups=group.max() + 1).tally
     tested = membership(met.group, group.max() + 1, met.counts.sum(axis=1)).T

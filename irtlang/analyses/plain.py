@@ -89,7 +89,9 @@ def _scales(first: Bound) -> Iterator[Scale]:
             probability=scale.probability,
             span=span,
         )
-        if plan.groups:
+        if plan.groups and plan.follows:
+            yield stated
+        elif plan.groups:
             reference = _words(filter(None, (groups[g] for g in plan.groups)), span)
             yield replace(stated, mean=scale.standard[0], sd=scale.standard[1], reference=reference)
         else:

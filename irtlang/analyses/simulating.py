@@ -35,6 +35,7 @@ from irtlang.results.fit import Fit, load, uses_saved_fits
 from irtlang.scoring.modes import Joint
 from irtlang.scoring.responses import Batch
 from irtlang.spec.values import Fix, Spec
+from irtlang.statistics.facets import facet_shifts
 
 Values = Mapping[str, float] | pd.DataFrame | str | os.PathLike[str]
 
@@ -113,6 +114,8 @@ def simulate(
     else:
         theta = _abilities(graph, encoded, point, rng)
         drawn = _draw(graph, encoded, point, theta, rng)
+        kept = facet_shifts(schema, encoded, truth.values).kept
+        theta = theta if kept is None else theta + kept
         names = [f"theta_{dimension.name}" for dimension in schema.dimensions]
         true = dict(zip(names if names[1:] else ["theta"], theta.T))
     data = _filled(schema, table, encoded, drawn, rng)

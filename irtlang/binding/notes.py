@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from irtlang.binding import components, names
+from irtlang.binding import components, facets, names
 from irtlang.binding.encoding import Encoded
 from irtlang.binding.schema import Note, Schema
 from irtlang.grammar.diagnostics import counted, listed
@@ -20,6 +20,7 @@ def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
         *(Note("model", words) for words in _model(schema)),
         *(Note("coding", words) for words in _coding(schema, encoded, calibrating)),
         *(Note("caution", words) for words in _cautions(schema)),
+        *facets.cautions(schema),
     ]
 
 
@@ -65,6 +66,7 @@ def _model(schema: Schema) -> Iterator[str]:
     for facet in schema.facets:
         if not facet.numeric and not {*facet.sources} <= {c.name for c in schema.groups.columns}:
             yield f"Levels of {facet.name}: {listed(facet.levels, 12)}."
+    yield from facets.in_words(schema)
     if (groups := schema.groups).columns:
         grouping = [column.name for column in groups.columns]
         differing = [t.kind for t in schema.terms if any(f.name in grouping for f in t.factors)]
@@ -124,12 +126,3 @@ def _cautions(schema: Schema) -> Iterator[str]:
             f"No finite estimate for {listed(extreme)}: the responses there are all lowest, all "
             "highest or all alike. They tell nothing about ability, and are left out."
         )
-    in_mains = {f.name for t in schema.location_terms if t.sources == {"column"} for f in t.factors}
-    for facet in schema.facets:
-        if facet.of_person and facet.levels[1:] and facet.name in in_mains and not schema.n_classes:
-            yield (
-                f"Each person has one {facet.name}, so its effect cannot be told from the ability "
-                "of the persons at each level. If it is a trait of the persons, report `eap_total` "
-                "or `wle_total`, which keep the gap. If it is a rater or a form, report `eap` or "
-                "`wle`; its severity then rests on the assumption of random allocation."
-            )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from irtlang import text
-from irtlang.binding import names
+from irtlang.binding import facets, names
 from irtlang.binding.anchors import Anchors
 from irtlang.binding.scale import Scale
 from irtlang.binding.schema import Groups, Note, Schema
+from irtlang.binding.ties import tied_dimensions
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal, suggestion
+from irtlang.graph.model import ModelGraph
 from irtlang.spec import values
 from irtlang.spec.values import Spec, Word
 
@@ -23,28 +26,86 @@ class Plan:
     scale: Scale
     groups: tuple[int, ...] = ()
     span: Span | None = None
+    follows: str | None = None  # the dimension whose line it takes, since items tie the two
 
 
 def plan_scales(
-    spec: Spec, schema: Schema, anchors: Sequence[Anchors]
+    spec: Spec, schema: Schema, anchors: Sequence[Anchors], graph: ModelGraph | None = None
 ) -> tuple[tuple[Plan, ...], list[Note]]:
+    for statement, testlet in itertools.product(spec.scales, schema.dimensions):
+        if testlet.nested and _is_for(statement, testlet.name):
+            message = f"`{testlet.name}` is a testlet, whose mean is 0 in every group"
+            raise refusal(
+                message, statement.span, "give a scale to the dimensions that are reported"
+            )
+    if not (spec.scales or any(file.scales for file in anchors)):
+        return (), []
+    planned: dict[str, tuple[Plan, str, str]] = {}
+    alone = [[x.name] for x in schema.dimensions if not x.nested]
+    for tied in tied_dimensions(spec, schema, graph, anchors) if graph else alone:
+        planned |= _together(tied, spec, schema, anchors)
     plans, notes = [], list[Note]()
-    for dimension in schema.dimensions:
-        name = dimension.name
-        own = [s for s in spec.scales if s.dimension and text.matches(s.dimension.text, [name])]
-        if own and dimension.nested:
-            message = f"`{name}` is a testlet, whose mean is 0 in every group"
-            raise refusal(message, own[0].span, "give a scale to the dimensions that are reported")
-        if dimension.nested:
-            continue
-        stated = [*(s for s in spec.scales if s.dimension is None), *own]
+    for name in (x.name for x in schema.dimensions if x.name in planned):
+        plan, how, warning = planned[name]
         subject = "The scale" if len(schema.dimensions) == 1 else f"The scale of {name}"
-        if found := _planned(name, stated, schema, anchors):
-            plan, how, warning = found
-            plans.append(plan := replace(plan, scale=_with_levels(plan.scale, stated)))
+        plans.append(plan)
+        if plan.groups and (roles := listed(facets.unstated(schema))):
+            warning = f"is not set, since no `facet` statement gives the role of {roles}"
+        else:
             notes += [Note("model", f"{subject} {how}. {' '.join(_about_levels(plan.scale))}")]
-            notes += [Note("caution", f"{subject} {warning}.")] * bool(warning)
+        notes += [Note("caution", f"{subject} {warning}.")] * bool(warning)
     return tuple(plans), notes
+
+
+def require_roles(schema: Schema, plans: Sequence[Plan]) -> None:
+    """A population has one mean and SD with a facet's effect, and another without."""
+    for name, plan in itertools.product(facets.unstated(schema), plans):
+        if plan.groups:
+            raise facets.unstated_role(name, "the reporting scale depends", plan.span)
+
+
+def _together(
+    tied: Sequence[str], spec: Spec, schema: Schema, anchors: Sequence[Anchors]
+) -> dict[str, tuple[Plan, str, str]]:
+    """Dimensions that items tie take the line of one of them, unless each is given its own."""
+    general = [statement for statement in spec.scales if statement.dimension is None]
+    specific = {name: [s for s in spec.scales if _is_for(s, name)] for name in tied}
+    renewed = any(statement.anew for statement in general)
+    settled = [
+        name
+        for name in tied
+        if any(s.sd or s.slope for s in specific[name])
+        or (not renewed and any(_inherited(name, schema, anchors)))
+    ]
+    anchored = [name for name in tied if any(_held(name, schema, file) for file in anchors)]
+    is_given = any(statement.slope for statement in general)
+    leaders = settled or (anchored[:1] if is_given else []) or tied[:1]
+    planned = {}
+    for name in leaders:
+        if found := _planned(name, stated := [*general, *specific[name]], schema, anchors):
+            plan, how, warning = found
+            planned[name] = replace(plan, scale=_with_levels(plan.scale, stated)), how, warning
+    if not planned:
+        for name in tied:  # which refuses levels without a line
+            _planned(name, specific[name], schema, anchors)
+        return {}
+    leader, (line, _, _) = next(iter(planned.items()))
+    for name in (name for name in tied if name != leader):
+        if name not in planned:
+            scale = _with_levels(replace(line.scale, dimension=name), specific[name])
+            how = f"is that of {leader}, since items tie the two"
+            planned[name] = replace(line, scale=scale, follows=leader), how, ""
+        elif not _is_same(line.scale, (found := planned[name])[0].scale):
+            warning = (
+                f"is not that of {leader}, although items tie the two, so their points show no "
+                "change. One `scale ! mean=500, sd=100, anew;` for all gives them one line"
+            )
+            planned[name] = found[0], found[1], warning
+    return planned
+
+
+def _is_for(statement: values.Scale, dimension: str) -> bool:
+    return bool(statement.dimension and text.matches(statement.dimension.text, [dimension]))
 
 
 def _planned(

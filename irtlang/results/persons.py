@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from irtlang.binding.cells import Cell
 from irtlang.binding.encoding import Encoded
 from irtlang.binding.preparation import too_few_words
 from irtlang.binding.schema import Schema
 from irtlang.data.arrays import from_numpy, strings
 from irtlang.data.column import narrowed
 from irtlang.data.writing import Columns
-from irtlang.graph.arrays import Floats, Ints, distinct_rows
+from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.model import ModelGraph
 from irtlang.scoring.posterior import posterior_of
 from irtlang.scoring.scorer import Scorer
+from irtlang.statistics.facets import facet_shifts, named_values
 from irtlang.statistics.labels import person_ids as person_ids
 from irtlang.statistics.reporting import scaled_columns
 
@@ -84,11 +84,7 @@ def person_columns(
     persons, lengths = encoded.persons, encoded.everyone.lengths
     columns: dict[str, object] = {"id": person_ids(persons, schema.rows)}
     columns["n_responses"] = lengths.astype(np.int64)
-    if (shift := main_effects(schema, encoded, graph, point)) is not None:
-        totals = {
-            f"{name}_total": v - shift for name, v in scores.items() if not name.endswith("_se")
-        }
-        scores = {**scores, **totals}
+    scores = facet_shifts(schema, encoded, named_values(graph, point)).applied(scores)
     for d, dimension in enumerate(schema.dimensions):
         suffix = f"_{dimension.name}" if len(schema.dimensions) > 1 else ""
         logits = {name: values[:, d] for name, values in scores.items()}
@@ -109,48 +105,6 @@ def person_notes(schema: Schema, encoded: Encoded) -> pa.DictionaryArray:
         note[encoded.too_few] = len(notes)
         notes.append(f"not scored: {too_few_words(schema.preparation.least_responses)}")
     return pa.DictionaryArray.from_arrays(from_numpy(narrowed(note, len(notes))), strings(notes))
-
-
-def main_effects(
-    schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats
-) -> Floats | None:
-    """(persons, dimensions): what facets that describe persons took out of θ, or None if none do.
-
-    With free slopes an effect is no plain shift of θ, so it counts as the shift that comes closest.
-    """
-    of_person = {facet.name: facet for facet in schema.facets if facet.of_person}
-    terms = [t for t in schema.location_terms if all(f.name in of_person for f in t.factors)]
-    if not terms:
-        return None
-    row = encoded.persons.first_row.copy()
-    answered = np.flatnonzero(np.diff(encoded.by_row.indptr))
-    row[encoded.persons.of_row[answered]] = answered
-    used = list(dict.fromkeys(f.name for term in terms for f in term.factors))
-    levels = np.array([encoded.levels[name].index[row] for name in used])
-    combination, first = distinct_rows(*levels)
-    values = {parameter.key: value for parameter, value in zip(graph.parameters, point)}
-
-    def effect(positions: Sequence[int]) -> float:
-        if min(positions) < 0:
-            return np.nan
-        cell = Cell(
-            schema.items[0], {n: encoded.levels[n].labels[k] for n, k in zip(used, positions)}
-        )
-        return float(sum(cell.multiplier(t) * values.get(cell.key(t), np.nan) for t in terms))
-
-    effects = np.array([effect(positions) for positions in levels[:, first].T.tolist()])
-    step = [
-        1.0 if c.item.family == "graded" else _first_step(c, s.categories)
-        for c, s in zip(encoded.cells, encoded.steps)
-    ]
-    loadings = graph.cells.coefficients(point)[:, 0, 1:][:, list(graph.latent.primary)]
-    per_logit = np.zeros(graph.latent.n_dimensions)
-    per_logit[list(graph.latent.primary)] = np.linalg.lstsq(loadings, np.array(step))[0]
-    return np.outer(effects[combination], per_logit)
-
-
-def _first_step(cell: Cell, categories: Sequence[int]) -> float:
-    return cell.item.coding.scores[categories[1]] - cell.item.coding.scores[categories[0]]
 
 
 def reliabilities(scores: Mapping[str, Floats], weights: Floats) -> list[dict[str, float | None]]:

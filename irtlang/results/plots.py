@@ -21,6 +21,7 @@ from irtlang.grammar.diagnostics import refusal
 from irtlang.statistics import curves, observed
 from irtlang.statistics.bank import Bank
 from irtlang.statistics.calibration import Calibration
+from irtlang.statistics.facets import facet_shifts, named_values
 from irtlang.statistics.flagging import dependent
 
 _BINS = 10
@@ -137,9 +138,13 @@ def persons_and_thresholds(
     draws = min(_MOST_DRAWS, -(-_SMOOTH // len(sample)))
     column = "*".join(each.name for each in schema.groups.columns)
     groups = np.array([f"{column} {group}" for group in schema.groups.names])
+    abilities = calibration.scorer.plausible(draws, 1)[:, d]
+    values = named_values(calibration.graph, calibration.point)
+    if (kept := facet_shifts(schema, calibration.encoded, values).kept) is not None:
+        abilities += kept[calibration.calibrating, d, None]
     persons = pd.DataFrame(
         {
-            "ability": calibration.scorer.plausible(draws, 1)[:, d].ravel(),
+            "ability": abilities.ravel(),
             "weight": sample.weights.repeat(draws),
             "group": groups[sample.group.repeat(draws)],
         }

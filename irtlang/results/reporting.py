@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from irtlang.binding.facets import unstated
 from irtlang.binding.model import Bound
 from irtlang.binding.predictors import dimension_levels
 from irtlang.binding.scale import SCALE_ROWS
@@ -17,16 +18,42 @@ from irtlang.graph.parameters import Key
 from irtlang.results.items import Row, plain
 from irtlang.results.parameters import ParameterRow, parameter_row
 from irtlang.statistics.drift import Drift
+from irtlang.statistics.facets import facet_shifts, named_values
+from irtlang.statistics.reporting import group_moments, settled_scale
 
 
-def population_rows(schema: Schema, moments: tuple[Floats, Floats]) -> Iterator[Row]:
+def on_scale(bound: Bound, point: Floats) -> tuple[Schema, list[Row]]:
+    """The schema with its reporting scales, and the groups' moments as the scores have them."""
+    schema, graph = bound.schema, bound.graph
+    shifts = facet_shifts(schema, bound.encoded, named_values(graph, point))
+
+    def moments(*parts: Floats | None) -> tuple[Floats, Floats]:
+        present = [part[bound.calibrating] for part in parts if part is not None]
+        return group_moments(graph.latent, bound.sample, point, sum(present) if present else None)
+
+    reported = moments(shifts.kept)
+    # `fit` refuses to set a scale while a role is unstated; `dif` and `report` do without it.
+    plans = (plan for plan in bound.scales if not (plan.groups and unstated(schema)))
+    scales = tuple(settled_scale(plan, schema, reported) for plan in plans)
+    schema = dataclasses.replace(schema, scales=scales)
+    rows = list(population_rows(schema, reported))
+    if shifts.unstated is not None:
+        totals = population_rows(schema, moments(shifts.kept, shifts.unstated), "_total")
+        rows = [row | total for row, total in zip(rows, totals)]
+    return schema, rows
+
+
+def population_rows(
+    schema: Schema, moments: tuple[Floats, Floats], suffix: str = ""
+) -> Iterator[Row]:
     scales = {scale.dimension: scale for scale in schema.scales}
     for group, means, variances in zip(schema.groups.names, *moments):
         for dimension, mean, sd in zip(schema.dimensions, means, np.sqrt(variances)):
             row = {"group": group, "dimension": dimension.name}
-            figures = {"mean": mean, "sd": sd}
+            figures = {f"mean{suffix}": mean, f"sd{suffix}": sd}
             if scale := scales.get(dimension.name):
-                figures |= {"mean_scaled": scale.points(mean), "sd_scaled": scale.slope * sd}
+                figures[f"mean{suffix}_scaled"] = scale.points(mean)
+                figures[f"sd{suffix}_scaled"] = scale.slope * sd
             if not dimension.nested:
                 yield row | {name: float(value) for name, value in figures.items()}
 

@@ -19,12 +19,17 @@ from irtlang.statistics.bank import Bank
 from irtlang.statistics.curves import thresholds
 
 
-def group_moments(latent: LatentSpace, sample: Sample, point: Floats) -> tuple[Floats, Floats]:
-    """(groups, dimensions): the model's means and variances, with the regression's part."""
+def group_moments(
+    latent: LatentSpace, sample: Sample, point: Floats, shift: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """(groups, dimensions): the means and variances of θ plus each person's `shift`.
+
+    They include the regression's part.
+    """
     means, variances = latent.regression(point)[:, 0], (latent.factors(point) ** 2).sum(axis=2)
-    if not sample.covariates.shape[1]:
+    if shift is None and not sample.covariates.shape[1]:
         return means, variances
-    own = latent.means(point, sample.group, sample.covariates)
+    own = latent.means(point, sample.group, sample.covariates) + (0 if shift is None else shift)
     shares = sample.weights / sample.group_sizes[sample.group]
     average = membership(sample.group, sample.n_groups, shares).T
     means = average @ own
@@ -34,7 +39,7 @@ def group_moments(latent: LatentSpace, sample: Sample, point: Floats) -> tuple[F
 def settled_scale(plan: Plan, schema: Schema, moments: tuple[Floats, Floats]) -> Scale:
     if not plan.groups:
         return plan.scale
-    d = [dimension.name for dimension in schema.dimensions].index(plan.scale.dimension)
+    d = [x.name for x in schema.dimensions].index(plan.follows or plan.scale.dimension)
     means, variances = (values[list(plan.groups), d] for values in moments)
     if (sd := float(np.sqrt(variances.mean() + means.var()))) < 1e-4:
         message = "the reference groups do not vary in ability, so no scale gives them that SD"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
+from irtlang.binding.facets import terms_of
 from irtlang.binding.scale import Scale
 from irtlang.binding.scaling import formula
 from irtlang.binding.schema import Schema
-from irtlang.grammar.diagnostics import counted, printable
+from irtlang.grammar.diagnostics import counted, listed, printable
 from irtlang.terminal.estimates import Row
 from irtlang.terminal.layout import number, paragraph, section, table
 
@@ -21,6 +22,7 @@ def fit_sections(summary: Row, schema: Schema) -> list[str]:
         *_released(summary),
         *_shares(summary.get("shares", ())),
         *(line for scale in schema.scales for line in _scale(scale, summary, schema)),
+        *_group_means(summary, schema),
     ]
 
 
@@ -78,24 +80,46 @@ def _shares(rows: Sequence[Row]) -> list[str]:
     return section("Items with common parameters", table(header, lines) if rows else [])
 
 
+def _group_means(summary: Row, schema: Schema) -> list[str]:
+    """Where facets make them differ from the parameter `mean`, and no reporting scale has them."""
+    scaled, several = {scale.dimension for scale in schema.scales}, len(schema.dimensions) > 1
+    rows = [row for row in summary.get("populations", ()) if row["dimension"] not in scaled]
+    has_totals = any(row["group"] and "sd_total" in row for row in rows)
+    if not (has_totals or (rows and terms_of(schema, "persons"))):
+        return []
+    header, lines = _moments(rows, "", "logits", 3)
+    labels = ([row["group"] or "", row["dimension"] * several] for row in rows)
+    lines = [[*label, *line] for label, line in zip(labels, lines)]
+    listing = table(["group", "dimension", *header], lines, (0, 1)) + _about_totals(rows, schema)
+    return section("Ability in each group", listing)
+
+
+def _moments(
+    rows: Sequence[Row], suffix: str, unit: str, decimals: int
+) -> tuple[list[str], list[list[str]]]:
+    """The headings and cells of the means and SDs in one unit, with `_total` ones if there are."""
+    names = {"mean": "mean", "sd": "SD", "mean_total": "total mean", "sd_total": "total SD"}
+    shown = [name for name in names if name in rows[0]]
+    lines = [[number(row[name + suffix], decimals) for name in shown] for row in rows]
+    return [f"{names[name]} ({unit})" for name in shown], lines
+
+
+def _about_totals(rows: Sequence[Row], schema: Schema) -> list[str]:
+    facets = dict.fromkeys(term.kind for term in terms_of(schema, None))
+    words = f"The totals keep the effect of {listed(facets)}, and the others are net of it."
+    return paragraph(words) if "sd_total" in rows[0] else []
+
+
 def _scale(scale: Scale, summary: Row, schema: Schema) -> list[str]:
     rows = [row for row in summary["populations"] if row["dimension"] == scale.dimension]
-    lines = [
-        [
-            row["group"] or "",
-            *(
-                number(row[name], 1 if scale.slope > 20 else 3)
-                for name in ("mean_scaled", "sd_scaled")
-            ),
-            *(number(row[name]) for name in ("mean", "sd")),
-        ]
-        for row in rows
-    ]
-    header = ["group", "mean (points)", "SD (points)", "mean (logits)", "SD (logits)"]
+    in_points, points = _moments(rows, "_scaled", "points", 1 if scale.slope > 20 else 3)
+    in_logits, logits = _moments(rows, "", "logits", 3)
+    lines = [[row["group"] or "", *x, *y[:2]] for row, x, y in zip(rows, points, logits)]
+    header = ["group", *in_points, *in_logits[:2]]
     words = f"Here {formula(scale)}. All other tables are in logits, and so are the columns of "
     words += "persons.csv that lack `_scaled`."
     title = "Reporting scale" + f" of {scale.dimension}" * (len(schema.dimensions) > 1)
-    return section(title, table(header, lines) + paragraph(words))
+    return section(title, table(header, lines) + _about_totals(rows, schema) + paragraph(words))
 
 
 def group_fit_text(rows: Sequence[Row], by: str, limit: float) -> str:

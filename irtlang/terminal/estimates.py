@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irtlang.binding.defaults import with_own_means
+from irtlang.binding.facets import terms_of
 from irtlang.binding.schema import Schema, Term
 from irtlang.terminal.layout import number, paragraph, section, table
 
@@ -191,7 +192,8 @@ def _grid(names: Sequence[str], grid: Mapping[tuple[str, ...], Mapping[str, Row]
 
 def population_tables(summary: Row, schema: Schema) -> list[str]:
     sizes = {group["name"]: f"{group['n_persons']:,}" for group in summary["groups"]}
-    words = {"mean": "intercept", "variance": "residual variance"} if schema.covariates else {}
+    is_partial = schema.covariates or (schema.kind == "irt" and terms_of(schema, "persons"))
+    words = {"mean": "intercept", "variance": "residual variance"} if is_partial else {}
     moments: dict[tuple[str, ...], dict[str, Row]] = {}
     pairs: dict[tuple[str, ...], dict[str, Row]] = {}
     slopes: dict[tuple[str, ...], dict[str, Row]] = {}
