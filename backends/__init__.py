@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from irtlang.backends.queries import Part, Query
+from irtlang.backends.scores import ScoreWeights
 from irtlang.graph.arrays import Floats
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
@@ -57,14 +58,15 @@ class Information:
     """Both are over the point, and hold only for the entries that can vary."""
 
     observed: Floats  # minus the Hessian of the log-likelihood
-    score_products: Floats | None  # Σ score weight × score × score', over persons
+    # Σ score weight × score × score' over persons; for a design, its totals of weight × score.
+    score_sums: Floats | None
 
 
 class Backend(Protocol):
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation: ...
 
     def information(
-        self, point: Floats, rule: Rule, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information: ...
 
 

@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 
 from irtlang.backends import Evaluation, Information
 from irtlang.backends.queries import Part, Query, placed
+from irtlang.backends.scores import ScoreSums, ScoreWeights
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, batches
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
@@ -78,7 +79,7 @@ class NumpyBackend:
         return Evaluation(log_likelihood, gradient, posterior)
 
     def information(
-        self, point: Floats, rule: Rule, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         observed = np.zeros((len(point), len(point)))
         steps = np.full(len(point), 1e-5)
@@ -90,12 +91,12 @@ class NumpyBackend:
             below, above = (self.evaluate(point + s, rule).gradient for s in (-step, step))
             observed[i] = (below - above) / (2 * steps[i])
         observed[:, ~self.graph.varies] = 0.0
-        products = None
-        if score_weights is not None:
-            products = np.zeros_like(observed)
-            for persons in self._passes(point, rule):
-                products += (persons.scores.T * score_weights[persons.index]) @ persons.scores
-        return Information((observed + observed.T) / 2, products)
+        if score_weights is None:
+            return Information((observed + observed.T) / 2, None)
+        sums = ScoreSums(score_weights, self.sample.weights, len(point))
+        for persons in self._passes(point, rule):
+            sums.add(persons.index, persons.scores)
+        return Information((observed + observed.T) / 2, sums.total)
 
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
         for at in self._batches(point, rule):

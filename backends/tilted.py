@@ -15,7 +15,9 @@ import numpy as np
 from irtlang.backends import Evaluation, Information
 from irtlang.backends.lattice import Axis, Lattice, Window
 from irtlang.backends.queries import Part, Query
+from irtlang.backends.scores import ScoreSums, ScoreWeights
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import LatentSpace
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
@@ -54,22 +56,33 @@ class Tilted:
             gradient += self._by_items(axes, counts)
         return Evaluation(log_likelihood, gradient, posterior)
 
-    def information(self, point: Floats, level: int, score_weights: Floats | None) -> Information:
+    def information(self, point: Floats, level: int, score_weights: ScoreWeights) -> Information:
         """Of the population's parameters alone, by Louis's identity."""
         graph, sample = self.lattice.graph, self.lattice.sample
         inverses = np.linalg.inv(graph.latent.factors(point))
         observed, products = np.zeros((2, len(point) + 1, len(point) + 1))
+        sums = None
+        if isinstance(score_weights, SampleDesign):
+            sums = ScoreSums(score_weights, sample.weights, len(point))
         windows = self.lattice.windows(point, self.lattice.axes(point, level), level)
         for g, own in itertools.groupby(windows, lambda window: sample.group[window.persons[0]]):
             found = ((window.persons, *_louis(window, inverses[g])) for window in own)
             persons, scores, curvature = map(np.concatenate, zip(*found))
             self._add(observed, persons, curvature, sample.weights)
-            if score_weights is not None:
+            if sums:
+                terms = sample.design(persons)
+                for d, index in enumerate(graph.latent.mean_index[g].T):
+                    sums.add(persons, terms * scores[:, d, :1], index)
+                of_factors = scores[:, :, 1:].reshape(len(persons), -1)
+                sums.add(persons, of_factors, graph.latent.factor_index[g].ravel())
+            elif isinstance(score_weights, np.ndarray):
                 squares = scores[:, :, :, None, None] * scores[:, None, None]
                 self._add(products, persons, squares, score_weights)
         observed, products = (
             x[:-1, :-1] * np.outer(graph.varies, graph.varies) for x in (observed, products)
         )
+        if sums:
+            return Information(observed, sums.total * graph.varies)
         return Information(observed, None if score_weights is None else products)
 
     def cell_sums(self, point: Floats, query: Query) -> Iterator[Part]:

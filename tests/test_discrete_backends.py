@@ -167,7 +167,7 @@ def test_score_products_are_those_of_each_persons_gradient(model):
         [alone(fast, fast.sample, p).evaluate(point, rule).gradient for p in range(12)]
     )
     products = (scores.T * weights[:12]) @ scores
-    found = fast.backend.information(point, rule, weights).score_products
+    found = fast.backend.information(point, rule, weights).score_sums
     np.testing.assert_allclose(found, products, atol=1e-9 * np.abs(products).max())
     np.testing.assert_allclose(fast.backend.score_products(point, rule, weights), found)
 

@@ -14,9 +14,11 @@ from irtlang.backends.compiled.feeding import Call, Feeder, Sizes, results
 from irtlang.backends.compiled.kernels import Grid, Moments, Values
 from irtlang.backends.compiled.layout import lay_out, local_entries, varying_slots
 from irtlang.backends.compiled.spreads import Slots, affine_entries
-from irtlang.backends.compiled.totals import FormTotal
+from irtlang.backends.compiled.totals import DesignTotal, FormTotal
 from irtlang.backends.queries import Keep, Part, Query
+from irtlang.backends.scores import ScoreWeights
 from irtlang.graph.arrays import Floats, Ints, Tensor, padded_size
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.families import IMPOSSIBLE, Link
 from irtlang.graph.model import LatentSpace, ModelGraph
 from irtlang.graph.rule import Posterior, Rule
@@ -64,29 +66,35 @@ class JaxBackend:
         return Deferred(log_likelihood, gradient, posterior)
 
     def information(
-        self, point: Floats, rule: Rule, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         graph, layout, values = self._graph, self._layout, self._values(point)
         slots, slot_entries, n_loadings = varying_slots(layout, graph.varies, self._sample)
         grid = _grid(rule, self._padded(rule, 32))
-        weights = None if score_weights is None else np.append(score_weights, 0.0)
+        weights = np.append(score_weights, 0.0) if isinstance(score_weights, np.ndarray) else None
+        design = score_weights if isinstance(score_weights, SampleDesign) else None
 
         def run(options: louis.Options, call: Call) -> louis.Found:
             own_slots = Slots(*(x[call.booklet] for x in slots))
             own_weights = None if weights is None else weights[call.persons]
             arguments = values(call), call.blocks, call.placing(rule), own_slots, own_weights
-            return louis.information(*arguments, grid, options)
+            return louis.information(*arguments, grid, options._replace(keeps_scores=bool(design)))
 
         def summed(options: louis.Options, calls: list[Call]) -> Information | None:
             """None as soon as an expansion has missed too much."""
             count, allowed = 1 + (weights is not None), _MOST_MISSED * self._sample.weights.sum()
             totals = [FormTotal(graph, self._sample, layout) for _ in range(count)]
-            for call, (*forms, missed) in results(partial(run, options), calls):
+            in_design = design and DesignTotal(graph, self._sample, layout, design)
+            for call, (*forms, missed, scores) in results(partial(run, options), calls):
                 if (allowed := allowed - missed.sum()) < 0:
                     return None
                 entries = local_entries(layout, slot_entries[call.booklet], call.group)
                 for total, form in zip(totals, filter(None, forms)):
                     total.add(form, entries, call.persons[:, :, 0])
+                if in_design:
+                    in_design.add(scores, entries, call.persons)
+            if in_design:
+                return Information(totals[0].matrix(), in_design.matrix())
             return Information(totals[0].matrix(), None if weights is None else totals[1].matrix())
 
         plans = self._plans(rule, grid, slot_entries.shape[2], n_loadings)

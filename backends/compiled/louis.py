@@ -31,12 +31,14 @@ class Options(NamedTuple):
     of_population: bool  # whether any of its parameters can vary
     way: Literal["nodes", "expansion", "pairs"]  # to the covariance of the scores
     size: int  # that way's stride, degree or number of loadings
+    keeps_scores: bool = False
 
 
 class Found(NamedTuple):
     observed: Form
     score_products: Form | None
     missed: Tensor  # by an expansion, in units where a person's information is about 1
+    scores: Tensor | None = None  # (s, m, u, v): each person's
 
 
 def _information(
@@ -77,7 +79,7 @@ def _information(
         mean, spread = spreads.over_nodes(scores, outer, inner, block.weights, options.size)
     observed = jax.tree.map(lambda a, b: -a - b, spread, spreads.side_by_side(own))
     if score_weights is None:
-        return Found(observed, None, missed)
+        return Found(observed, None, missed, mean if options.keeps_scores else None)
     return Found(observed, spreads.square(scores, mean * jnp.sqrt(score_weights)), missed)
 
 

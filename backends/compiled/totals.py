@@ -1,12 +1,15 @@
-"""Adds the blocks' local matrices into one matrix over the point."""
+"""Adds the blocks' local matrices, or their persons' scores, into one matrix over the point."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from irtlang.backends.compiled.layout import Layout
 from irtlang.backends.compiled.spreads import Form, affine_entries
+from irtlang.backends.scores import ScoreSums
 from irtlang.graph.arrays import Floats, Ints, block_diagonal
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
 
@@ -91,3 +94,36 @@ class FormTotal:
                 for e, other in enumerate(latent.primary):
                     place = np.ix_(index[:, dimension], index[:, other])
                     self._total[place] += (x.T * mean_mean[members, d, e]) @ x
+
+
+class DesignTotal:
+    """A design's totals of the persons' weighted scores."""
+
+    def __init__(
+        self, graph: ModelGraph, sample: Sample, layout: Layout, design: SampleDesign
+    ) -> None:
+        self._graph, self._sample, self._layout = graph, sample, layout
+        self._sums = ScoreSums(design, sample.weights, len(graph.parameters))
+        self._by_mean = np.zeros((len(sample), len(graph.latent.primary)))
+
+    def add(self, scores: Floats, entries: Ints, persons: Ints) -> None:
+        """`scores` is (blocks, s, m, u, v), and `persons` (blocks, u, v)."""
+        block, u, v = np.nonzero(persons >= 0)
+        if not len(block):
+            return
+        own, who = scores[block, :, :, u, v], persons[block, u, v]
+        first_mean = own.shape[2] - len(affine_entries(self._layout.affine.shape[2])[0])
+        self._by_mean[who] = own[:, :, first_mean:].sum(axis=1)[:, : self._by_mean.shape[1]]
+        size, source = entries.shape[1], self._layout.source[entries.ravel()]
+        places = block[:, None] * size + np.arange(size)
+        parts = own.ravel(), places.ravel(), size * np.arange(len(who) + 1)
+        self._sums.add(who, sparse.csr_array(parts, shape=(len(who), entries.size)) @ source)
+
+    def matrix(self) -> Floats:
+        """A coefficient's score is that of its dimension's mean times the covariate."""
+        sample, latent = self._sample, self._graph.latent
+        for g, members in enumerate(sample.members if sample.covariates.shape[1] else ()):
+            for d, dimension in enumerate(latent.primary if len(members) else ()):
+                scores = sample.covariates[members] * self._by_mean[members, d, None]
+                self._sums.add(members, scores, latent.mean_index[g, 1:, dimension])
+        return np.asarray(self._sums.total * self._graph.varies)

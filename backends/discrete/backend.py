@@ -10,6 +10,7 @@ import numpy as np
 from irtlang.backends import BackendName, Evaluation, Information
 from irtlang.backends.discrete import louis
 from irtlang.backends.discrete.sums import Masses, PlainSummer, Summer
+from irtlang.backends.scores import ScoreWeights
 from irtlang.graph.arrays import Floats
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
@@ -42,7 +43,7 @@ class DiscreteBackend:
         return Evaluation(log_likelihood, gradient, Posterior(none, none[:, :, None], none))
 
     def information(
-        self, point: Floats, rule: Rule, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         tables = self.space.tables(point, rule.outer)
         sums = self.summer.sums(tables)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.backends.discrete.sums import Masses
+from irtlang.backends.scores import ScoreSums, ScoreWeights
 from irtlang.graph.arrays import Floats, Ints, Sparse, block_diagonal, membership
 from irtlang.graph.sample import Sample
 from irtlang.graph.states import Tables
@@ -134,12 +135,13 @@ def spreads(
     tables: Tables,
     sample: Sample,
     masses: Iterable[Masses],
-    score_weights: Floats | None,
+    score_weights: ScoreWeights,
     only_means: bool = False,
 ) -> tuple[Floats, Floats | None]:
-    """Σ weight × the scores' covariance, and Σ score weight × their mean's square, over persons."""
+    """Σ weight × the scores' covariance, over persons, and the `ScoreSums` of their means."""
     n_parameters, of_person = tables.answers.jacobian.shape[1], sample.booklets.of_person
-    missing, products = np.zeros((2, n_parameters, n_parameters))
+    missing = np.zeros((n_parameters, n_parameters))
+    sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, n_parameters)
     for booklet, batches in itertools.groupby(masses, lambda some: of_person[some.persons[0]]):
         members = np.flatnonzero(of_person == booklet)
         given = sample.take(members).responses
@@ -161,12 +163,12 @@ def spreads(
                     kept.append((block, features, mass))
             if len(kept) > 1 and len(batch.outer) > 1:
                 _add_between(missing, kept, _polynomials(batch.outer, tables.gates.u), weights)
-            if score_weights is not None:
+            if sums:
                 _centre(means, tables, design)
-                products += _square(means, score_weights[persons])
+                sums.add(persons, means.T)
         for block in () if only_means else blocks:
             missing[np.ix_(block.used, block.used)] += block.second_moment()
-    return missing, None if score_weights is None else products
+    return missing, sums.total if sums else None
 
 
 def _add_between(

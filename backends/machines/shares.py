@@ -14,7 +14,9 @@ import numpy as np
 from irtlang.backends import Deferred, Evaluation, Information
 from irtlang.backends.machines.team import Order, Team, open_here
 from irtlang.backends.queries import Part, Query
+from irtlang.backends.scores import ScoreWeights
 from irtlang.graph.arrays import Floats, Ints
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
@@ -55,11 +57,11 @@ class SharedBackend:
         return Deferred(float(sums[0]), sums[1:], lambda: self._posterior(point, rule))
 
     def information(
-        self, point: Floats, rule: Rule | int, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule | int, score_weights: ScoreWeights = None
     ) -> Information:
         sums = self._ask("information", point, rule, score_weights)[1]
-        observed, *products = sums.reshape(-1, len(point), len(point))
-        return Information(observed, products[0] if products else None)
+        observed, others = np.split(sums.reshape(-1, len(point)), [len(point)])
+        return Information(observed, None if score_weights is None else others)
 
     def score_products(self, point: Floats, rule: Rule, weights: Floats) -> Floats:
         return self._ask("score_products", point, rule, weights)[1].reshape(len(point), -1)
@@ -88,10 +90,12 @@ class SharedBackend:
     def _ask(
         self, method: str, point: Floats, rule: Rule | int, *others: Any
     ) -> tuple[list[Any], Floats]:
-        """Arrays among the `others` have an entry for each person."""
+        """Arrays and designs among the `others` have an entry for each person."""
 
         def order(persons: Ints) -> Order:
-            own = (x[persons] if isinstance(x, np.ndarray) else x for x in others)
+            own = (
+                x.take(persons) if isinstance(x, np.ndarray | SampleDesign) else x for x in others
+            )
             return method, point, _rule_for(rule, persons) if is_new else None, *own
 
         with self._team.speaking:

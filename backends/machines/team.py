@@ -20,6 +20,7 @@ from irtlang.backends.discrete.backend import load_discrete
 from irtlang.backends.lattice import Lattice, TooFine
 from irtlang.backends.machines.link import Link, LinkError
 from irtlang.backends.machines.wire import decode, encode
+from irtlang.backends.scores import ScoreWeights
 from irtlang.backends.tilted import Tilted
 from irtlang.graph import model
 from irtlang.graph.arrays import Floats
@@ -60,11 +61,11 @@ class Share:
         assert self.latest is not None
         return self.latest[1].posterior, None
 
-    def information(self, point: Floats, rule: Any, weights: Floats | None) -> Reply:
+    def information(self, point: Floats, rule: Any, weights: ScoreWeights) -> Reply:
         found = self.backend.information(point, self._kept(rule), weights)
         if weights is None:
             return None, found.observed.ravel()
-        return None, np.append(found.observed, found.score_products)
+        return None, np.append(found.observed, found.score_sums)
 
     def score_products(self, point: Floats, rule: Any, weights: Floats) -> Reply:
         return None, self.backend.score_products(point, self._kept(rule), weights).ravel()

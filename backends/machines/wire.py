@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from irtlang.graph import discrete, model, parameters, rule, sample
+from irtlang.graph import design, discrete, model, parameters, rule, sample
 
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (discrete, model, parameters, rule, sample)
+    for module in (design, discrete, model, parameters, rule, sample)
     for name, value in vars(module).items()
     if isinstance(value, type) and dataclasses.is_dataclass(value)
 }

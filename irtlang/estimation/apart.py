@@ -12,8 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.backends import BackendName
+from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation.lattice import adaptive_rule
 from irtlang.estimation.maximum import Maximum, maximise
+from irtlang.estimation.sandwich import Covariance, Sandwich, joined
 from irtlang.estimation.search import Progress
 from irtlang.graph.arrays import Floats, Ints, Sparse, membership
 from irtlang.graph.model import ModelGraph
@@ -31,7 +33,7 @@ def maximise_parts(
     sample: Sample,
     settings: Settings,
     backend: BackendName,
-    score_weights: Floats | None = None,
+    score_weights: ScoreWeights = None,
     progress: Progress = lambda _: None,
     confirm: bool = True,
 ) -> Maximum:
@@ -41,13 +43,16 @@ def maximise_parts(
 
     def fitted(k: int) -> tuple[Maximum, Ints, Ints]:
         own, place = submodel(graph, sample, parts[k]), f"part {k + 1} of {len(parts)}: "
-        weights = None if score_weights is None else score_weights[own.persons]
+        weights = None if score_weights is None else score_weights.take(own.persons)
 
         def say(words: str) -> None:
             with speaking:
                 progress(place * (len(parts) > 1) + words)
 
         found = maximise(own.graph, own.sample, settings, backend, weights, say, confirm)
+        if len(parts) > 1 and isinstance(found.covariance, Sandwich):  # it meets few clusters
+            between = sparse.csr_array(found.covariance.between)
+            found = replace(found, covariance=replace(found.covariance, between=between))
         return found, own.parameters, own.persons
 
     speaking, is_large = Lock(), max(len(part.free) for part in parts) >= _LARGE_SYSTEM
@@ -94,8 +99,15 @@ def _joined(
         failure=next((found.failure for found in maxima if found.failure), None),
         boundary=boundary,
         jacobian=(membership(np.concatenate(parameters), len(values)).T @ jacobians).tocsr(),
-        covariance=_in_blocks(blocks) if len(blocks) == len(maxima) else None,
+        covariance=_covariance(blocks, parameters) if len(blocks) == len(maxima) else None,
     )
+
+
+def _covariance(blocks: Sequence[Covariance], parameters: Sequence[Ints]) -> Covariance:
+    """Independent persons make the parts independent, as they share none."""
+    if designed := [block for block in blocks if isinstance(block, Sandwich)]:
+        return joined(designed, parameters, _in_blocks([block.model for block in designed]))
+    return _in_blocks([np.asarray(block) for block in blocks])
 
 
 def _in_blocks(blocks: Sequence[Floats]) -> Sparse:

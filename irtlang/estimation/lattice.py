@@ -11,6 +11,7 @@ import numpy as np
 from irtlang import backends
 from irtlang.backends import Evaluation, Information
 from irtlang.backends.lattice import Lattice, TooFine, suits
+from irtlang.backends.scores import ScoreWeights
 from irtlang.backends.tilted import Tilted
 from irtlang.estimation.expected import expected
 from irtlang.estimation.integration import Integration, is_delicate, tolerance
@@ -75,7 +76,7 @@ class LatticeBackend:
         return self._last
 
     def information(
-        self, point: Floats, rule: Rule, score_weights: Floats | None = None
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         if not self._has_free_items:
             return self._tilted.information(point, _level(rule), score_weights)

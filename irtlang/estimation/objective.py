@@ -9,11 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.backends import Backend, Evaluation
+from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation.coordinates import Coordinates, Position
 from irtlang.estimation.expected import expected, expected_information
 from irtlang.estimation.integration import MOST_MOVES, follow
 from irtlang.estimation.priors import Penalty, penalty
+from irtlang.estimation.sandwich import Meat, meat_of
 from irtlang.graph.arrays import Floats
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.linear import Factored, factor_damped
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Rule
@@ -46,7 +49,8 @@ class Metric:
 @dataclass(frozen=True, slots=True)
 class Curvature:
     hessian: Floats
-    score_products: Floats | None
+    score_products: Floats | None  # for independent persons
+    meat: Meat | None = None  # under a design
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,7 @@ class Objective:
         matrix[curved, curved] += 1.0  # at a bound, a curved coordinate moves nothing
         return Metric(factor_damped(matrix), precision)
 
-    def curvature(self, state: State, score_weights: Floats | None) -> Curvature:
+    def curvature(self, state: State, score_weights: ScoreWeights) -> Curvature:
         d_values, d_point = state.position.d_values, state.position.d_point
         information = self.backend.information(state.position.point, state.rule, score_weights)
         hessian = d_point.T @ information.observed @ d_point
@@ -125,7 +129,8 @@ class Objective:
         curved = np.ix_(self.coordinates.curved, self.coordinates.curved)
         by_point = -state.evaluation.gradient
         hessian[curved] += self.coordinates.curvature(state.x, state.penalty.gradient, by_point)
-        products = information.score_products
-        if products is not None:
-            products = d_point.T @ products @ d_point
-        return Curvature((hessian + hessian.T) / 2, products)
+        hessian, sums = (hessian + hessian.T) / 2, information.score_sums
+        if sums is not None and isinstance(score_weights, SampleDesign):
+            contrasts = score_weights.finished(sums)
+            return Curvature(hessian, None, meat_of(contrasts, information.observed, d_point))
+        return Curvature(hessian, None if sums is None else d_point.T @ sums @ d_point)

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation import inference
 from irtlang.estimation.descent import Descent, descend
 from irtlang.estimation.integration import MOST_NODES, Integration, is_delicate, tolerance
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.pilot import is_inside
+from irtlang.estimation.sandwich import Covariance, sandwich
 from irtlang.estimation.start import starting_values
 from irtlang.estimation.units import typical
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
@@ -127,8 +129,8 @@ class Search:
         return x, None
 
     def confirm(
-        self, found: Checked, score_weights: Floats | None
-    ) -> tuple[Checked, Floats | None, str | None]:
+        self, found: Checked, score_weights: ScoreWeights
+    ) -> tuple[Checked, Covariance | None, str | None]:
         """The maximum, its covariance, and the reason if it is not one after all."""
         objective, graph = self.objective, self.objective.graph
         for _ in range(_MOST_ROUNDS):
@@ -157,6 +159,8 @@ class Search:
             if -state.gradient @ objective.step(state, factored.solve) < accepted:
                 covariance = inference.without(objective.pinned(state), factored.inverse())
                 inference.check_finite(objective, covariance)
+                if curvature.meat:
+                    return found, sandwich(covariance, curvature.meat), None
                 if (products := curvature.score_products) is not None:
                     covariance = covariance @ products @ covariance
                 return found, covariance, None

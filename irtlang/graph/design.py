@@ -49,6 +49,10 @@ class SampleDesign(ABC):
     def finished(self, totals: Floats) -> Floats:
         """(totals, k) as contrasts of the same shape."""
 
+    def within(self, most: int) -> SampleDesign:
+        """The same design, or one with fewer totals whose variances have the same expectation."""
+        return self
+
     def contrasts(self, terms: Floats | Sparse, persons: Ints | None = None) -> Floats:
         """C, such that C'C is the covariance of the column sums of the weighted `terms`."""
         totals = np.zeros((self.n_totals, terms.shape[1]))
@@ -73,9 +77,10 @@ class Clustered(SampleDesign):
 
     words: str
     cluster: Ints  # (persons,); any for those who do not count
-    stratum: Ints  # (clusters,)
+    stratum: Ints  # (clusters,), rising
     sample: Ints  # (clusters,): strata lie within independent samples
     copies: Floats  # (clusters,): how many alike each one stands for, under frequency weights
+    pooled: bool = False  # the copies are different clusters, of which only the total is known
 
     @property
     def clusters(self) -> Ints:
@@ -108,7 +113,20 @@ class Clustered(SampleDesign):
         sizes, copies = self.sizes[:, None], self.copies[:, None]
         of_strata = membership(self.stratum, int(self.stratum.max()) + 1).T @ totals
         centred = totals / copies - of_strata[self.stratum] * ((sizes > 1) / sizes)
-        return np.asarray(centred * np.sqrt(copies * sizes / np.maximum(sizes - 1, 1)))
+        if not self.pooled:
+            return np.asarray(centred * np.sqrt(copies * sizes / np.maximum(sizes - 1, 1)))
+        squares = np.bincount(self.stratum, self.copies**2)[self.stratum, None]
+        return np.asarray(centred * copies * sizes / np.sqrt(np.maximum(sizes**2 - squares, 1)))
+
+    def within(self, most: int) -> Clustered:
+        """Deals each stratum's clusters into as many pools as make about the `most` totals."""
+        if self.n_totals <= most or (self.copies > 1).any():
+            return self
+        rank = np.arange(self.n_totals) - np.searchsorted(self.stratum, self.stratum)
+        n_pools = np.maximum(2, self.sizes * most // self.n_totals).astype(int)
+        pool, first = distinct_rows(self.stratum, rank % n_pools)
+        parts = self.stratum[first], self.sample[first], 1.0 * np.bincount(pool)
+        return Clustered(self.words, pool[self.cluster], *parts, pooled=True)
 
 
 @dataclass(frozen=True, eq=False)

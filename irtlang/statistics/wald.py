@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from irtlang.estimation.sandwich import Covariance
 from irtlang.graph.arrays import Floats, Sparse, batches
 
 
@@ -16,7 +17,7 @@ class Estimates:
 
     values: Floats
     jacobian: Sparse
-    of_coordinates: Floats | Sparse
+    of_coordinates: Covariance
 
     def covariance(self, gradients: Sparse) -> Floats:
         moves = gradients @ self.jacobian

@@ -1,0 +1,74 @@
+"""The covariance of estimates under a sample design: H⁻¹ C'C H⁻¹, for the scores' contrasts C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from irtlang.graph.arrays import Floats, Ints, Sparse
+
+_CANCELLED = 1e-3  # a score's variance over its information, where one cluster has all of it
+
+
+@dataclass(frozen=True, slots=True)
+class Meat:
+    """Rows over the coordinates, whose squares sum to the variance of the total score.
+
+    The scores of a parameter that one cluster alone informs, such as a school's own mean, cancel
+    at the maximum. Such `confined` parameters get the model's variance `within` that cluster.
+    """
+
+    between: Floats
+    within: Floats
+    confined: Ints
+
+
+def meat_of(contrasts: Floats, observed: Floats, d_point: Sparse) -> Meat:
+    """From the scores' contrasts and the information, both over the point."""
+    moves = np.diff(d_point.tocsr().indptr) > 0
+    cancelled = np.einsum("rp,rp->p", contrasts, contrasts) < _CANCELLED * np.diag(observed)
+    confined = np.flatnonzero(moves & cancelled)
+    sizes, axes = np.linalg.eigh(observed[np.ix_(confined, confined)])
+    within = (axes * np.sqrt(sizes.clip(0))).T @ d_point.tocsr()[confined]
+    return Meat(contrasts @ d_point, within, confined)
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """Stands for the covariance on the right of `@`. Its factors are smaller, and can be joined."""
+
+    between: Floats | Sparse  # (the design's contrasts, coordinates)
+    within: Floats | Sparse
+    model: Floats | Sparse  # H⁻¹: the covariance for independent persons of equal weight
+    trace: float  # of H⁻¹ C'C: the parameters, each counted by its design effect
+    confined: Ints
+
+    __array_ufunc__ = None  # so that NumPy leaves `@` to this class
+
+    def __rmatmul__(self, rows: Floats | Sparse) -> Floats | Sparse:
+        between, within = ((rows @ root.T) @ root for root in (self.between, self.within))
+        return between + within
+
+
+Covariance: TypeAlias = "Floats | Sparse | Sandwich"
+
+
+def sandwich(bread: Floats, meat: Meat) -> Sandwich:
+    between, within = meat.between @ bread, meat.within @ bread
+    trace = np.vdot(between, meat.between) + np.vdot(within, meat.within)
+    return Sandwich(between, within, bread, float(trace), meat.confined)
+
+
+def joined(parts: Sequence[Sandwich], parameters: Sequence[Ints], model: Sparse) -> Sandwich:
+    """Of parts that were fitted apart, with `between` sparse. Shared clusters make them covary."""
+    return Sandwich(
+        sparse.hstack([part.between for part in parts], format="csr"),
+        sparse.block_diag([sparse.csr_array(part.within) for part in parts], format="csr"),
+        model,
+        sum(part.trace for part in parts),
+        np.concatenate([own[part.confined] for part, own in zip(parts, parameters)]),
+    )
