@@ -154,6 +154,6 @@ def _standing(bound: Bound) -> list[Note]:
     """The notes on anchors and scales, which the spec of a later round no longer shows in full."""
     return [
         *(note for own in bound.anchors for note in own.notes),
-        *plan_scales(bound.spec, bound.schema, bound.anchors)[1],
+        *plan_scales(bound.spec, bound.schema, bound.anchors, bound.graph)[1],
         *releasing.about(bound.spec, bound.schema, bound.search),
     ]
