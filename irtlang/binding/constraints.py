@@ -16,7 +16,8 @@ from irtlang.binding.owning import SHARING
 from irtlang.binding.predictors import Predictors
 from irtlang.binding.references import Finder, Pattern
 from irtlang.binding.schema import Note, Schema
-from irtlang.binding.symmetries import Design, sets_unit
+from irtlang.binding.statements import Restrictions
+from irtlang.binding.symmetries import Design
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Floats
 from irtlang.graph.model import ModelGraph
@@ -66,7 +67,9 @@ def constrain(
     means, units = defaults.population_rules(schema, model, kind)
     origins = defaults.location_sums(schema, model, cells[0], kind) + means
     usual = _Defaults(defaults.step_sums(schema, model, *cells), origins, units)
-    kept = usual if spec.constraint else _giving_way(usual, stated.equations, design)
+    needed, kept = _units_needed(units, stated, design), usual
+    if not spec.constraint:
+        kept = _giving_way(replace(usual, units=needed), stated.equations, design)
     active = [eq for eq in kept.every if lifted.isdisjoint(eq.weights)]
 
     solution = solve(parameters, stated.equations + active)
@@ -87,7 +90,9 @@ def constrain(
 
     in_use = set(map(id, active))
     freed = tuple(eq for eq in usual.every if id(eq) not in in_use and not _holds(eq, constraints))
-    binding = _binding(schema, stated.equations, usual, active, design)
+    replaced = [eq for d, eq in units.items() if d not in needed]
+    binding = _binding_scales(parameters, stated.equations, replaced, active)
+    binding += _binding_locations(schema, stated.equations, usual, active, design)
     binding = [eq for eq in binding if eq.rule != SHARING]  # the schema holds those
     sentences = [
         *_about_defaults(usual, freed, lifted),
@@ -103,14 +108,13 @@ def constrain(
 
 
 def _giving_way(usual: _Defaults, stated: list[Equation], design: Design) -> _Defaults:
-    """Without the defaults whose work the stated equations already do."""
+    """Without the origins whose work the stated equations already do."""
     if not stated:
         return usual
     model, origins = design.model, usual.origins
     pinned = {i for eq in stated if len(eq.weights) == 1 for i in eq.weights}
     defining = [eq for eq in origins if eq.defining and not pinned.issuperset(eq.weights)]
     alone = solve(model.parameters, stated + usual.steps + defining).constraints
-    units = {d: eq for d, eq in usual.units.items() if not sets_unit(model, alone, d)}
     if any(_is_additive(eq, model.parameters) for eq in stated):
         unstated = solve(model.parameters, usual.steps + defining).constraints
         before, after = (
@@ -123,33 +127,59 @@ def _giving_way(usual: _Defaults, stated: list[Equation], design: Design) -> _De
             if i in after
             or not (pinned.issuperset(eq.weights) or (eq.rule in eased and not eq.defining))
         ]
-    return _Defaults(usual.steps, origins, units)
+    return replace(usual, origins=origins)
 
 
-def _binding(
+def _units_needed(
+    units: dict[int, Equation], restrictions: Restrictions, design: Design
+) -> dict[int, Equation]:
+    """The default units that the stated slopes and variances leave something to set.
+
+    A covariance of 0.3 is meant as a restriction in those units, and so takes the place of none.
+    """
+    parameters, correlations = design.model.parameters, restrictions.correlations
+
+    def counts(eq: Equation) -> bool:
+        if parameters[first := min(eq.weights)].role == "covariance":
+            return first in correlations or (len(eq.weights) == 1 and not eq.value)
+        return parameters[first].role in ("slope", "variance")
+
+    if not (units and (stated := list(filter(counts, restrictions.equations)))):
+        return units
+    alone = replace(solve(parameters, stated).constraints, correlations=correlations)
+    needed = _needed(list(units.values()), design.scale_null_space(alone))
+    return {d: eq for k, (d, eq) in enumerate(units.items()) if k in needed}
+
+
+def _binding_scales(
+    parameters: Sequence[Parameter],
+    stated: list[Equation],
+    replaced: list[Equation],
+    active: list[Equation],
+) -> list[Equation]:
+    """The equations that restrict the model; none if they only choose the `replaced` units."""
+    scaling = [eq for eq in stated if not _is_additive(eq, parameters)]
+    scaling += [eq for eq in replaced if any(eq is other for other in active)]
+    return scaling if len(scaling) > len(replaced) else []
+
+
+def _binding_locations(
     schema: Schema, stated: list[Equation], usual: _Defaults, active: list[Equation], design: Design
 ) -> list[Equation]:
-    """The equations that restrict the model, where others only choose an origin or a unit."""
+    """The equations that restrict the model, where others only choose an origin."""
     model, in_use = design.model, set(map(id, active))
     additive = [eq for eq in stated if _is_additive(eq, model.parameters)]
-    scaling = [eq for eq in stated if not _is_additive(eq, model.parameters)]
-    if scaling:
-        alone = solve(model.parameters, scaling).constraints
-        taken = [eq for d, eq in usual.units.items() if sets_unit(model, alone, d)]
-        scaling += [eq for eq in taken if id(eq) in in_use]
-        scaling = scaling if len(scaling) > len(taken) else []
-
     if not additive and _has_intercept(schema):
-        return scaling
+        return []
     origins = [eq for eq in usual.origins if id(eq) in in_use]
     unstated = solve(model.parameters, usual.steps).constraints
     left = solve(model.parameters, usual.steps + additive + origins).constraints.free
     if len(unstated.free) - len(left) <= design.null_space(unstated).shape[1]:
-        return scaling
+        return []
     needed = _needed(additive + origins, design.null_space(unstated, slopes_alike=True))
     # Sums in two directions always hold one that follows from the rest.
     spare = [eq for i, eq in enumerate(origins, len(additive)) if i not in needed]
-    return scaling + additive + [eq for eq in spare if " over " not in eq.rule]
+    return additive + [eq for eq in spare if " over " not in eq.rule]
 
 
 def _has_intercept(schema: Schema) -> bool:

@@ -110,7 +110,7 @@ def population_rules(
         )
 
     means = [
-        Equation({int(index): 1.0}, rule="the mean of each testlet is 0")
+        Equation({int(index): 1.0}, rule="the mean of each testlet is 0", defining=True)
         for index in latent.mean_index[:, 0, list(latent.specific)].ravel()
     ]
     if kind == "cases":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,18 +14,14 @@ from irtlang.binding import mistaken, names
 from irtlang.binding.cells import Cell, item_numbers
 from irtlang.binding.covariates import dependent_within
 from irtlang.binding.schema import Column, Note, Schema
-from irtlang.binding.symmetries import (
-    Design,
-    arbitrary_values,
-    resistance_to_mixing,
-    sets_unit,
-    slope_design,
-)
+from irtlang.binding.symmetries import Design
+from irtlang.binding.undetermined import unset_scale
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
-from irtlang.graph.arrays import Ints, Sparse, components, membership
-from irtlang.graph.linear import null_space
+from irtlang.graph.arrays import Ints, components, members_of
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.parameters import ADDITIVE
 from irtlang.spec.values import Spec, Written, span_of
+from irtlang.text import folded
 
 _SMALLEST_GROUP = 5
 
@@ -40,15 +36,73 @@ class Identification:
 
     def check(self) -> None:
         mistaken.refuse_two_spellings(self.schema, self.cells, self.design.sample.responses)
+        self._check_dimensions()
         self.check_scale()
         self._check_extreme_groups()
         self._check_covariate_links()
-        self._check_information()
-        self._check_rotation()
+        self._check_degrees_of_freedom()
+        self._check_teams()
 
     def check_scale(self) -> None:
-        self._check_units()
-        self._check_locations()
+        """A prior that the spec states holds its parameter, provided that some data touch it."""
+        graph, stated = self.graph, {folded(p.parameter.kind[0]) for p in self.spec.priors}
+        if (untouched := self._untouched()).size:
+            raise self._without_data(untouched)
+        held = [p.parameter for p in graph.priors]
+        held = [i for i in held if graph.roles[i] != "slope" or "slope" in stated]
+        if not (changes := self.design.undetermined(graph.constraints, held)).size:
+            return
+        if np.isin(graph.roles[changes.any(axis=1)], ADDITIVE).any():
+            raise self._confounded(
+                np.flatnonzero(np.abs(changes[:, 0]) > 1e-6 * np.abs(changes[:, 0]).max())
+            )
+        raise unset_scale(self.spec, self.schema, graph, self.design, changes)
+
+    def _check_dimensions(self) -> None:
+        for d in np.flatnonzero(~self.graph.cells.loads.any(axis=0)).tolist():
+            raise refusal(
+                f"the dimension `{self.schema.dimensions[d].name}` has no usable item",
+                span_of(self.spec.dimensions[d]),
+                "take it out of the spec",
+            )
+
+    def _untouched(self) -> Ints:
+        """The free means, variances and covariances on which no person's responses depend."""
+        graph, sample, latent = self.graph, self.design.sample, self.graph.latent
+        if latent.n_dimensions == 1:
+            return np.zeros(0, int)
+        touched = np.ones(len(graph.parameters) + 1, bool)
+        touched[latent.mean_index[:, 0]] = touched[latent.factor_index] = False
+        for some in (slice(None, None, 1 + len(sample) // 5000), slice(None)):
+            took = (sample.responses[some].astype(bool) @ graph.cells.loads) * 1.0
+            for g, members in enumerate(members_of(sample.group[some], sample.n_groups)):
+                both = took[members].T @ took[members] > 0
+                touched[latent.mean_index[g, 0, both.diagonal()]] = True
+                touched[latent.factor_index[g][both]] = True
+            if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
+                break
+        return graph.constraints.free[~seen]
+
+    def _without_data(self, untouched: Ints) -> Refusal:
+        """Scores on the dimension would rest on these values, so the spec has to give them."""
+        keys = [self.graph.parameters[i].key for i in untouched]
+        who = "nobody" if keys[0].group is None else f"nobody in the group `{keys[0].group}`"
+        if keys[0].kind == "covariance":
+            first, second = keys[0].levels
+            return refusal(
+                f"no data bear on {self._names(untouched)}, as {who} answered items of both "
+                f"`{first}` and `{second}`",
+                span_of(self.spec.dimensions[-1]),
+                f"state what is assumed, as with `fix {keys[0]} = 0;` or `equal`; or, if the "
+                "items measure one ability, make them one dimension",
+            )
+        return refusal(
+            f"no data bear on {self._names(untouched)}, as {who} answered an item of the "
+            f"dimension `{keys[0].levels[0]}`",
+            span_of(self.spec.population),
+            "leave the group out with `select`, or hold its mean, variance and covariances "
+            "there with `fix` or `equal`",
+        )
 
     def check_group_sizes(self, place: Callable[[int], str]) -> None:
         """`place` tells where a group first occurs."""
@@ -106,21 +160,44 @@ class Identification:
                 "Their common scale rests only on the assumption that equivalent groups took them."
             )
             notes.append(Note("caution", words))
-        for facet in self.schema.facets:
-            has_effect = any(term.kind == facet.name for term in self.schema.terms)
-            if has_effect and not facet.of_person and len(teams := self._teams(facet)) > 1:
+        for facet in self._rating_facets:
+            if facet.of == "test" and len(teams := self._teams(facet)) > 1:
                 words = (
-                    f"No person links these sets of {facet.name}: {listed(teams)}. Their effects "
-                    "are comparable only on the assumption that equivalent groups met them."
+                    f"No person links these sets of {facet.name}: {listed(teams)}. They are "
+                    "compared as `of=test` states: persons were allocated to them at random."
                 )
-                notes.append(Note("caution", words))
+                notes.append(Note("model", words))
         return notes
+
+    @property
+    def _rating_facets(self) -> list[Column]:
+        """The facets with an effect whose level can differ within a person, as a rater does."""
+        kinds = {term.kind for term in self.schema.terms}
+        return [
+            facet for facet in self.schema.facets if facet.name in kinds and not facet.of_person
+        ]
+
+    def _check_teams(self) -> None:
+        for facet in self._rating_facets:
+            if facet.of != "test" and len(teams := self._teams(facet)) > 1:
+                raise refusal(
+                    f"no person links these sets of {facet.name}: {listed(teams)}, so a gap "
+                    "between them could be theirs or that of the persons whom they met",
+                    span_of(self.spec.model),
+                    f"if persons were allocated to them at random, write `facet {facet.name} ! "
+                    f"of=test;`. If not, link the sets by persons who meet both, or `fix` the "
+                    f"effect of one {facet.name} in each set",
+                )
 
     def _teams(self, facet: Column) -> list[str]:
         """The sets of levels that persons join; none if each has a level of fixed effect."""
         number = {level: k for k, level in enumerate(facet.levels)}
         level_of = np.array([number[cell.levels[facet.name]] for cell in self.cells])
         label = self._linked(level_of, len(number))
+        label = components(
+            len(number),
+            *np.hstack([[label, np.arange(len(label))], self._equal_levels(facet, number)]),
+        )
         teams: dict[int, list[str]] = {}
         for k in np.unique(level_of).tolist():
             teams.setdefault(label[k], []).append(facet.levels[k])
@@ -129,6 +206,16 @@ class Identification:
         if all(fixed.intersection(team) for team in teams.values()):
             return []
         return [f"({listed(team, 4)})" for team in teams.values()]
+
+    def _equal_levels(self, facet: Column, number: Mapping[str, int]) -> Ints:
+        """(2, pairs): the positions of levels whose effects are one parameter."""
+        matrix, first, pairs = self.graph.constraints.matrix, dict[int, int](), []
+        for i, key in enumerate(parameter.key for parameter in self.graph.parameters):
+            row = slice(matrix.indptr[i], matrix.indptr[i + 1])
+            if key.kind == facet.name and matrix.data[row].tolist() == [1.0]:
+                level = number[key.levels[0]]
+                pairs.append((first.setdefault(matrix.indices[row][0], level), level))
+        return np.array(pairs, int).reshape(-1, 2).T
 
     def _linked(self, of_cell: Ints, count: int) -> Ints:
         """A label for each of `count` things, shared by those that persons join."""
@@ -194,86 +281,6 @@ class Identification:
     def _names(self, indices: Sequence[int] | Ints) -> str:
         return listed((f"`{self.graph.parameters[i].key}`" for i in indices), 5)
 
-    def _check_units(self) -> None:
-        graph, reference = self.graph, self.schema.groups.reference
-        if any(graph.parameters[prior.parameter].role == "variance" for prior in graph.priors):
-            return
-        for d in range(graph.latent.n_dimensions):
-            variances = [graph.parameters[i].key for i in graph.latent.factor_index[:, d, d]]
-            if not sets_unit(graph, graph.constraints, d):
-                written = (*self.spec.released, self.spec.constraint)[0]
-                raise refusal(
-                    f"the slopes and `{variances[reference]}` are all free, so nothing sets the "
-                    "unit of the scale",
-                    span_of(written),
-                    f"add `fix {variances[reference]} = 1;`, or fix one slope",
-                )
-            for groups, cells in self._sharing_slopes(d):
-                if not sets_unit(graph, graph.constraints, d, groups, cells):
-                    raise refusal(
-                        f"no slope links the group `{self.schema.groups.names[groups[0]]}` to the "
-                        f"reference, so `{variances[groups[0]]}` cannot be told from its slopes",
-                        span_of(self.spec.population),
-                        "keep some items common to the groups, or add `equal variance;`",
-                    )
-
-    def _sharing_slopes(self, dimension: int) -> list[tuple[Ints, Ints]]:
-        """Each set of groups that slopes or coefficients hold together, with its cells."""
-        graph, sample = self.graph, self.design.sample
-        if sample.n_groups == 1:
-            return []
-        tally, n_predictors = sample.tally, graph.cells.constant.shape[1]
-        slopes = slope_design(graph.cells, dimension, tally.cell).tocoo()
-        coefficients = graph.latent.mean_index[:, 1:, dimension]
-        group, covariate = np.nonzero(coefficients >= 0)
-        label = components(
-            sample.n_groups + len(graph.parameters),
-            np.append(tally.group[slopes.row // n_predictors], group),
-            sample.n_groups + np.append(slopes.col, coefficients[group, covariate]),
-        )[: sample.n_groups]
-        return [
-            (np.flatnonzero(label == k), tally.cell[label[tally.group] == k])
-            for k in np.unique(label[tally.group[slopes.row // n_predictors]])
-        ]
-
-    def _check_rotation(self) -> None:
-        """A dimension can mix with one that has all of its items, unless constraints forbid it."""
-        graph, dimensions = self.graph, self.schema.dimensions
-        loads = graph.cells.loads
-        pairs = [
-            (target, source)
-            for target, source in itertools.product(graph.latent.primary, repeat=2)
-            if (loads[:, target] <= loads[:, source]).all()
-        ]
-        mixes = np.array([target != source for target, source in pairs])
-        if not mixes.any() or graph.constraints.correlations or self.spec.priors:
-            return
-        values = arbitrary_values(graph.constraints)
-        resistance = np.array([resistance_to_mixing(graph, values, *pair) for pair in pairs])
-        free = null_space(resistance @ resistance.T).any(axis=1) & mixes
-        if free.any():
-            inner, outer = (dimensions[d].name for d in pairs[free.argmax()])
-            first, second = (d.name for d in dimensions if d.name in (inner, outer))
-            item = next(item for item in self.schema.items if inner in item.dimensions)
-            hint = f"give `{inner}` an item of its own, or make it `! independent`"
-            if item.family != "rasch":
-                hint += f"; or hold the rotation, as with `fix slope[{item.name},{outer}] = 0;`"
-            raise refusal(
-                f"the dimensions `{first}` and `{second}` can be rotated into each other, as every "
-                f"item of `{inner}` measures `{outer}` too",
-                self.spec.dimensions[pairs[free.argmax()][0]].span,
-                hint,
-            )
-
-    def _check_locations(self) -> None:
-        null = self.design.null_space(self.graph.constraints)
-        anchored = [prior.parameter for prior in self.graph.priors]
-        null = null @ null_space(null[anchored].T @ null[anchored])
-        if null.shape[1]:
-            raise self._confounded(
-                np.flatnonzero(np.abs(null[:, 0]) > 1e-6 * np.abs(null[:, 0]).max())
-            )
-
     def _confounded(self, involved: Ints) -> Refusal:
         spec, tally = self.spec, self.design.sample.tally
         by_kind: dict[str, list[int]] = {}
@@ -282,13 +289,6 @@ class Identification:
         n_items, n_groups = len(self.schema.items), self.design.sample.n_groups
         label = components(n_items + n_groups, self._item_of[tally.cell], n_items + tally.group)
         sets = self._item_sets(label)
-        if len(involved) == 1 and (key := self.graph.parameters[involved[0]].key).kind == "mean":
-            return refusal(
-                f"`{key}` has no effect, as nobody in that group answered an item of the dimension",
-                span_of(spec.population),
-                "leave the group out with `select`, or hold its mean, variance and covariances "
-                "there with `fix` or `equal`",
-            )
         if "mean" in by_kind and len(sets) > 1:
             return refusal(
                 f"no group links these sets of items: {self._sets_in_words(sets)}, so "
@@ -322,36 +322,9 @@ class Identification:
         fault = f"no data can tell {told}" if len(involved) > 1 else f"{parts[0]} has no effect"
         return refusal(f"the model is not identified: {fault}", span_of(written), hint)
 
-    def _check_information(self) -> None:
-        """Too few items: the responses have fewer degrees of freedom than the model asks for."""
+    def _check_degrees_of_freedom(self) -> None:
         graph, sample = self.graph, self.design.sample
         free = np.setdiff1d(graph.constraints.free, [prior.parameter for prior in graph.priors])
-        loads, n_terms = graph.cells.loads, 1 + graph.latent.n_dimensions
-        for d, dimension in enumerate(self.schema.dimensions):
-            cells = np.flatnonzero(loads[:, d])
-            where = self.spec.dimensions[d].span if self.spec.dimensions else None
-            subject = f"the dimension `{dimension.name}`" if self.spec.dimensions else "the test"
-            if not len(cells):
-                raise refusal(f"{subject} has no usable item", where, "take it out of the spec")
-            slopes = np.intersect1d(graph.cells.design[1 + d :: n_terms].indices, free)
-            variance = graph.latent.factor_index[self.schema.groups.reference, d, d]
-            scale = [*slopes, *np.intersect1d(variance, free)]
-            alone = n_terms == 2 or dimension.independent
-            binary = (graph.cells.n_categories[cells] == 2).all()
-            needed = 3 if len(scale) > 1 and alone and binary and len(cells) < 3 else 2
-            if scale and not _anyone_answers(sample.responses, cells, needed):
-                items = counted(len(set(self._item_of[cells])), "item")
-                raise refusal(
-                    f"{subject} has {items}, and nobody gave the {needed} responses that it takes "
-                    f"to identify {self._names(scale)}",
-                    where,
-                    "add items, or "
-                    + (
-                        "use `equal slope;`"
-                        if needed == 3
-                        else f"write `fix {graph.parameters[scale[0]].key} = 1;`"
-                    ),
-                )
         if len(graph.cells) <= 20 and not sample.covariates.shape[1]:
             patterns = sample.n_groups * (math.prod(graph.cells.n_categories.tolist()) - 1)
             if len(free) > patterns:
@@ -360,10 +333,3 @@ class Identification:
                     f"{patterns} degrees of freedom",
                     hint="add items, or `fix` or `equal` some slopes or variances",
                 )
-
-
-def _anyone_answers(responses: Sparse, cells: Ints, count: int) -> bool:
-    chosen = membership(np.where(np.isin(np.arange(responses.shape[1]), cells), 0, -1), 1)
-    return any(
-        (some.astype(bool) @ chosen).max() >= count for some in (responses[:2000], responses)
-    )

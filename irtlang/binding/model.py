@@ -20,6 +20,7 @@ from irtlang.binding.identification import Identification
 from irtlang.binding.learning import learn
 from irtlang.binding.persons import counting
 from irtlang.binding.predictors import predictors
+from irtlang.binding.sampled import design_of
 from irtlang.binding.scaling import Plan, plan_scales
 from irtlang.binding.schema import Note, Schema
 from irtlang.binding.structure import check_design
@@ -27,6 +28,7 @@ from irtlang.binding.symmetries import Design
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Parameter, Status
 from irtlang.graph.sample import Sample
@@ -50,6 +52,7 @@ class Bound:
     anchors: tuple[Anchors, ...] = ()
     scales: tuple[Plan, ...] = ()
     search: releasing.Search | None = None
+    design: SampleDesign | None = None  # of the `sample`; None for independent persons
 
     @property
     def n_persons(self) -> int:
@@ -72,6 +75,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         hint = _remedy(learned.code_counts)
         raise refusal(f"no item can be estimated; for `{item}`, {reason}", hint=hint)
     sample = counting(schema.rows, everyone.take(calibrating))
+    drawn = design_of(spec, schema.rows, encoded.persons, everyone.weights, table)
 
     check_design(spec.design, schema, encoded.cells)
     if schema.kind == "irt":
@@ -122,6 +126,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         tuple(learned.anchors),
         plans,
         search,
+        drawn and drawn.take(calibrating),
     )
 
 

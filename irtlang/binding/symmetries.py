@@ -1,110 +1,134 @@
-"""Changes of the parameters that leave every probability alone: shifts, stretches and mixes."""
+"""Changes of the parameters that no data of a design could show: shifts, stretches and rotations.
+
+The default constraints give way, and a model is refused, by this one calculation.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
+from irtlang.binding.correlations import Correlations, arbitrary_values
 from irtlang.binding.predictors import Predictors
-from irtlang.graph.arrays import Floats, Ints, Sparse
-from irtlang.graph.linear import null_space
+from irtlang.graph.arrays import Floats, Ints, Sparse, membership
+from irtlang.graph.linear import sparse_null_space, without_rounding
 from irtlang.graph.locations import locations
-from irtlang.graph.model import Cells, ModelGraph
-from irtlang.graph.parameters import ADDITIVE, Constraints
+from irtlang.graph.model import Cells
+from irtlang.graph.parameters import Constraints, Role
 from irtlang.graph.sample import Sample
 
-_ALL = slice(None)
-_MOST_TURNS = 20
+_LOCATIONS: tuple[Role, ...] = ("location", "step", "intercept", "mean")
+_SCALES: tuple[Role, ...] = ("slope", "variance", "covariance")
+_COVARIATES_TRIED = 3
 
 
 @dataclass(frozen=True)
 class Design:
-    """How the additive parameters place each cell for each group."""
+    """A model, and who answered what. Each method gives a (parameters, nullity) basis.
+
+    Its changes keep the `constraints`, and leave the `held` parameters where they are.
+    """
 
     model: Predictors
     sample: Sample
 
-    def null_space(self, constraints: Constraints, slopes_alike: bool = False) -> Floats:
-        """(parameters, nullity): changes that the constraints allow and no response could show.
+    def null_space(
+        self, constraints: Constraints, slopes_alike: bool = False, held: Collection[int] = ()
+    ) -> Floats:
+        """The changes of locations and means that move no cell for any group that took it.
 
         With `slopes_alike`, also those that only differences between slopes would show, weakly.
         """
-        roles = np.array([parameter.role for parameter in self.model.parameters])
-        additive = np.isin(roles, ADDITIVE) & (roles != "regression")
-        moves = constraints.matrix[:, np.flatnonzero(additive[constraints.free])]
+        moves = self._moves(constraints, _LOCATIONS, held)
         slopes = arbitrary_values(constraints)
         slopes = 1.0 * (slopes != 0) if slopes_alike else slopes
-        design = locations(self.model.cells, self.model.latent, self.sample, slopes).design @ moves
-        left = _open_columns(design)
-        return np.asarray(moves[:, left] @ null_space(_gram(design[:, left].tocsr())))
+        design = locations(self.model.cells, self.model.latent, self.sample, slopes).design
+        return np.asarray(moves @ sparse_null_space(without_rounding(design, moves)))
 
+    def scale_null_space(self, constraints: Constraints, held: Collection[int] = ()) -> Floats:
+        """The changes of slopes, variances and covariances that move no correlation."""
+        moves = self._moves(constraints, _SCALES, held)
+        return self._correlations(constraints).null_space(moves)
 
-def _gram(design: Sparse) -> Floats:
-    """A level that is minus the sum of all others makes full rows, which multiply best as such."""
-    is_full = np.diff(design.indptr) > design.shape[1] / 4
-    full, rest = design[is_full].toarray(), design[~is_full]
-    return np.asarray(full.T @ full + (rest.T @ rest).toarray())
+    def undetermined(self, constraints: Constraints, held: Collection[int] = ()) -> Floats:
+        """The changes that nothing shows. Those of locations alone are given if there are any."""
+        if (shifts := self.null_space(constraints, held=held)).size:
+            return shifts
+        if not (stretches := self.scale_null_space(constraints, held)).size:
+            return stretches
+        # The means can still tell: by fixed locations, or by how groups and covariates move them.
+        changes = sparse.hstack(
+            [self._moves(constraints, (*_LOCATIONS, "regression"), held), stretches], format="csr"
+        )
+        every = range(self.model.latent.mean_index.shape[1])
+        terms = sorted(
+            {*every[: 1 + _COVARIATES_TRIED], *self._tied(constraints)[:_COVARIATES_TRIED]}
+        )
+        means = sparse.vstack([self._standardised_means(constraints, term) for term in terms])
+        design = without_rounding(means, changes).tocsc()
+        used = np.diff(design.indptr) > 0
+        used[-stretches.shape[1] :] = True
+        null = sparse_null_space(design[:, used].tocsr())[-stretches.shape[1] :]
+        null = sparse.csr_array(null[:, null.any(axis=0)])
+        return np.asarray(without_rounding(sparse.csr_array(stretches), null).toarray())
 
+    def keeping_variances(self, constraints: Constraints, changes: Floats) -> Floats:
+        """The combinations that keep each cell's variance too: no number of items shows these."""
+        tally = self.sample.tally
+        log_sd = self._correlations(constraints).log_sd(tally.group, tally.cell)
+        moves = sparse.csr_array(changes)
+        kept = sparse.csr_array(sparse_null_space(without_rounding(log_sd, moves)))
+        return np.asarray(without_rounding(moves, kept).toarray())
 
-def _open_columns(design: Sparse) -> Ints:
-    """A row with one unknown settles it. In turn, that leaves few for the dense factorisation."""
-    size, left = abs(design), np.ones(design.shape[1], bool)
-    present, clear = size > 0, 1e-4 * np.sqrt((size**2).sum(axis=0))
-    for _ in range(_MOST_TURNS):
-        if not (settled := left & (size.T @ (present @ (1.0 * left) == 1) > clear)).any():
-            break
-        left &= ~settled
-    return np.flatnonzero(left)
+    def _correlations(self, constraints: Constraints) -> Correlations:
+        values = arbitrary_values(constraints)
+        cells, latent = self.model.cells, self.model.latent
+        return Correlations(cells, latent, self.sample, values, constraints.correlations)
 
+    def _moves(
+        self, constraints: Constraints, roles: Collection[Role], held: Collection[int]
+    ) -> Sparse:
+        """(parameters, some): a basis of the changes that are allowed in these roles."""
+        chosen = [self.model.parameters[i].role in roles for i in constraints.free.tolist()]
+        moves = constraints.matrix[:, np.flatnonzero(chosen)]
+        if not (touching := np.unique(moves[list(held)].indices)).size:
+            return moves
+        rest = np.setdiff1d(np.arange(moves.shape[1]), touching)
+        balanced = sparse.csr_array(sparse_null_space(moves[list(held)][:, touching]))
+        return sparse.hstack([moves[:, rest], moves[:, touching] @ balanced], format="csr")
 
-def sets_unit(
-    model: Predictors | ModelGraph,
-    constraints: Constraints,
-    dimension: int,
-    groups: Ints | slice = _ALL,
-    cells: Ints | slice = _ALL,
-) -> bool:
-    """Whether stretching the dimension, and shrinking its slopes to match, breaks a constraint."""
-    latent = model.latent
-    if model.cells.constant[cells, :, 1 + dimension].any():
-        return True
-    values = arbitrary_values(constraints)
-    stretch = np.ones(len(values) + 1)
-    stretch[slope_design(model.cells, dimension, cells).indices] = 0.5
-    stretch[latent.factor_index[groups, dimension, dimension]] = 4.0
-    scaled = np.array([p.role in ("slope", "variance") for p in model.parameters])
-    return not np.allclose(_unreachable(constraints, values * (stretch[:-1] - 1))[scaled], 0)
+    def _tied(self, constraints: Constraints) -> list[int]:
+        """Covariates whose coefficients cannot follow the unit of each group and dimension."""
+        index = self.model.latent.mean_index
+        is_tied = np.append(
+            (constraints.offset != 0) | (np.diff(constraints.matrix.indptr) > 0), False
+        )
+        is_tied[constraints.free] = (
+            np.bincount(index[index >= 0], None, len(is_tied))[constraints.free] > 1
+        )
+        return [j for j in range(1, index.shape[1]) if is_tied[index[:, j]].any()]
 
-
-def arbitrary_values(constraints: Constraints) -> Floats:
-    free = np.random.default_rng(0).uniform(0.5, 1.5, len(constraints.free))
-    return np.asarray(constraints.offset + constraints.matrix @ free)
-
-
-def _unreachable(constraints: Constraints, change: Floats) -> Floats:
-    """The part of a change in the values that the constraints forbid."""
-    return np.asarray(change - constraints.matrix @ change[constraints.free])
+    def _standardised_means(self, constraints: Constraints, term: int) -> Sparse:
+        """The gradient of each predictor's mean, or of its slope on a covariate, over its SD."""
+        cells, tally = self.model.cells, self.sample.tally
+        values = arbitrary_values(constraints)
+        pair, w = np.nonzero(np.arange(1, cells.width) < cells.n_categories[tally.cell, None])
+        cell, index = tally.cell[pair], self.model.latent.mean_index[tally.group[pair], term]
+        theta = np.column_stack([np.full(len(pair), term == 0), np.append(values, 0.0)[index]])
+        coefficients = cells.coefficients(values)[cell, w]
+        places = np.arange(cells.constant.size).reshape(cells.constant.shape)[cell, w]
+        by_cells = membership(places.ravel(), cells.constant.size, theta.ravel()) @ cells.design
+        by_means = membership(index.ravel(), len(values), coefficients[:, 1:].ravel())
+        of_row = np.arange(len(pair))
+        gradient = membership(of_row.repeat(theta.shape[1]), len(pair)).T @ by_cells
+        gradient += membership(of_row.repeat(index.shape[1]), len(pair)).T @ by_means
+        log_sd = self._correlations(constraints).log_sd(tally.group, tally.cell)[pair]
+        return gradient - sparse.diags_array((coefficients * theta).sum(axis=1)) @ log_sd
 
 
 def slope_design(cells: Cells, dimension: int, chosen: Ints | slice) -> Sparse:
     rows = np.arange(cells.constant.size).reshape(cells.constant.shape)
     return cells.design[rows[chosen, :, 1 + dimension].ravel()]
-
-
-def resistance_to_mixing(graph: ModelGraph, values: Floats, target: int, source: int) -> Floats:
-    """What the model cannot absorb when a little of one dimension is added to another."""
-    cells, index = graph.cells, graph.latent.factor_index
-    loadings = np.zeros(cells.constant.shape)
-    loadings[:, :, 1 + source] = -cells.coefficients(values)[:, :, 1 + target]
-    change = cells.design.T @ loadings.ravel()
-    change /= np.maximum(cells.design.multiply(cells.design).sum(axis=0), 1e-300)
-    unfitted = loadings.ravel() - cells.design @ change
-
-    symmetric = np.maximum(index, index.swapaxes(1, 2))
-    covariances = np.zeros(index.shape)
-    covariances[:, target] = np.append(values, 0.0)[symmetric[:, source]]
-    covariances += covariances.swapaxes(1, 2).copy()
-    change[index[index >= 0]] = covariances[index >= 0]
-    forbidden = _unreachable(graph.constraints, change)
-    return np.concatenate([unfitted, covariances[symmetric < 0], forbidden]).round(10)

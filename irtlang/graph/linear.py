@@ -1,15 +1,17 @@
-"""Dense symmetric systems, scaled so that the units of a parameter do not matter."""
+"""Symmetric systems and null spaces, scaled so that the units of a parameter do not matter."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from irtlang.graph.arrays import Floats
+from irtlang.graph.arrays import Floats, Ints, Sparse
 
 _DEPENDENT = 1e-11  # the share of a column's square that the others leave unexplained
+_CANCELLED = 1e-8  # of the sizes of its terms, a sum is 0
+_MOST_TURNS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +69,37 @@ def null_space(gram: Floats) -> Floats:
         basis[order[:rank] - 1] = -linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
     basis[np.abs(basis) < 1e-7] = 0.0
     return np.asarray(basis / size[:, None])
+
+
+def sparse_null_space(design: Sparse) -> Floats:
+    """`null_space`, from the design itself."""
+    left = _open_columns(design)
+    some = null_space(_gram(design[:, left].tocsr()))
+    basis = np.zeros((design.shape[1], some.shape[1]))
+    basis[left] = some
+    return basis
+
+
+def without_rounding(left: Sparse, right: Sparse) -> Sparse:
+    """The product, with 0 wherever its terms cancel but for rounding."""
+    product = sparse.csr_array(left @ right)
+    is_real = abs(product) - _CANCELLED * (abs(left) @ abs(right)) > 0
+    return sparse.csr_array(product * is_real)
+
+
+def _gram(design: Sparse) -> Floats:
+    """A level that is minus the sum of all others makes full rows, which multiply best as such."""
+    is_full = np.diff(design.indptr) > design.shape[1] / 4
+    full, rest = design[is_full].toarray(), design[~is_full]
+    return np.asarray(full.T @ full + (rest.T @ rest).toarray())
+
+
+def _open_columns(design: Sparse) -> Ints:
+    """A row with one unknown settles it. In turn, that leaves few for the dense factorisation."""
+    size, left = abs(design), np.ones(design.shape[1], bool)
+    present, clear = size > 0, 1e-4 * np.sqrt((size**2).sum(axis=0))
+    for _ in range(_MOST_TURNS):
+        if not (settled := left & (size.T @ (present @ (1.0 * left) == 1) > clear)).any():
+            break
+        left &= ~settled
+    return np.flatnonzero(left)

@@ -1,0 +1,209 @@
+"""Which slopes, variances and covariances the correlations between responses determine.
+
+A response is taken as its cell's predictor plus noise of fixed size, as under the normal ogive.
+Data then show each predictor's mean over its total SD, and the correlation of two cells that one
+person answered. A change of the parameters that keeps all of these could show only in the exact
+shape of the logistic curve, which no real sample tells.
+
+The answer depends on the model and on who answered what, and never on the responses. It is the
+same at almost all values, so it is found at arbitrary ones, and tolerances only absorb rounding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches, membership, rows_of
+from irtlang.graph.linear import sparse_null_space, without_rounding
+from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.parameters import Constraints
+from irtlang.graph.sample import Sample, person_batches
+
+_VALUES_AT_A_TIME = 2_000_000
+_ROWS_FOR_EACH_UNKNOWN = 4
+_RESPONSES_IN_A_ROW = 6  # at first, so that long tests give sparse equations too
+
+
+@dataclass(frozen=True)
+class Correlations:
+    cells: Cells
+    latent: LatentSpace
+    sample: Sample
+    values: Floats  # of all parameters; a constrained correlation stands for its covariance
+    as_correlations: frozenset[int]
+
+    def null_space(self, moves: Sparse) -> Floats:
+        """(parameters, nullity): the combinations of `moves` that change no correlation.
+
+        A few persons usually settle everything. What they leave open is tried on all the others.
+        """
+        rng, sample = np.random.default_rng(0), self.sample
+        persons = _some_of_each_group(sample, _ROWS_FOR_EACH_UNKNOWN * (moves.shape[1] + 5), rng)
+        rows = self._rows(_thinned(sample.responses, persons, rng), sample.group[persons], rng)
+        basis = np.asarray(moves @ sparse_null_space(without_rounding(rows, moves)))
+        while basis.size:
+            count = _ROWS_FOR_EACH_UNKNOWN * (basis.shape[1] + 5)
+            witnesses = self._witnesses(basis @ rng.normal(size=(basis.shape[1], 1)), count, rng)
+            if not len(witnesses):
+                break
+            persons = rng.choice(witnesses, count)
+            rows = self._rows(sample.responses[persons], sample.group[persons], rng)
+            left = sparse_null_space(without_rounding(rows, sparse.csr_array(basis)))
+            if left.shape[1] == basis.shape[1]:
+                break
+            basis = without_rounding(sparse.csr_array(basis), sparse.csr_array(left)).toarray()
+        return basis
+
+    def log_sd(self, group: Ints, cell: Ints) -> Sparse:
+        """(pairs, parameters): the gradient of the logarithm of each cell's total SD."""
+        mix = np.broadcast_to(self._mix, (len(cell), len(self._mix)))
+        variance, gradient = self._covariance(group, cell, mix, self._loading[cell])
+        return sparse.diags_array(1 / (variance + self._noise)) @ gradient
+
+    def _witnesses(self, change: Floats, enough: int, rng: np.random.Generator) -> Ints:
+        """Persons whose correlations show the change."""
+
+        def showing(responses: Sparse, group: Ints) -> Iterator[Ints]:
+            for some in person_batches(responses, self._batch):
+                rows = self._rows(rows_of(responses, some), group[some], rng)
+                yield some.start + without_rounding(rows, sparse.csr_array(change)).nonzero()[0]
+
+        sample, tally = self.sample, self.sample.tally
+        shape = sample.n_groups, len(self.cells)
+        of_groups = sparse.csr_array((np.ones(len(tally.cell)), (tally.group, tally.cell)), shape)
+        witnesses = np.zeros(0, int)
+        # No person can show what one who took all the cells of their group would not.
+        if any(map(len, showing(of_groups, np.arange(sample.n_groups)))):
+            for more in showing(sample.responses, sample.group):
+                if len(witnesses := np.append(witnesses, more)) > 100 * enough:
+                    break
+        return witnesses
+
+    def _rows(self, responses: Sparse, group: Ints, rng: np.random.Generator) -> Sparse:
+        """(persons, parameters): the gradient of a random sum of each person's correlations."""
+        parts = []
+        for some in person_batches(responses, self._batch):
+            given = rows_of(responses, some)
+            person = np.repeat(np.arange(given.shape[0]), np.diff(given.indptr))
+            of_person = membership(person, given.shape[0])
+            cell, its_group = given.indices, group[some][person]
+            mix = rng.normal(size=(len(cell), len(self._mix))) * self._mix
+            loading = np.einsum("rw,rwd->rd", mix, self._loadings[cell])
+            others = (of_person.T @ loading)[person] - loading
+            covariance, gradient = self._covariance(its_group, cell, mix, others)
+            gradient -= sparse.diags_array(covariance) @ self.log_sd(its_group, cell)
+            parts.append(of_person.T @ gradient)
+        return sparse.vstack(parts, format="csr")
+
+    def _covariance(
+        self, group: Ints, cell: Ints, mix: Floats, other: Floats
+    ) -> tuple[Floats, Sparse]:
+        """The covariance of a `mix` of each cell's predictors with `other` @ θ, and its gradient.
+
+        The gradient is this cell's share: all of that in its slopes, and half of that in θ's.
+        """
+        i, j, index = self._entries
+        parts = []
+        covariances = np.zeros(len(cell))
+        for some in batches(len(cell), self._batch):
+            loading = np.einsum("rw,rwd->rd", mix[some], self._loadings[cell[some]])
+            entries = index[group[some]]
+            pulled = (self._spreads[entries] * other[some, j]) @ membership(i, other.shape[1])
+            covariances[some] = (loading * pulled).sum(axis=1)
+            places = self._places[cell[some]]
+            by_slopes = _sparse(mix[some, :, None] * pulled[:, None], places, self.cells.constant)
+            by_spreads = _sparse(loading[:, i] * other[some, j] / 2, entries, self.values)
+            parts.append(by_slopes @ self.cells.design + by_spreads @ self._d_spreads)
+        return covariances, sparse.vstack(parts, format="csr")
+
+    @cached_property
+    def _entries(self) -> tuple[Ints, Ints, Ints]:
+        """The rows and columns of θ's covariance matrix that are in use, and their parameters."""
+        index = np.maximum(self.latent.factor_index, self.latent.factor_index.mT)
+        i, j = np.nonzero(index[0] >= 0)
+        return i, j, index[:, i, j]
+
+    @cached_property
+    def _of_correlations(self) -> tuple[Ints, Ints]:
+        """The constrained correlations, and (2, those) their variances."""
+        index = self.latent.factor_index
+        g, i, j = np.nonzero(np.isin(index, list(self.as_correlations)))
+        return index[g, i, j], np.array([index[g, i, i], index[g, j, j]])
+
+    @cached_property
+    def _spreads(self) -> Floats:
+        """The values, with covariances in the place of correlations."""
+        entry, variances = self._of_correlations
+        spreads = self.values.copy()
+        spreads[entry] *= np.sqrt(np.abs(self.values[variances].prod(axis=0)))
+        return spreads
+
+    @cached_property
+    def _d_spreads(self) -> Sparse:
+        (entry, variances), size = self._of_correlations, len(self.values)
+        by_itself = np.ones(size)
+        by_itself[entry] = np.sqrt(np.abs(self.values[variances].prod(axis=0)))
+        by_variances = self._spreads[entry] / (2 * self.values[variances] + 1e-300)
+        places = np.tile(entry, 2), variances.ravel()
+        return sparse.diags_array(by_itself) + sparse.csr_array(
+            (by_variances.ravel(), places), (size, size)
+        )
+
+    @cached_property
+    def _loadings(self) -> Floats:
+        """(cells, predictors, dimensions)"""
+        return self.cells.coefficients(self.values)[:, :, 1:]
+
+    @cached_property
+    def _places(self) -> Ints:
+        """The rows of the cells' design that give `_loadings`."""
+        return np.arange(self.cells.constant.size).reshape(self.cells.constant.shape)[:, :, 1:]
+
+    @cached_property
+    def _mix(self) -> Floats:
+        """Weights that make one predictor of a cell's several, and keep a long item's small."""
+        return 1 / np.arange(1, self.cells.width) ** 2.1
+
+    @cached_property
+    def _loading(self) -> Floats:
+        return np.asarray(self._mix @ self._loadings)
+
+    @cached_property
+    def _noise(self) -> float:
+        """As large as the predictors' variance, whatever the unit of θ."""
+        variances = np.abs(self.values[np.einsum("gdd->gd", self.latent.factor_index)])
+        return float((self._loading**2 @ variances.mean(axis=0)).mean()) or 1.0
+
+    @property
+    def _batch(self) -> int:
+        return _VALUES_AT_A_TIME // (len(self._entries[0]) + self.cells.constant[0].size)
+
+
+def arbitrary_values(constraints: Constraints) -> Floats:
+    """Values that meet the constraints, and are special in no other way."""
+    free = np.random.default_rng(0).uniform(0.5, 1.5, len(constraints.free))
+    return np.asarray(constraints.offset + constraints.matrix @ free)
+
+
+def _sparse(entries: Floats, columns: Ints, space: Floats) -> Sparse:
+    """A row for each first index, and a column for each entry of `space`."""
+    starts = np.arange(len(entries) + 1) * entries[0].size
+    return sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(entries), space.size))
+
+
+def _some_of_each_group(sample: Sample, count: int, rng: np.random.Generator) -> Ints:
+    filled = [members for members in sample.members if len(members)]
+    return np.concatenate([rng.choice(members, 1 + count // len(filled)) for members in filled])
+
+
+def _thinned(responses: Sparse, persons: Ints, rng: np.random.Generator) -> Sparse:
+    """(persons, cells): a few of the cells that each one answered."""
+    first, last = (responses.indptr[persons + k, None] for k in (0, 1))
+    cells = responses.indices[rng.integers(first, last, (len(persons), _RESPONSES_IN_A_ROW))]
+    places = np.arange(len(persons)).repeat(_RESPONSES_IN_A_ROW), cells.ravel()
+    return sparse.csr_array((np.ones(cells.size), places), (len(persons), responses.shape[1]))

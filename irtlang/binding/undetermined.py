@@ -1,0 +1,105 @@
+"""Says why slopes, variances or covariances are not identified, and what would settle them."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from irtlang.binding.schema import Schema
+from irtlang.binding.symmetries import Design, slope_design
+from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
+from irtlang.graph.arrays import Flags, Floats
+from irtlang.graph.linear import null_space
+from irtlang.graph.model import ModelGraph
+from irtlang.spec.values import Spec, span_of
+
+
+def unset_scale(
+    spec: Spec, schema: Schema, graph: ModelGraph, design: Design, changes: Floats
+) -> Refusal:
+    """`changes` (parameters, some) are what no data of this design could show."""
+    if not (exact := design.keeping_variances(graph.constraints, changes)).size:
+        return _too_few_items(spec, schema, graph, _moved(changes))
+    variances = exact[graph.roles == "variance"]
+    turns = exact @ null_space(variances.T @ variances)
+    if not turns.size and _moved(exact)[graph.roles == "slope"].any():
+        return _no_unit(spec, schema, graph, _moved(exact))
+    return _rotation(spec, schema, graph, _moved(turns if turns.size else exact))
+
+
+def _moved(changes: Floats) -> Flags:
+    return np.asarray(np.abs(changes[:, 0]) > 1e-6 * np.abs(changes[:, 0]).max())
+
+
+def _names(graph: ModelGraph, moved: Flags) -> str:
+    return listed((f"`{graph.parameters[i].key}`" for i in np.flatnonzero(moved)), 5)
+
+
+def _dimensions(graph: ModelGraph, moved: Flags) -> list[int]:
+    """Those with a slope, a variance or a covariance among the `moved`; the latter come last."""
+    spreads = np.append(moved, False)[graph.latent.factor_index].any(axis=0)
+    every = range(graph.latent.n_dimensions)
+    own = [
+        d
+        for d in every
+        if spreads[d, d] or moved[slope_design(graph.cells, d, slice(None)).indices].any()
+    ]
+    return own + [d for d in every if d not in own and (spreads[d].any() or spreads[:, d].any())]
+
+
+def _no_unit(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
+    variances = np.einsum("gdd->gd", graph.latent.factor_index)
+    if (free := variances[schema.groups.reference][moved[variances[schema.groups.reference]]]).size:
+        key = graph.parameters[free[0]].key
+        return refusal(
+            f"the slopes and `{key}` are all free, so nothing sets the unit of the scale",
+            span_of((*spec.released, spec.constraint)[0]),
+            f"add `fix {key} = 1;`, or fix one slope",
+        )
+    key = graph.parameters[variances[moved[variances]][0]].key
+    return refusal(
+        f"no slope links the group `{key.group}` to the reference, so `{key}` cannot be told from "
+        "its slopes",
+        span_of(spec.population),
+        "keep some items common to the groups, or add `equal variance;`",
+    )
+
+
+def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
+    loads, names = graph.cells.loads, [dimension.name for dimension in schema.dimensions]
+    for d, e in itertools.permutations(_dimensions(graph, moved), 2):
+        if (loads[:, d] <= loads[:, e]).all():
+            item = next(item for item in schema.items if names[d] in item.dimensions)
+            hint = f"give `{names[d]}` an item of its own, or make it `! independent`"
+            if item.family != "rasch":
+                hint += f"; or hold the rotation, as with `fix slope[{item.name},{names[e]}] = 0;`"
+            return refusal(
+                f"the dimensions `{names[min(d, e)]}` and `{names[max(d, e)]}` can be rotated into "
+                f"each other, as every item of `{names[d]}` measures `{names[e]}` too",
+                spec.dimensions[d].span,
+                hint,
+            )
+    return refusal(
+        f"the model is not identified: no data can tell {_names(graph, moved)} apart",
+        span_of(spec.dimensions[0] if spec.dimensions else None),
+        "give each dimension items of its own, or `fix` one of these",
+    )
+
+
+def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
+    d = _dimensions(graph, moved)[0]
+    name = schema.dimensions[d].name
+    count = sum(name in i.dimensions and i.name not in schema.dropped for i in schema.items)
+    slopes = np.flatnonzero(moved & (graph.roles == "slope"))
+    remedy = f"`fix {graph.parameters[moved.argmax()].key} = 1;`"
+    if len(slopes) == 2 == moved.sum():
+        both = ", ".join(str(graph.parameters[i].key) for i in slopes)
+        remedy = "`equal slope;`" if len(schema.items) == 2 else f"`equal {both};`"
+    return refusal(
+        f"{f'the dimension `{name}`' if spec.dimensions else 'the test'} has "
+        f"{counted(count, 'item')}, and too few are answered together to identify "
+        f"{_names(graph, moved)}",
+        span_of(spec.dimensions[d] if spec.dimensions else None),
+        f"add items, or write {remedy}",
+    )
