@@ -35,7 +35,7 @@ def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str
     if len(wanted) > 1 and all(text.matches(name, table.columns) for name in wanted):
         found = {"": [named(table, name) for name in wanted]}
     elif not wanted:
-        found = _to_report(found)
+        found = _to_report(found, table)
     else:
         domains, found = found, {}
         for name in wanted:
@@ -52,14 +52,25 @@ def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str
     return found
 
 
-def _to_report(domains: dict[str, list[str]]) -> dict[str, list[str]]:
-    """`score` may write a dimension's values in several forms, of which the fullest counts."""
-    chosen: dict[str, list[str]] = {}
-    for name, own in domains.items():
+def _to_report(domains: dict[str, list[str]], table: Table) -> dict[str, list[str]]:
+    """Of the forms in which `score` writes a dimension's values, those in score points count."""
+    forms: dict[tuple[bool, str], str] = {}
+    for name in sorted(domains, key=len):
         if not re.match(r"(total_)?level(_|$)", name):
             plain = re.sub(r"^(total(_|$))?(scaled(_|$))?", "", name)
-            chosen[plain] = max(chosen.get(plain, own), own, key=lambda names: len(names[0]))
-    return chosen
+            forms[bool(re.match(r"total(_|$)", name)), plain] = name
+    for (is_total, plain), name in forms.items():
+        net = forms.get((False, plain), name)
+        if is_total and table.text(domains[net][0]) != table.text(domains[name][0]):
+            raise refusal(
+                f"in {table.name}, `{domains[net][0]}` is net of a facet's effect and "
+                f"`{domains[name][0]}` keeps it, and nothing says which to report",
+                hint=f"give `--values {net or 'pv'}` if the effect belongs to the test, or "
+                f"`--values {name}` if to the persons; or fit with `facet ... ! of=test;` or "
+                "`of=persons`",
+            )
+    plain_of = {name: plain for (_, plain), name in forms.items()}
+    return {plain_of[name]: names for name, names in domains.items() if name in plain_of}
 
 
 def _starts(table: Table, name: str) -> bool:
