@@ -15,15 +15,13 @@ from irtlang.binding import names
 from irtlang.binding.codes import Recoding, Seen, codes_of, unanswered
 from irtlang.binding.schema import Coding, Note
 from irtlang.binding.scores import collapsed, score_statements, scored
-from irtlang.binding.suspects import CUSTOMARY, missing_codes
+from irtlang.binding.suspects import SHORT, missing_codes, strays
 from irtlang.grammar.diagnostics import Diagnostic, counted, refusal, refuse_any
 from irtlang.spec.values import FamilyName, Score, Spec
 
 MOST_CATEGORIES = 101
 _MOST_SCORES_SUGGESTED = 21
 _RARE = 0.001  # of all responses
-_SHORT = 10  # codes: a longer scale may skip some by chance
-_FILLED = 10  # responses: the code after one with so many is hardly empty by chance
 
 
 def codings(
@@ -121,7 +119,7 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
             wholes[item][whole] += seen.counts[item][code]
     everywhere = sum(wholes.values(), Counter[int]())
     suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
-    apart = {item: {*suspects, *_strays(own, everywhere)} for item, own in wholes.items()}
+    apart = {item: {*suspects, *strays(own, everywhere)} for item, own in wholes.items()}
     wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
     words, fractions, negatives, strays = (list[tuple[str, str]]() for _ in range(4))
     for item, code, value in shown:
@@ -220,7 +218,7 @@ def _rare_ends(
     for item in recodings:
         totals.update(used[item])
     ordered = text.in_level_order(totals)
-    for value in dict.fromkeys(ordered[:1] + ordered[-1:]):
+    for value in dict.fromkeys(ordered[:1] + ordered[-1:]) if len(ordered) <= SHORT else ():
         items = [i for i, r in recodings.items() if used[i][value] and value not in r.declared]
         if items and totals[value] < min(5, _RARE * totals.total()):
             yield Note(
@@ -246,27 +244,6 @@ def _partial_reversals(recodings: Mapping[str, Recoding], seen: Seen) -> Iterato
             f"`recode` reorders the codes of {names.runs(affected, list(seen.answers))}, but "
             "leaves the lowest or the highest where it was. Check that it lists them all.",
         )
-
-
-def _strays(counts: Counter[int], everywhere: Counter[int]) -> list[float]:
-    """An item's missing codes, or the few values above a break in its scores.
-
-    Scores are consecutive, so 5 among 0 and 1, or 70 beside 10 and 20, would add empty categories.
-    """
-    values = sorted(counts)
-    for k, (low, high) in enumerate(pairwise(values), 1):
-        below, above, gap = values[:k], values[k:], high - low
-        if gap == 1 or len(above) > _SHORT // 2:
-            continue
-        is_unused = any(code not in everywhere for code in range(low + 1, high))
-        is_far = gap > max(low - values[0], values[-1] - high)
-        others = [b - a for side in (below, above) for a, b in pairwise(side)]
-        is_abrupt = len(values) <= _SHORT and everywhere[low] >= _FILLED and len(above) <= k
-        if (is_far and (is_unused or high in CUSTOMARY)) or (
-            is_unused and is_abrupt and gap > max(others, default=1)
-        ):
-            return list(above)
-    return missing_codes(values, [counts[value] for value in values], real=(0,))
 
 
 def _ranges(

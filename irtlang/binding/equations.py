@@ -13,7 +13,7 @@ from irtlang.binding import names
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.parameters import Constraints, Parameter
 
-_ROUNDING = 1e-3  # for each term: anchors typed with three decimals still sum to zero
+_DECIMALS = (1, 2, 3)  # of a printed table; a finer one is given as much room as the last
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,8 @@ class Solution:
 
 def solve(parameters: Sequence[Parameter], equations: Iterable[Equation]) -> Solution:
     solved: dict[int, Equation] = {}  # parameter = Σ weight × earlier parameter + value
-    for equation in equations:
+    # The user's come first, so that their values hold exactly and any rounding falls on a rule.
+    for equation in sorted(equations, key=lambda equation: equation.span is None):
         _eliminate(parameters, solved, equation)
 
     free = [i for i in range(len(parameters)) if i not in solved]
@@ -85,10 +86,20 @@ def _eliminate(
     name = f"`{parameters[max(equation.weights)].key}`"
     if equation.span and abs(value) > 1e-9:
         raise names.contradiction(name, other, equation.span)
-    if abs(value) > (_ROUNDING * len(equation.weights) if len(equation.weights) > 1 else 1e-9):
+    held = [solved[i].value for i in equation.weights if i in solved and solved[i].span]
+    if abs(value) > (rounding(held, len(equation.weights)) if len(equation.weights) > 1 else 1e-9):
+        is_steps = "steps" in equation.rule
         raise refusal(
-            f"the value fixed for {name} breaks the rule that {equation.rule}",
+            f"the value fixed for {name} breaks the rule that {equation.rule}, by {abs(value):.3g}",
             other,
-            "correct the values, or leave one free"
-            + "; a `constraint` statement keeps such rules" * ("steps" not in equation.rule),
+            "correct the values; steps are distances from the item's location, so take their mean "
+            "from thresholds, and add it to the location"
+            if is_steps
+            else "correct the values, or leave one free; a `constraint` statement keeps such rules",
         )
+
+
+def rounding(values: Sequence[float], count: int) -> float:
+    """How far the sum of `count` values can be off, if they are printed as these are."""
+    exact = (d for d in _DECIMALS if np.allclose(values, np.round(values, d), 0, 1e-9))
+    return max(count // 2 * 10.0 ** -next(exact, _DECIMALS[-1]), count * 1e-3) + 1e-9

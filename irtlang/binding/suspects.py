@@ -6,18 +6,22 @@ values. The rule only ever asks: a value that the spec names is taken as the spe
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from irtlang.graph.arrays import Floats
 
-_REPEATED = (7, 8, 9, 77, 88, 777, 888, 7777, 8888)
+_REPEATED = (6, 7, 8, 9, 77, 88, 777, 888, 7777, 8888)
 _NINES = tuple(10**digits - k for digits in range(2, 9) for k in range(1, 10))
-_NEGATIVE = (*_REPEATED, *_NINES, *range(1, 7), 20, 21, 54, 55, 56, 90)
+_NEGATIVE = (*_REPEATED, *_NINES, *range(1, 6), 20, 21, 54, 55, 56, 90)
 CUSTOMARY = np.array([0, *_REPEATED, *_NINES, *(-code for code in _NEGATIVE)], float)
 _PILE = 5  # rows: fewer beyond a gap may be the tail of the others
+SHORT = 10  # codes: a longer scale may skip some by chance
+_FILLED = 10  # responses: the code after one with so many is hardly empty by chance
 
 
 def missing_codes(
@@ -67,9 +71,23 @@ def _lies_apart(k: int, gap: float, scale: Floats, distinct: Floats, sizes: Floa
     return not goes_on and bool(gap >= high - low or pile >= _PILE)
 
 
-def suspect_codes(
-    values: Floats, active: ArrayLike, valid: Collection[float]
-) -> list[tuple[float, float, float]]:
-    """Each of the `missing_codes`, with the range of the others."""
-    others = values[~np.isin(values, codes := missing_codes(values, real=valid))]
-    return [(code, np.nanmin(others), np.nanmax(others)) for code in codes]
+def strays(counts: Counter[int], everywhere: Counter[int]) -> list[float]:
+    """An item's missing codes, or the few values above a break in its scores.
+
+    Scores are consecutive, so 5 among 0 and 1, or 70 beside 10 and 20, would add empty categories.
+    `counts` has its whole numbers from 0 on, and `everywhere` those of all items.
+    """
+    values = sorted(counts)
+    for k, (low, high) in enumerate(pairwise(values), 1):
+        below, above, gap = values[:k], values[k:], high - low
+        if gap == 1 or len(above) > SHORT // 2:
+            continue
+        is_unused = any(code not in everywhere for code in range(low + 1, high))
+        is_far = gap > max(low - values[0], values[-1] - high)
+        others = [b - a for side in (below, above) for a, b in pairwise(side)]
+        is_abrupt = len(values) <= SHORT and everywhere[low] >= _FILLED and len(above) <= k
+        if (is_far and (is_unused or high in CUSTOMARY)) or (
+            is_unused and is_abrupt and gap > max(others, default=1)
+        ):
+            return list(above)
+    return missing_codes(values, [counts[value] for value in values], real=(0,))
