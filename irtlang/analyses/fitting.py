@@ -13,6 +13,7 @@ from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_
 from irtlang.analyses.releasing import Outcome, in_rounds
 from irtlang.backends import BackendName
 from irtlang.binding.model import Bound
+from irtlang.binding.scaling import require_roles
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
 from irtlang.estimation.apart import maximise_parts
@@ -27,7 +28,8 @@ from irtlang.results.summary import summarise
 from irtlang.spec.values import Spec
 from irtlang.statistics.calibration import Calibration
 from irtlang.statistics.drift import anchored_units, drifts
-from irtlang.statistics.reporting import group_moments, settled_scale
+from irtlang.statistics.facets import facet_shifts, named_values
+from irtlang.statistics.reporting import group_moments
 from irtlang.statistics.residuals import item_squares
 from irtlang.statistics.traces import traces
 from irtlang.threads import serial_blas
@@ -61,6 +63,7 @@ def _fit(parsed: Spec, data: DataSource, backend: BackendName, say: Progress) ->
         fitter = Fitter(estimate, conclude, backend)
         return enumerate_classes(parsed, parsed.classes, table, fitter, say)
     bound, outcome = final_model(parsed, table, backend, say)
+    require_roles(bound.schema, bound.scales)
     return conclude(bound, estimate(bound, backend, say), backend, say, outcome)
 
 
@@ -103,8 +106,7 @@ def conclude(
         summary = state_summary(bound, maximum, summary, persons)
         return Fit(summary, bound.schema, bound.spec.text, partial(dict, persons), calibration)
     moments = group_moments(graph.latent, bound.sample, maximum.point)
-    scales = tuple(settled_scale(plan, bound.schema, moments) for plan in bound.scales)
-    schema = replace(bound.schema, scales=scales)
+    schema, populations = reporting.on_scale(bound, maximum.point)
 
     # The other steps leave cores idle at times, and the classical figures need nothing from them.
     with serial_blas(), ThreadPoolExecutor(1) as beside:
@@ -122,10 +124,11 @@ def conclude(
         bound, schema=schema, notes=(*bound.notes, *cautions, *conditioning.cautions(bound))
     )
     figures = classical.result(), squares
-    summary = summarise(bound, maximum, _stderr(bound), reliabilities(scores, weights), figures)
+    reported = facet_shifts(schema, encoded, named_values(graph, maximum.point)).applied(scores)
+    summary = summarise(bound, maximum, _stderr(bound), reliabilities(reported, weights), figures)
     summary |= {
         "iterations": outcome.iterations + maximum.iterations,
-        "populations": list(reporting.population_rows(schema, moments)),
+        "populations": populations,
         "regressions": list(conditioning.regression_rows(bound, maximum.point, moments[1])),
         "scales": list(reporting.scale_rows(schema)),
         "drift": drift,
