@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise, repeat
+from itertools import repeat
 
 from irtlang import text
 from irtlang.binding import names
@@ -121,7 +121,7 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
     suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
     apart = {item: {*suspects, *strays(own, everywhere)} for item, own in wholes.items()}
     wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
-    words, fractions, negatives, strays = (list[tuple[str, str]]() for _ in range(4))
+    words, fractions, negatives, distant = (list[tuple[str, str]]() for _ in range(4))
     for item, code, value in shown:
         whole, declared = _whole(value), value in recodings[item].declared
         if whole is None and families[item] == "nominal" and (declared or not wholes[item]):
@@ -131,7 +131,7 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
         elif whole < 0 and not declared:
             negatives.append((item, code))
         elif not declared and whole in apart[item]:
-            strays.append((item, code))
+            distant.append((item, code))
     missing = "if it means no response, write `missing {code};`"
     refuse_any(
         [
@@ -146,7 +146,7 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
                 negatives, "is negative", f"{missing}; if it is a category, list it in `codes`"
             ),
             *seen.complaints(
-                strays,
+                distant,
                 "lies apart from the other codes",
                 f"{missing}; to mark it wrong, `recode ({{code}}) ({wrong});`; "
                 "if it is a category, list the categories in `codes`",
