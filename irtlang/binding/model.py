@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from irtlang.binding import discrete, mistaken, notes, releasing
+from irtlang.binding import discrete, facets, mistaken, notes, releasing
 from irtlang.binding.absent import absent_parameters
 from irtlang.binding.anchors import Anchors
 from irtlang.binding.answers import BLANK
@@ -104,10 +104,11 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         found += mistaken.dependent_cells(
             learned.spec, schema, encoded.cells, encoded.steps, sample.responses
         )
+    facets.check_roles(learned.spec, schema, graph)
     absent = absent_parameters(schema, encoded, graph.parameters, constrained.statuses)
     found += notes.about(schema, encoded, calibrating)
     found += discrete.about(spec, schema, graph)
-    plans, scale_notes = plan_scales(spec, schema, learned.anchors)
+    plans, scale_notes = plan_scales(spec, schema, learned.anchors, graph)
     search = releasing.search_of(learned.spec, schema)
     found += [*scale_notes, *releasing.about(spec, schema, search)]
     return Bound(

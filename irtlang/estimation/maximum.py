@@ -9,6 +9,7 @@ import numpy as np
 
 from irtlang import backends
 from irtlang.backends.lattice import TooFine, suits
+from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation import discrete_start, inference
 from irtlang.estimation.coordinates import Coordinates
 from irtlang.estimation.discrete import DiscreteObjective, TraitIntegration, discrete_objective
@@ -17,6 +18,7 @@ from irtlang.estimation.lattice import LatticeBackend, OnLattice, adaptive_rule
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.origin import Origin, choose_origin
 from irtlang.estimation.pilot import pilot_sample
+from irtlang.estimation.sandwich import Covariance
 from irtlang.estimation.search import ROUGH, Checked, Progress, Search
 from irtlang.estimation.start import reoriented
 from irtlang.estimation.warm import as_starts
@@ -43,7 +45,7 @@ class Maximum:
     failure: str | None  # why it has not converged
     boundary: Flags
     jacobian: Sparse  # of the values, in the coordinates
-    covariance: Floats | Sparse | None  # of the coordinates; sparse for parts fitted apart
+    covariance: Covariance | None  # of the coordinates
     lattice_nodes: int = 0  # where a lattice gave the maximum; `rule` then serves what follows
     starts: tuple[float | None, ...] = ()  # classes, skills: deviance + penalty; None if failed
     undetermined: Flags | None = None  # other values fit as well; these are on the boundary too
@@ -62,11 +64,11 @@ def maximise(
     sample: Sample,
     settings: Settings,
     backend: backends.BackendName,
-    score_weights: Floats | None = None,
+    score_weights: ScoreWeights = None,
     progress: Progress = lambda _: None,
     confirm: bool = True,
 ) -> Maximum:
-    """`score_weights` asks for the sandwich, with these weights on persons' squared scores.
+    """`score_weights` asks for the sandwich: weights on squared scores, or a sample design.
 
     A fit on the way to another need not `confirm` its maximum, and then has no covariance.
     """
@@ -95,7 +97,7 @@ def maximise(
     return _warm_or_cold(search, origin, score_weights)
 
 
-def _warm_or_cold(search: Search, origin: Origin, score_weights: Floats | None) -> Maximum:
+def _warm_or_cold(search: Search, origin: Origin, score_weights: ScoreWeights) -> Maximum:
     graph, settings = search.objective.graph, search.settings
     if graph.warm is not None and (settings.starts or 1) == 1:
         with suppress(Refusal):  # whatever goes wrong must go wrong from the usual start too
@@ -106,7 +108,7 @@ def _warm_or_cold(search: Search, origin: Origin, score_weights: Floats | None) 
 
 
 def _from(
-    starts: list[Floats], search: Search, origin: Origin, score_weights: Floats | None
+    starts: list[Floats], search: Search, origin: Origin, score_weights: ScoreWeights
 ) -> Maximum:
     objective, graph = search.objective, search.objective.graph
     best = min(map(search.climb, starts), key=lambda found: found.descent.state.value)
@@ -124,7 +126,7 @@ def _among_states(
     first: DiscreteObjective,
     search: Search,
     origin: Origin,
-    score_weights: Floats | None,
+    score_weights: ScoreWeights,
 ) -> Maximum:
     """Starts run on `first`, each as far as it takes to compare them. The best is finished."""
     count = search.settings.starts or discrete_start.usual_count(objective)
@@ -174,7 +176,11 @@ def _among_states(
 
 
 def _maximum(
-    best: Checked, covariance: Floats | None, failure: str | None, search: Search, origin: Origin
+    best: Checked,
+    covariance: Covariance | None,
+    failure: str | None,
+    search: Search,
+    origin: Origin,
 ) -> Maximum:
     graph, state = search.objective.graph, best.descent.state
     values, point = state.position.values, state.position.point
