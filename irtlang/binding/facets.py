@@ -55,14 +55,15 @@ def cautions(schema: Schema) -> Iterator[Note]:
     mains = {factor.name for term in terms_of(schema, None) for factor in term.factors}
     for name in unstated(schema) if schema.kind == "irt" else ():
         readings = (
-            "`eap` and `wle` are net of it, and `eap_total` and `wle_total` keep it"
+            "`eap_total` and `wle_total` keep it. `eap` and `wle` are"
             if name in mains
-            else "The scores are net of it"
+            else "The scores are"
         )
         yield Note(
             "caution",
             f"Each person has one {name}, so its effect cannot be told from the ability of the "
-            f"persons at each level. {readings}. To choose, {_both_roles(name)}.",
+            f"persons at each level. {readings} net of it, which assumes random allocation. To "
+            f"choose, {_both_roles(name)}.",
         )
 
 

@@ -30,7 +30,7 @@ class Plan:
 
 
 def plan_scales(
-    spec: Spec, schema: Schema, anchors: Sequence[Anchors], graph: ModelGraph | None = None
+    spec: Spec, schema: Schema, anchors: Sequence[Anchors], graph: ModelGraph
 ) -> tuple[tuple[Plan, ...], list[Note]]:
     for statement, testlet in itertools.product(spec.scales, schema.dimensions):
         if testlet.nested and _is_for(statement, testlet.name):
@@ -41,8 +41,7 @@ def plan_scales(
     if not (spec.scales or any(file.scales for file in anchors)):
         return (), []
     planned: dict[str, tuple[Plan, str, str]] = {}
-    alone = [[x.name] for x in schema.dimensions if not x.nested]
-    for tied in tied_dimensions(spec, schema, graph, anchors) if graph else alone:
+    for tied in tied_dimensions(spec, schema, graph, anchors):
         planned |= _together(tied, spec, schema, anchors)
     plans, notes = [], list[Note]()
     for name in (x.name for x in schema.dimensions if x.name in planned):
