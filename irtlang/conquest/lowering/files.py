@@ -20,6 +20,7 @@ from irtlang.grammar.diagnostics import Span
 Say = Callable[[Span, str], None]  # gives a notice
 # No file name of a script holds these brackets.
 _DATA, _LABELS, _HELD, _RANKED = "<data>", "<labels>", "<held>", "<ranked>"
+_CHECKED = "<checked>"
 
 
 @dataclass
@@ -57,9 +58,18 @@ class Files:
         """A saved `bock` model that lacks the mark has its categories in the order of the codes."""
         return _DATA not in self.texts or _RANKED in self.texts
 
+    @property
+    def is_early(self) -> bool:
+        """A saved model that lacks the mark took `items` as the default, and one numbering."""
+        return _DATA in self.texts and _CHECKED not in self.texts
+
     def stored(self) -> dict[str, str]:
-        mark = {_RANKED: ""} if self.ranks_by_score else {}
-        return {**self.texts, **mark, _DATA: _packed(self.tables[0])}
+        marks = {_RANKED: self.ranks_by_score, _CHECKED: not self.is_early}
+        return {
+            **self.texts,
+            **{mark: "" for mark, holds in marks.items() if holds},
+            _DATA: _packed(self.tables[0]),
+        }
 
 
 def _packed(table: Table) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,9 +11,12 @@ from irtlang import text
 from irtlang.binding.model import Bound
 from irtlang.conquest.lowering.cases import sorted_levels
 from irtlang.conquest.lowering.coding import Coder, Treatment
+from irtlang.conquest.lowering.idle import Member, State
+from irtlang.conquest.lowering.layout import Layout
 from irtlang.conquest.lowering.numbering import label
+from irtlang.conquest.lowering.statements import loaded
 from irtlang.conquest.lowering.table import Tabled, valid_codes
-from irtlang.conquest.lowering.values import Category, Gin, Responses
+from irtlang.conquest.lowering.values import Category, Gin, Level, Responses
 from irtlang.data.table import Levels
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
@@ -75,9 +78,44 @@ def tally(coder: Coder, treatments: Sequence[Treatment], counts: Flags) -> Tally
                 gin = found.setdefault(tuple(levels.values()), Found(levels, c))
                 gin.items.extend([i] * (i not in gin.items))
                 gin.values.add(treatment.values[codes[k]])
-    # Explicit variables vary faster than implicit ones, and among each the first named.
-    slowest = sorted(layout.in_model, key=lambda name: layout.facets[name].implicit)[::-1]
-    return Tally(sorted(found.values(), key=lambda g: [g.levels[x] for x in slowest]), context)
+    return Tally(_in_order(layout, found.values()), context)
+
+
+def fastest_first(layout: Layout) -> list[str]:
+    """The variables as the label of a generalised item has them: the explicit ones first."""
+    return sorted(layout.in_model, key=lambda name: layout.facets[name].implicit)
+
+
+def _in_order(layout: Layout, gins: Iterable[Found]) -> list[Found]:
+    slowest = fastest_first(layout)[::-1]
+    return sorted(gins, key=lambda gin: [gin.levels[name] for name in slowest])
+
+
+def _levels(layout: Layout, gin: Found) -> tuple[Level, ...]:
+    return tuple(layout.facets[name].levels[gin.levels[name]] for name in fastest_first(layout))
+
+
+def members(
+    layout: Layout, treatments: Sequence[Treatment], tallied: Sequence[Found], gins: Sequence[Gin]
+) -> list[Member]:
+    """The generalised items, and those that the items without a valid response would have."""
+    states: dict[tuple[Level, ...], State] = {
+        gin.levels: "varies" if gin.cells else "constant" for gin in gins
+    }
+    answered = {i for gin in tallied for i in gin.items}
+    others = [name for name in layout.in_model if name not in layout.of_items]
+    contexts = {tuple(gin.levels[name] for name in others): gin for gin in tallied}
+    unanswered = [
+        Found(gin.levels | item.levels, gin.context, [i])
+        for i, item in enumerate(layout.items)
+        if i not in answered
+        for gin in contexts.values()
+    ]
+    every = {_levels(layout, gin): gin for gin in _in_order(layout, [*unanswered, *tallied])}
+    return [
+        Member(levels, tuple(loaded(treatments[gin.items[0]])), states.get(levels, "unanswered"))
+        for levels, gin in every.items()
+    ]
 
 
 def needs_observed(
@@ -120,9 +158,8 @@ def with_cells(
     for number, gin in enumerate(found, 1):
         place = [text.code(tabled.levels[name][gin.levels[name]]) for name in columns]
         own = [c for i in gin.items for c in cells.get((layout.items[i].name, *place), ())]
-        levels = tuple(layout.facets[name].levels[k] for name, k in gin.levels.items())
         categories = _categories(treatments[gin.items[0]], gin)
-        gins.append(Gin(number, levels, tuple(own), categories, row))
+        gins.append(Gin(number, _levels(layout, gin), tuple(own), categories, row))
         row += len(categories)
         if not coder.analysis.settings.skipwtzero and len(categories) > 1:
             _check_categories(gins[-1], bound, coder.analysis.settings.spans["skipwtzero"])

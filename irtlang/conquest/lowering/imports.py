@@ -32,6 +32,7 @@ class Value:
     numbers: tuple[int, ...]
     value: float
     place: str
+    comment: str = ""
 
 
 def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
@@ -52,8 +53,11 @@ def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
             raise refusal(f"{name} has only {counted(len(chosen), 'column')}", statement.span, hint)
         rows = np.column_stack([table.numbers(column) for column in chosen]).tolist()
         lines = list(zip(table.positions.tolist(), rows))
+        labels = (table.text(c).to_pylist() for c in others if text.folded(c) == "label")
+        comments = dict(zip(table.positions.tolist(), next(labels, ())))
     else:
-        lines = list(_lines(statement, files))
+        lines, comments = list(_lines(statement, files)), _comments(files.text(statement.file))
+        comments = {k: comments.get(k) for k, numbers in lines if len(numbers) == width}
         if all(len(numbers) % width == 0 for _, numbers in lines):
             lines = [(k, x[i : i + width]) for k, x in lines for i in range(0, len(x), width)]
     for line, numbers in lines:
@@ -62,7 +66,10 @@ def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
             raise refusal(f"line {line} of {name} is not `{layout}`", statement.span, hint)
     if not lines:
         raise refusal(f"{name} holds no values", statement.span, hint)
-    return [Value(tuple(map(int, x[:-1])), x[-1], f"line {k} of {name}") for k, x in lines]
+    return [
+        Value(tuple(map(int, x[:-1])), x[-1], f"line {k} of {name}", comments.get(k) or "")
+        for k, x in lines
+    ]
 
 
 def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Floats]:
@@ -90,6 +97,12 @@ def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Fl
         "give a row to each category that occurs, the lowest too; `export designmatrix` from a run "
         "without this import shows the rows",
     )
+
+
+def _comments(content: str) -> dict[int, str | None]:
+    """By the number of their line."""
+    matches = (re.search(r"/\*(.*?)\*/", line) for line in content.split("\n"))
+    return {k: match[1] for k, match in enumerate(matches, 1) if match}
 
 
 def _without_comments(statement: Import, files: Files) -> str:

@@ -1,9 +1,9 @@
 """`lower`: a ConQuest analysis and its files become a bound spec.
 
 The stages are `records`, `cases` and `layout` for the data; `coding`, `statements`, `table`,
-`population` and `structure` for the spec; and `gins`, `numbering` and `constraints` for ConQuest's
-parameters. An import gives parameters by number, so the spec is bound once without it to learn
-their names.
+`population` and `structure` for the spec; and `gins`, `numbering`, `idle`, `matching` and
+`constraints` for ConQuest's parameters. An import gives parameters by number, so the spec is bound
+once without it to learn their names.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from irtlang.conquest.lowering import advice, cases, gins, numbering, structure,
 from irtlang.conquest.lowering.coding import Coder, Treatment, with_ranks, with_unit_steps
 from irtlang.conquest.lowering.constraints import Constraints
 from irtlang.conquest.lowering.files import Files
+from irtlang.conquest.lowering.idle import Numberings
 from irtlang.conquest.lowering.imports import read_design
 from irtlang.conquest.lowering.layout import lay_out, model_terms
 from irtlang.conquest.lowering.naming import Namer
@@ -49,7 +50,7 @@ def lower(analysis: Analysis, files: Mapping[str, str] | None = None) -> Lowered
     found = gins.with_cells(draft.coder, draft.treatments, draft.tally.gins, draft.tabled, bound)
     spec, numbers, slopes = draft.numbered(bound, found)
     if not is_final:
-        draft.constraints.number(numbers.xsi, slopes)
+        draft.constraints.number(draft.numberings(found, numbers, slopes))
         with advice.in_conquest_terms(analysis):
             bound = bind(draft.constraints.spec(spec, slopes), draft.table)
     return draft.lowered(bound, found, numbers, slopes)
@@ -199,6 +200,15 @@ class _Draft:
             spec = structure.as_nominal_spec(spec, ties, span)
         return spec, numbers, slopes
 
+    def numberings(
+        self, found: Sequence[Gin], numbers: Numbering, slopes: Sequence[Slope]
+    ) -> Numberings:
+        layout = self.coder.layout
+        members = gins.members(layout, self.treatments, self.tally.gins, found)
+        terms = [] if self.analysis.design else model_terms(self.analysis, self.coder.records)
+        kind, of_items = self.constraints.kind, frozenset(layout.of_items)
+        return Numberings(members, terms, kind, of_items, numbers, slopes)
+
     def lowered(
         self, bound: Bound, found: tuple[Gin, ...], numbers: Numbering, slopes: Sequence[Slope]
     ) -> Lowered:
@@ -255,7 +265,7 @@ class _Draft:
         )
 
     def _variable(self, k: int, found: Sequence[Gin]) -> Variable:
-        facet = self.coder.layout.facets[self.coder.layout.in_model[k]]
+        facet = self.coder.layout.facets[gins.fastest_first(self.coder.layout)[k]]
         levels = sorted({gin.levels[k] for gin in found}, key=lambda level: level.number)
         return Variable(facet.name, facet.implicit, tuple(levels))
 

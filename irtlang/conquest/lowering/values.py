@@ -149,7 +149,7 @@ class Lowered:
     constraints: str  # in force: `items`, `cases` or `none`
     cases: Cases
     labels: Mapping[str, Mapping[str, str]]  # any variable → value → the script's label
-    variables: tuple[Variable, ...]  # in the order in which `model` first names them
+    variables: tuple[Variable, ...]  # the explicit ones first, each kind in the order of `model`
     dimensions: tuple[str | None, ...]  # their labels, in the graph's order
     regressors: tuple[str, ...]  # the columns of `bound.sample.covariates`, without the constant
     gins: tuple[Gin, ...]
