@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from irtlang.conquest.lowering.model import lower
 from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.outputs import exports, filetypes, plots, system
 from irtlang.conquest.outputs.groups import groups_of
+from irtlang.conquest.replacing import Writer, is_in_the_way
 from irtlang.conquest.script import paths, steps, values
 from irtlang.conquest.script.steps import Script
 from irtlang.conquest.script.values import Analysis, FileName, Notice
@@ -22,7 +24,6 @@ from irtlang.estimation.start import starting_values
 from irtlang.grammar.diagnostics import Diagnostic, Refusal, Span, refusal
 
 _ELSEWHERE = "send the output to another name"
-_Writer = steps.Output | steps.Put | steps.Generate
 _MOST_KEPT = 30_000_000  # responses; the analyses beyond them read their data again in their turn
 
 
@@ -39,9 +40,10 @@ class _Files:
     """What the run has read and written so far, by the identity of each file."""
 
     inputs: dict[Hashable, Span | None] = field(default_factory=dict)
-    written: dict[Hashable, tuple[_Writer, Lowered | None]] = field(default_factory=dict)
+    written: dict[Hashable, tuple[Writer, Lowered | None]] = field(default_factory=dict)
     unread: set[Hashable] = field(default_factory=set)
     imported: dict[Hashable, values.Import] = field(default_factory=dict)
+    in_the_way: dict[Path, Span] = field(default_factory=dict)
 
     def read(self, name: FileName) -> None:
         key = _identity(paths.to_write(name))
@@ -56,12 +58,12 @@ class _Files:
         if key in self.written or not statement.is_start:
             self.read(statement.file)
 
-    def made(self, name: FileName) -> tuple[_Writer | None, Lowered | None]:
+    def made(self, name: FileName) -> tuple[Writer | None, Lowered | None]:
         """The earlier step that writes this file, if any, and its analysis."""
         self.unread.discard(key := _identity(paths.to_write(name)))
         return self.written.get(key, (None, None))
 
-    def write(self, path: Path, step: _Writer, lowered: Lowered | None) -> bool:
+    def write(self, path: Path, step: Writer, lowered: Lowered | None) -> bool:
         """Whether that replaces an output of this run which nothing has used."""
         taken = self.imported.get(key := _identity(path))
         renews = taken and isinstance(step, steps.Export) and taken.what.endswith(step.what)
@@ -76,10 +78,19 @@ class _Files:
             files.check_file(path)
         except Refusal as refused:
             raise refusal((d := refused.diagnostics[0]).message, step.span, d.hint) from None
+        if key in self.written:
+            self._refuse_mixing(path, step, self.written[key][0])
+        elif not renews and is_in_the_way(path, step):
+            self.in_the_way[path] = step.span
         lost = key in self.unread
         self.unread.add(key)
         self.written[key] = step, lowered
         return lost
+
+    def _refuse_mixing(self, path: Path, step: Writer, earlier: Writer) -> None:
+        if isinstance(earlier, steps.Generate) != isinstance(step, steps.Generate):
+            message = f"`{path.name}` would hold both generated data and a result"
+            raise Refusal(Diagnostic(message, step.span, _ELSEWHERE, earlier.span))
 
 
 def rehearse(script: Script, conquest_grid: bool) -> Plan:
@@ -107,6 +118,9 @@ def rehearse(script: Script, conquest_grid: bool) -> Plan:
         if found and (kept < _MOST_KEPT):
             plan.ready[number] = found
             kept += lowered.bound.encoded.everyone.responses.nnz
+    # Last, as "an input of this run" says more, and all at once, as a script has many outputs.
+    if known.in_the_way:
+        raise Refusal(*itertools.starmap(_unknown, known.in_the_way.items()))
     return plan
 
 
@@ -176,6 +190,11 @@ def _identity(path: Path) -> Hashable:
     except OSError:
         return os.path.realpath(path).casefold()
     return status.st_dev, status.st_ino
+
+
+def _unknown(path: Path, writing: Span) -> Diagnostic:
+    message = f"`{path.name}` is not an earlier output that irtlang knows, and would be replaced"
+    return Diagnostic(message, writing, f"{_ELSEWHERE}, or remove the file if it is not needed")
 
 
 def _overwritten(name: str, writing: Span, reading: Span | None, hint: str = _ELSEWHERE) -> Refusal:

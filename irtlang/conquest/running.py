@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from irtlang import files
 from irtlang.analyses.fitting import conclude
+from irtlang.conquest import replacing
 from irtlang.conquest.generating import generated
 from irtlang.conquest.lowering.model import lower
 from irtlang.conquest.lowering.values import Lowered
@@ -60,7 +60,7 @@ class Run:
 def run(
     path: str | os.PathLike[str], conquest_grid: bool = False, *, progress: Progress | None = None
 ) -> Run:
-    """Runs a ConQuest command file unchanged. Files that it names for output are replaced.
+    """Runs a ConQuest command file unchanged, and writes the files that it names for output.
 
     With `conquest_grid` it integrates on the grid that the script names, and not accurately.
     Raises `Refusal`, before any fitting where the script or its files are at fault.
@@ -105,9 +105,9 @@ def _steps(script: Script, conquest_grid: bool, say: Progress) -> Iterator[Event
             fitted = calibrated(saved.lowered.bound, np.array(saved.estimates.values))
             solution, computed = Solution(saved.lowered, saved.estimates, fitted), saved.computed
         elif isinstance(step, steps.Generate):
-            yield _written(paths.to_write(step.file), generated(step).encode())
+            yield from _written(paths.to_write(step.file), generated(step).encode(), step)
         elif isinstance(step, steps.Put):
-            yield _written(paths.to_write(step.file), system.put(solution, computed))
+            yield from _written(paths.to_write(step.file), system.put(solution, computed), step)
         else:
             say(f"line {step.span.line}")
             analysis, computed = solution.lowered.analysis, computed | _computes(step)
@@ -125,7 +125,7 @@ def _close_log(script: Script) -> None:
     for path, step in last.items():
         is_log = isinstance(step, steps.Export) and step.what == "logfile"
         if is_log and step.filetype == "text" and path.is_file():
-            files.write_file(path, path.read_bytes() + b"quit;\n")
+            replacing.append(path, b"quit;\n", step)
 
 
 def _computes(step: steps.Output) -> set[Estimator]:
@@ -137,13 +137,14 @@ def _computes(step: steps.Output) -> set[Estimator]:
 
 def _output(job: Job, step: steps.Output, script: Path) -> Iterator[Event]:
     if isinstance(step, steps.Plot):
-        yield from (_written(*picture) for picture in plots.pictures(job, step, script))
+        for path, picture in plots.pictures(job, step, script):
+            yield from _written(path, picture, step)
         return
     document = _document(job, step)
     content = filetypes.content(document, step)
     yield from _notices(*(Notice(words, span=step.span) for words in document.notices))
     if step.target:
-        yield _written(paths.to_write(step.target), content)
+        yield from _written(paths.to_write(step.target), content, step)
     else:
         parts = re.split(r"([\t\n])", content.decode().replace("\f", ""))
         yield Event(screen="".join(x if x in ("\t", "\n") else printable(x) for x in parts))
@@ -169,9 +170,10 @@ def _document(job: Job, step: steps.Output) -> Document:
             return terms.term_tables(job, with_fit=True)
 
 
-def _written(path: Path, content: bytes) -> Event:
-    files.write_file(path, content)
-    return Event(file=path)
+def _written(path: Path, content: bytes, step: replacing.Writer) -> Iterator[Event]:
+    if copy := replacing.write(path, content, step):
+        yield Event(notice=printable(f"the earlier `{path.name}` is kept as `{copy.name}`"))
+    yield Event(file=path)
 
 
 def _notices(*notices: Notice | str) -> Iterator[Event]:

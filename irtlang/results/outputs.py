@@ -145,9 +145,7 @@ def write_files(contents: Mapping[Path, bytes], *, by_header: bool = True) -> No
             message = f"`{path}` is not an earlier output that irtlang knows, and would be replaced"
             raise refusal(message, hint="remove it, or choose another name")
     for path, content in contents.items():
-        files.write_file(path, content)
-        if not files.is_stream(path):
-            _keep_receipt(path.expanduser(), files.digest(content))
+        write_with_receipt(path, content)
 
 
 def _is_table(content: bytes) -> bool:
@@ -156,17 +154,26 @@ def _is_table(content: bytes) -> bool:
 
 def _is_replaceable(path: Path, content: bytes, by_header: bool) -> bool:
     try:
-        earlier = path.read_bytes() if path.exists() and not files.is_stream(path) else b""
+        earlier = earlier_content(path)
     except OSError:
         return False
     if earlier in (b"", content):
         return True
     header = content[: content.find(b"\n") + 1]
-    return (by_header and earlier.startswith(header)) or _has_receipt(path, files.digest(earlier))
+    return (by_header and earlier.startswith(header)) or has_receipt(path, earlier)
 
 
-def _keep_receipt(path: Path, digest: str) -> None:
-    """If that fails, the next run may refuse, which loses nothing."""
+def earlier_content(path: Path) -> bytes:
+    """What writing to `path` would destroy."""
+    return path.read_bytes() if path.exists() and not files.is_stream(path) else b""
+
+
+def write_with_receipt(path: Path, content: bytes, kind: str = "") -> None:
+    """A receipt holds only for outputs of its `kind`. Where none can be kept, nothing is lost."""
+    files.write_file(path, content)
+    if files.is_stream(path):
+        return
+    path, digest = path.expanduser(), files.digest(os.fsencode(kind) + content)
     with suppress(OSError):
         (receipt := _receipt(digest)).parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
@@ -175,7 +182,8 @@ def _keep_receipt(path: Path, digest: str) -> None:
             os.setxattr(path, _ATTRIBUTE, digest.encode())
 
 
-def _has_receipt(path: Path, digest: str) -> bool:
+def has_receipt(path: Path, content: bytes, kind: str = "") -> bool:
+    digest = files.digest(os.fsencode(kind) + content)
     if sys.platform == "linux":
         with suppress(OSError):
             if os.getxattr(path, _ATTRIBUTE) == digest.encode():
