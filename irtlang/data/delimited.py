@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from irtlang.data import quoting
 from irtlang.data.building import from_cells, from_text
 from irtlang.data.column import BLANKS, Column
 from irtlang.data.grid import Block, from_blocks, ragged
@@ -136,10 +137,16 @@ def _unguarded(column: Column) -> Column:
 def _block(name: str, stream: IO[str], size: int) -> str:
     """Whole lines, and whole cells where one in quotes spans lines."""
     parts = [stream.read(size), stream.readline(_LONGEST_LINE)]
-    n_quotes = sum(part.count('"') for part in parts if '"' in part)
+    is_quoted = any('"' in part for part in parts)
+    is_escaped = is_quoted and quoting.has_escapes("".join(parts))
+
+    def count(part: str) -> int:
+        return part.count('"') - (part.count(quoting.ESCAPED) if is_escaped else 0)
+
+    n_quotes = sum(map(count, parts)) if is_quoted else 0
     while n_quotes % 2 and parts[-1].endswith("\n") and len(parts) < 1000:
         parts.append(stream.readline(_LONGEST_LINE))
-        n_quotes += parts[-1].count('"')
+        n_quotes += count(parts[-1])
     if "\0" in (text := "".join(parts)):
         raise _not_text(name)
     if len(parts[-1]) == _LONGEST_LINE:
@@ -147,7 +154,8 @@ def _block(name: str, stream: IO[str], size: int) -> str:
             f"{name} has a line of more than {_LONGEST_LINE:,} characters",
             hint="check that it is a table, with one row on each line",
         )
-    return text.removesuffix("\x1a")  # DOS programs end a file with Ctrl-Z
+    text = text.removesuffix("\x1a")  # DOS programs end a file with Ctrl-Z
+    return quoting.as_csv(text) if is_quoted else text
 
 
 def _lines(text: str) -> Iterator[str]:
