@@ -16,14 +16,27 @@ from irtlang.analyses.raw import passing_values, raw_labels, refuse_booklets, un
 from irtlang.binding import limits, names, structure
 from irtlang.binding.anchors import OF_ONE_ITEM, anchor_table, read_values
 from irtlang.binding.lineup import Lineup, line_up, resolved, with_subtasks
-from irtlang.binding.schema import Column, Rows, Schema
+from irtlang.binding.sampling import declined
+from irtlang.binding.schema import Column, Rows, Sampling, Schema
 from irtlang.binding.skills import read_qmatrix
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
-from irtlang.spec.values import Missing, Recode, Reference, Run, Scoped, Spec, Term, Word, span_of
+from irtlang.spec.values import (
+    Missing,
+    Recode,
+    Reference,
+    Run,
+    Sample,
+    Scoped,
+    Spec,
+    Term,
+    Word,
+    span_of,
+)
 
 MOST_RESPONSES = 500_000_000
 _MOST_CROSSED = 3  # raters who all rate everyone; among more, each person draws two
+_CLUSTERS = 80  # of made-up persons, and their replicate weights where the spec gives no number
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 
 
@@ -74,10 +87,41 @@ class Blueprint:
             columns.setdefault(name, (mean + spread - spread.mean() * (count > 1)).round(4))
         if self.rows.weight:
             columns[self.rows.weight.name] = 1
-        for name, value in self.constant.items():
+        made_up = dict(_design_columns(self.rows.sampling, count, rng))
+        for name, value in (self.constant | made_up).items():
             if not text.matches(name, [*columns, *self.of_rating, *self.codes]):
                 columns[name] = value
         return pd.DataFrame(columns, index=range(count))
+
+
+def _design_columns(
+    sampling: Sampling | None, count: int, rng: np.random.Generator
+) -> Iterator[tuple[str, object]]:
+    """Those of a stated design. Persons are dealt into it at random, and so stay independent."""
+    if sampling is None or not sampling.stated:
+        return
+    n_replicates = len(sampling.replicates)
+    cluster = rng.permutation(count) % (n_replicates or _CLUSTERS)
+    yield from ((column.name, 1) for column in sampling.samples)
+    yield from (
+        (c.name, 1 + (cluster % 2 if sampling.paired else cluster)) for c in sampling.clusters
+    )
+    yield from ((c.name, 1 + cluster // (2 if sampling.paired else 10)) for c in sampling.strata)
+    if not n_replicates:
+        return
+    own = cluster[:, None] == np.arange(n_replicates)
+    halves = rng.permuted(np.resize([-1.0, 1.0], own.shape), axis=1)
+    if sampling.factors:
+        changes = halves / np.sqrt(max(1.0, np.resize(sampling.factors, n_replicates).sum()))
+    elif sampling.method in ("brr", "bootstrap"):
+        changes = halves
+    elif sampling.method == "fay" or sampling.fay is not None:
+        changes = halves * (0.5 if sampling.fay is None else 1 - sampling.fay)
+    elif sampling.method == "jk2":
+        changes = halves * own
+    else:
+        changes = (1 - n_replicates * own) / (n_replicates - 1)
+    yield from zip(sampling.replicates, (1 + changes).round(6).T)
 
 
 def _raters(n_rows: int, n_levels: int, rng: np.random.Generator) -> Ints:
@@ -185,7 +229,22 @@ def _rows(spec: Spec) -> Rows:
         spec.responses.column.text if spec.responses else None,
         spec.responses.item.text if spec.responses else None,
         Column(spec.weight.column.text) if spec.weight and spec.weight.column else None,
+        sampling=_sampling(spec.sample) if spec.sample else None,
     )
+
+
+def _sampling(stated: Sample) -> Sampling:
+    def described(*given: Word | Run | None) -> tuple[Column, ...]:
+        return tuple(map(Column, declined(_expanded(tuple(filter(None, given))), [])))
+
+    replicates = declined(_expanded(stated.replicates), [])
+    if len(replicates) == 1:  # the start of their names
+        count = len(stated.factors) if stated.factors[1:] else _CLUSTERS
+        replicates = [f"{replicates[0].rstrip('*')}{k + 1}" for k in range(count)]
+    clusters = described(*stated.clusters, stated.halves or stated.zones)
+    strata = described(*stated.strata, stated.halves and stated.zones)
+    made = tuple(replicates), None, stated.method, stated.fay, stated.factors
+    return Sampling(True, described(*stated.samples), clusters, strata, bool(stated.halves), *made)
 
 
 def _population(spec: Spec) -> list[str]:

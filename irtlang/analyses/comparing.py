@@ -16,6 +16,7 @@ from irtlang.analyses.evidence import split_dimensions, under_weights
 from irtlang.binding.schema import Covariate, Groups, Item, Schema, Term
 from irtlang.grammar.diagnostics import refusal
 from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.statistics.wald import Effects
 
 FitSource = Fit | str | os.PathLike[str]
 
@@ -25,7 +26,7 @@ _AT_A_BOUND = re.compile(
 )
 _SLOPE = re.compile(r"slope\[([^],]+),[^]]+\]")
 _CONSERVATIVE = "p is conservative: the smaller model lies on a boundary of this one"
-_WEIGHTED = "under sampling weights the deviances are not chi-square"
+_WEIGHTED = "under sampling weights or a sample design the deviances are not chi-square"
 _ACROSS_CLASSES = (
     "between numbers of classes the deviances are not chi-square; "
     "`classes 1 to 3 ! bootstrap=99;` gives a valid test"
@@ -97,34 +98,63 @@ def _test(fit: Fit, others: list[tuple[str, Fit]]) -> dict[str, Any]:
         return {}
     nested = [(name, other) for name, other in others if _is_nested(other, fit)]
     if not nested:
-        why = _WEIGHTED if fit.summary["sampling_weights"] else "no smaller fit is nested in it"
+        is_weighted = fit.summary["sampling_weights"] and not fit.summary.get("sample")
+        why = _WEIGHTED if is_weighted else "no smaller fit is nested in it"
         if fit.schema.n_classes and all(
             x.schema.n_classes != fit.schema.n_classes for _, x in others
         ):
             why = _ACROSS_CLASSES
         return {"note": f"no test: {why}"}
     name, smaller = nested[-1]
+    effects, designs = _effects(smaller, fit), [f.summary.get("sample") for f in (smaller, fit)]
     test = likelihood_ratio(
         name,
         (smaller.deviance, fit.deviance),
         fit.n_parameters - smaller.n_parameters,
-        fit.summary["sampling_weights"],
+        fit.summary["sampling_weights"] or any(designs),
         any(f.summary["prior_penalty"] is not None for f in (fit, smaller)),
+        effects,
     )
+    if any(designs) and not effects and fit.n_parameters > smaller.n_parameters:
+        test = {"note": "no test: both fits need standard errors by the same sample design"}
     if "p" in test:
         test |= {"against": name, "note": _CONSERVATIVE if _is_on_boundary(smaller, fit) else None}
     figures, about_split = split_dimensions(smaller, fit)
-    words = [test["note"], under_weights(name, smaller, fit), about_split]
+    effect = effects.mean if effects else None
+    divided = effect and "p" in test and f"chi2 is divided by its design effect, {effect:.2f}"
+    words = [test["note"], divided, under_weights(name, smaller, fit, effect), about_split]
     return test | figures | {"note": ". ".join(filter(None, words)) or None}
 
 
+def _effects(smaller: Fit, larger: Fit) -> Effects | None:
+    """The mean design effect of the added parameters, as Satorra and Bentler find it."""
+    small, large = (fit.summary.get("sample") or {} for fit in (smaller, larger))
+    added = larger.n_parameters - smaller.n_parameters
+    if not (added and small.get("design_effect") and large.get("design_effect")):
+        return None
+    if (small["design"], small["df"]) != (large["design"], large["df"]):
+        return None
+    gained = large["design_effect"] * larger.n_parameters
+    gained -= small["design_effect"] * smaller.n_parameters
+    # Where the smaller model is far off, its own effects may be the larger.
+    return Effects(gained / added if gained > 0 else large["design_effect"], large["df"])
+
+
 def likelihood_ratio(
-    smaller: str, deviances: tuple[float, float], df: int, weighted: bool, with_priors: bool
+    smaller: str,
+    deviances: tuple[float, float],
+    df: int,
+    sampled: bool,
+    with_priors: bool,
+    effects: Effects | None = None,
 ) -> dict[str, Any]:
-    """`chi2`, `df` and `p` for the model named `smaller` and a larger one, or a `note` why not."""
+    """`chi2`, `df` and `p` for the model named `smaller` and a larger one, or a `note` why not.
+
+    Persons `sampled` with weights or by a design have a test only with the `effects` of that.
+    """
     chi2 = deviances[0] - deviances[1]
     for applies, why in (
-        (weighted, _WEIGHTED),
+        (sampled and not effects, _WEIGHTED),
         (with_priors, "with priors, the estimates do not maximise the likelihood"),
         (df == 0, f"it has as many parameters as {smaller}"),
         (
@@ -134,7 +164,9 @@ def likelihood_ratio(
     ):
         if applies:
             return {"note": f"no test: {why}"}
-    return {"chi2": max(chi2, 0.0), "df": df, "p": float(special.chdtrc(df, max(chi2, 0.0)))}
+    chi2 = max(chi2, 0.0)
+    chi2, p = effects.test(chi2, df) if effects else (chi2, float(special.chdtrc(df, chi2)))
+    return {"chi2": chi2, "df": df, "p": p}
 
 
 def _is_on_boundary(smaller: Fit, larger: Fit) -> bool:

@@ -231,7 +231,8 @@ class _Variable:
         assert warm is not None
         values = np.where(np.isnan(warm), np.nan, origin.centred(np.nan_to_num(warm)))
         bound = replace(bound, graph=replace(bound.graph, starts={}), sample=origin.sample)
-        is_robust = bound.has_sampling_weights or bound.spec.settings.stderr == "sandwich"
+        stated = bound.spec.settings.stderr == "sandwich"
+        is_robust = stated or bound.has_sampling_weights or bound.design
         bound = _settled(bound, "sandwich" if is_robust else "observed", starts=1)
         return Split(bound, groups, self.anchors), values
 
@@ -265,8 +266,9 @@ def _compared(smaller: Fitted | None, fit: Fitted) -> dict[str, Any]:
             f"the {smaller.name} model",
             (smaller.maximum.deviance, deviance),
             fit.n_parameters - smaller.n_parameters,
-            bound.has_sampling_weights,
+            bound.has_sampling_weights or bound.design is not None,
             bool(fit.model.graph.priors),
+            fit.effects(),
         )
     )
 

@@ -100,7 +100,13 @@ def _methods(split: Split, has_slopes: bool) -> Iterator[str]:
             "Where all of a level's responses to an item are extreme, its DIF is infinite. That "
             "counts in the likelihood-ratio test, but not in the sum or in the Wald tests."
         )
-    if bound.has_sampling_weights:
+    if bound.design:
+        yield (
+            f"Standard errors and tests use the sample design: {bound.design.words}. "
+            "The likelihood ratio is divided by its design effect. AIC and BIC take persons as "
+            "independent, and can favour the larger model too readily."
+        )
+    elif bound.has_sampling_weights:
         yield (
             "Standard errors and tests are sandwich estimates, which take persons as independent. "
             "AIC and BIC come from the weighted deviance, and favour the larger model too readily."

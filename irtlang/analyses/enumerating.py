@@ -85,6 +85,7 @@ def _refuse_untestable(bound: Bound, classes: Classes) -> None:
     weights, frequencies = bound.sample.weights, bound.schema.rows.frequencies
     for applies, why in (
         (bound.has_sampling_weights, "cannot imitate a design with sampling weights"),
+        (bound.design, "cannot imitate a sample design"),
         (bound.graph.priors, "needs maximum likelihood estimates, which priors do not give"),
         (frequencies and (weights % 1).any(), "needs frequencies that are whole numbers"),
         (bound.n_persons > _MOST_DRAWN, f"draws at most {_MOST_DRAWN:,} persons"),

@@ -7,15 +7,18 @@ import math
 from irtlang.results.fit import Fit
 
 
-def under_weights(name: str, smaller: Fit, larger: Fit) -> str | None:
-    """Unequal weights inflate what a needless parameter gains, by about their design effect."""
-    df, effect = larger.n_parameters - smaller.n_parameters, larger.summary.get("design_effect")
-    if not (larger.summary["sampling_weights"] and df and effect):
+def under_weights(name: str, smaller: Fit, larger: Fit, of_design: float | None) -> str | None:
+    """Unequal weights and clusters inflate what a needless parameter gains by its design effect."""
+    df = larger.n_parameters - smaller.n_parameters
+    effect = of_design or (larger.summary["sampling_weights"] and larger.summary["design_effect"])
+    if not (df and effect):
         return None
     gain = (smaller.deviance - larger.deviance) / effect
     prices = 2.0, math.log(larger.n_persons / effect)
     aic, bic = ("this fit" if gain > price * df else name for price in prices)
     verdict = f"both prefer {aic}" if aic == bic else f"AIC prefers {aic} and BIC {bic}"
+    if of_design:
+        return f"AIC and BIC take persons as independent; with that effect taken out, {verdict}"
     return (
         f"AIC and BIC lean to the larger model there; with the weights' design effect of "
         f"{effect:.2f} taken out, {verdict}. Neither allows for clustered samples"

@@ -12,6 +12,7 @@ from irtlang.analyses.enumerating import Fitter, enumerate_classes
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.releasing import Outcome, in_rounds
 from irtlang.backends import BackendName
+from irtlang.backends.scores import ScoreWeights
 from irtlang.binding.model import Bound
 from irtlang.binding.scaling import require_roles
 from irtlang.data.reading import read_table
@@ -33,6 +34,9 @@ from irtlang.statistics.reporting import group_moments
 from irtlang.statistics.residuals import item_squares
 from irtlang.statistics.traces import traces
 from irtlang.threads import serial_blas
+
+_SCORES_HELD = 20_000_000  # clusters × parameters, beyond which clusters are pooled
+_FEWEST_TOTALS = 10_000  # which leave a standard error within about 1%
 
 
 def fit(
@@ -83,8 +87,11 @@ def estimate(
     bound: Bound, backend: BackendName = "jax", say: Progress = lambda _: None, confirm: bool = True
 ) -> Maximum:
     graph, sample = bound.graph, bound.sample
-    squared = sample.weights ** (1 if bound.schema.rows.frequencies else 2)
-    score_weights = squared if _stderr(bound) == "sandwich" else None
+    score_weights: ScoreWeights = None
+    if confirm and _stderr(bound) == "sandwich":
+        squared = sample.weights ** (1 if bound.schema.rows.frequencies else 2)
+        most = max(_FEWEST_TOTALS, _SCORES_HELD // len(graph.parameters))
+        score_weights = bound.design.within(most) if bound.design else squared
     say("starting")
     return maximise_parts(graph, sample, bound.spec.settings, backend, score_weights, say, confirm)
 
@@ -146,7 +153,9 @@ def _calibration(bound: Bound, maximum: Maximum, backend: BackendName) -> Calibr
         summary = state_summary(bound, maximum, summary, None) if bound.graph.discrete else summary
         raise NotConverged(Fit(summary, bound.schema, bound.spec.text, dict))
     model = bound.schema, bound.encoded, bound.graph, bound.sample, bound.calibrating
-    return Calibration(*model, maximum.point, maximum.rule, maximum.posterior, backend)
+    return Calibration(
+        *model, maximum.point, maximum.rule, maximum.posterior, backend, bound.design
+    )
 
 
 def _drift_rows(bound: Bound, calibration: Calibration) -> list[Row]:
@@ -157,4 +166,5 @@ def _drift_rows(bound: Bound, calibration: Calibration) -> list[Row]:
 
 
 def _stderr(bound: Bound) -> str:
-    return bound.spec.settings.stderr or ("sandwich" if bound.has_sampling_weights else "observed")
+    is_sampled = bound.has_sampling_weights or bound.design is not None
+    return bound.spec.settings.stderr or ("sandwich" if is_sampled else "observed")

@@ -90,7 +90,7 @@ class Homogeneity:
         yield from self._enumeration(None, everyone, shared)
         yield from _profiles(None, shared, np.arange(self.n_classes))
         yield from _odds_ratios(
-            levels, by_group.places[:, _aligned(shared, by_group)[0]], by_group.maximum
+            levels, by_group.places[:, _aligned(shared, by_group)[0]], by_group.maximum, self.split
         )
         within = {}
         for g, level in enumerate(levels):
@@ -168,6 +168,7 @@ class Homogeneity:
             )
             graph = replace(graph, starts=dict(enumerate(values.tolist())))
         bound = replace(base, spec=spec, schema=schema, encoded=encoded, graph=graph, sample=sample)
+        bound = replace(bound, design=base.design and base.design.take(persons))
         where = f"{grouping.column}, {n_classes} classes, {label}"
         maximum = estimate(bound, self.backend, lambda words: self.say(f"{where}: {words}"))
         if maximum.failure:
@@ -199,9 +200,8 @@ class Homogeneity:
             row = {"model": name, **_criteria(deviance, size, base.n_persons)}
             if last is not None:
                 deviances, df = (last["deviance"], deviance), size - last["n_parameters"]
-                row |= likelihood_ratio(
-                    last["model"], deviances, df, base.has_sampling_weights, False
-                )
+                is_sampled = base.has_sampling_weights or base.design is not None
+                row |= likelihood_ratio(last["model"], deviances, df, is_sampled, False)
             yield (last := row)
 
 
@@ -271,7 +271,7 @@ def _profiles(level: str | None, fit: _Classes, order: Ints) -> Rows:
                 yield "profiles", {"level": level, "class": c, "item": name, "value": value}
 
 
-def _odds_ratios(levels: Sequence[str], places: Ints, maximum: Maximum) -> Rows:
+def _odds_ratios(levels: Sequence[str], places: Ints, maximum: Maximum, split: Split) -> Rows:
     """Of each class against the first, in each level against the reference.
 
     With a share for each level and class, these are the multinomial logit's own.
@@ -288,11 +288,12 @@ def _odds_ratios(levels: Sequence[str], places: Ints, maximum: Maximum) -> Rows:
                 signs @ np.log(values[four]),
                 estimates.errors(sparse.csr_array([gradient]))[0],
             )
-            ends = np.exp((log + np.array([-1.959964, 1.959964]) * se).clip(max=700))
+            df = split.df(np.array(0), np.array(g + 1))
+            ends = np.exp((log + special.stdtrit(df, [0.025, 0.975]) * se).clip(max=700))
             row |= {
                 "odds_ratio": np.exp(log),
                 "se": np.exp(log) * se,
-                "p": float(two_sided(log / se)),
+                "p": float(two_sided(log / se, df)),
             }
             row |= {"lower": ends[0], "upper": ends[1]}
         yield "odds_ratios", row

@@ -26,7 +26,8 @@ from irtlang.binding.predictors import Predictors
 from irtlang.binding.schema import Item
 from irtlang.binding.symmetries import Design, slope_design
 from irtlang.grammar.diagnostics import refusal
-from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, membership
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, members_of, membership
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.parameters import Key, Parameter, Prior, Role
@@ -56,6 +57,22 @@ class Split:
     @property
     def items(self) -> Sequence[Item]:
         return self.bound.schema.items
+
+    @property
+    def design(self) -> SampleDesign | None:
+        return self.bound.design
+
+    def df(self, first: Ints, second: Ints) -> Floats:
+        """For differences between these levels: those of the design in the smaller one."""
+        return np.minimum(self._df[first], self._df[second])
+
+    @cached_property
+    def _df(self) -> Floats:
+        """(levels,). One that lies within a cluster is compared by the model's variance."""
+        if self.design is None:
+            return np.full(len(self.shares), np.inf)
+        parts = map(self.design.take, members_of(self.grouping.index, len(self.shares)))
+        return np.array([part.df if np.ptp(part.clusters) else self.design.df for part in parts])
 
     @cached_property
     def item_of(self) -> Ints:

@@ -17,6 +17,7 @@ from irtlang.grammar.diagnostics import listed
 from irtlang.results.items import Figures, Row, code_rows, item_rows
 from irtlang.results.parameters import UNDETERMINED, ParameterRow, parameter_rows
 from irtlang.results.reporting import scale_parameters, share_rows
+from irtlang.results.sampling import design_cautions, sample_row
 
 FORMAT = 1
 Summary = dict[str, Any]
@@ -40,6 +41,7 @@ def describe(
         else np.bincount(sample.group, None, sample.n_groups)
     )
     cautions = [("caution", words) for words in _cautions(bound, items, parameters)]
+    cautions += [("caution", words) for words in design_cautions(bound, maximum)]
     return {
         "title": bound.spec.title,
         "model": notes.model_name(schema),
@@ -50,6 +52,7 @@ def describe(
         "n_responses": sum(row["n"] for row in items),
         "sampling_weights": bound.has_sampling_weights,
         "design_effect": 1.0 if schema.rows.frequencies else float(np.mean(sample.weights**2)),
+        "sample": sample_row(bound, maximum),
         "groups": [
             {"name": name, "n_persons": round(n)}
             for name, n in zip(schema.groups.names, sizes.tolist())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -171,7 +171,8 @@ class Calibration:
 def calibrated(bound: Bound, values: Floats, backend: BackendName = "jax") -> Calibration:
     """The model at known `values` of its graph's parameters."""
     point = point_of(bound.graph.latent, values)
-    return calibrated_on(bound.schema, bound.encoded, bound.graph, point, backend)
+    found = calibrated_on(bound.schema, bound.encoded, bound.graph, point, backend)
+    return replace(found, design=bound.design)
 
 
 def calibrated_on(

@@ -17,7 +17,7 @@ from irtlang.estimation.maximum import Maximum
 from irtlang.estimation.units import units
 from irtlang.graph.arrays import Floats, Ints, Sparse, membership
 from irtlang.statistics.matching import matched_statistics
-from irtlang.statistics.wald import Estimates, beyond, holm, hotelling, two_sided
+from irtlang.statistics.wald import Effects, Estimates, beyond, holm, hotelling, two_sided
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,23 @@ class Fitted:
 
     def test(self, places: Ints) -> tuple[float, int, float]:
         """Wald's chi-square, df and p that these (..., levels) deviations are all 0."""
-        chi2, df = self.estimates.test(self.chosen(places[places >= 0]))
+        contrasts = self.chosen(places[places >= 0])
+        if self.split.design:
+            return self.estimates.test_in_design(contrasts, self.split.design.df)
+        chi2, df = self.estimates.test(contrasts)
         if not (df and self.split.bound.has_sampling_weights):
             return chi2, df, float(special.chdtrc(df, chi2))
         level, weights = self.split.grouping.index, self.model.sample.weights
         sizes = np.bincount(level, weights) ** 2 / np.bincount(level, weights**2)  # Kish's
         sizes = sizes[np.unique(np.nonzero(places >= 0)[-1])]
         return chi2, df, hotelling(chi2, df, len(sizes), sizes.min())
+
+    def effects(self) -> Effects | None:
+        """Of the sample design, on the parameters that this model adds."""
+        added = self.model.added[self.model.added >= 0]
+        if self.split.design is None or not self.test(self.model.added)[1]:
+            return None
+        return self.estimates.effects(self.chosen(added), self.split.design.df)
 
 
 def ability_effects(fitted: Fitted) -> Iterator[dict[str, Any]]:
@@ -74,7 +84,7 @@ def ability_effects(fitted: Fitted) -> Iterator[dict[str, Any]]:
                 "focal": levels[b],
                 "difference": difference / unit[d],
                 "se": se / unit[d],
-                "p": float(two_sided(difference / se)),
+                "p": float(two_sided(difference / se, split.df(a, b))),
                 "d": difference / sd,
                 "d_se": d_se,
             }
@@ -84,14 +94,14 @@ def _moments(fitted: Fitted, d: int) -> tuple[Floats, Floats]:
     """With their covariance."""
     moments, gradients, sampled = moments_of(fitted, d)
     covariance = fitted.estimates.covariance(gradients)
-    covariance[np.diag_indices(len(sampled))] += sampled
+    covariance[: len(sampled), : len(sampled)] += sampled
     return moments, covariance
 
 
 def moments_of(fitted: Fitted, d: int) -> tuple[Floats, Sparse, Floats]:
     """Each level's mean ability, then each one's variance, over its own groups and covariates.
 
-    With their gradients, and the variance that sampling the covariates adds to each mean.
+    With their gradients, and the covariance that sampling the covariates adds to the means.
     """
     split, sample, latent = fitted.split, fitted.model.sample, fitted.model.graph.latent
     values, level, n_levels = fitted.maximum.values, split.grouping.index, len(split.shares)
@@ -110,8 +120,18 @@ def moments_of(fitted: Fitted, d: int) -> tuple[Floats, Sparse, Floats]:
         of_variance[own[g]] += share[members].sum()
     by_values = sparse.csr_array(gradients[:, :, :-1].reshape(2 * n_levels, -1))
     # The model takes covariates as given, but a level's mean of them is a sample's.
-    squared = share**2 / (sample.weights if split.bound.schema.rows.frequencies else 1.0)
-    return np.append(mean, variance), by_values, np.bincount(level, squared * apart**2) * 1.0
+    return np.append(mean, variance), by_values, _of_level_means(split, apart)
+
+
+def _of_level_means(split: Split, deviations: Floats) -> Floats:
+    """The covariance of the levels' weighted means, from each person's deviation from theirs."""
+    level, weights = split.grouping.index, split.bound.sample.weights
+    terms = weights * deviations / np.bincount(level, weights)[level]
+    if split.design:
+        contrasts = split.design.contrasts(membership(level, len(split.shares), terms))
+        return np.asarray(contrasts.T @ contrasts)
+    counts = weights if split.bound.schema.rows.frequencies else 1.0
+    return np.diag(np.bincount(level, terms**2 / counts))
 
 
 def item_differences(main: Fitted, dif: Fitted, negligible: float) -> pd.DataFrame:
@@ -139,7 +159,8 @@ def item_differences(main: Fitted, dif: Fitted, negligible: float) -> pd.DataFra
     answered = (split.answered[item, a] > 0) & (split.answered[item, b] > 0)
     infinite = answered * (split.extreme[item, a] - split.extreme[item, b])
     lean = np.where(np.isnan(z), infinite, log_odds)
-    p, p_negligible = two_sided(z), beyond(difference, error, negligible)
+    df = split.df(a, b)
+    p, p_negligible = two_sided(z, df), beyond(difference, error, negligible, df)
     rows = zip(np.isnan(z), item, a, b)
     notes = [_why_untested(split, *row) if untested else None for untested, *row in rows]
     frame = frame.assign(
@@ -197,7 +218,8 @@ def slope_differences(fitted: Fitted) -> pd.DataFrame:
     z = (found["difference"] / found["se"]).to_numpy()
     is_steeper = found["focal_slope"].abs() > found["reference_slope"].abs()
     steeper = found["focal"].where(is_steeper, found["reference"])
-    return found.assign(steeper=steeper, z=z, p=two_sided(z), p_adjusted=holm(two_sided(z)))
+    p = two_sided(z, split.df(a, b)[found.index])
+    return found.assign(steeper=steeper, z=z, p=p, p_adjusted=holm(p))
 
 
 def joint_tests(fitted: Fitted, kind: str) -> pd.DataFrame:
@@ -219,9 +241,10 @@ def unequal_spread(fitted: Fitted) -> float:
     score = posterior.mean[:, 0] ** 2 + posterior.covariance[:, 0, 0] - 1
     sizes = np.bincount(level, weights)
     mean = np.bincount(level, weights * score) / sizes
-    precision = (
-        sizes**2 / np.bincount(level, squared) / (np.average(score**2, None, weights) + 1e-12)
-    )
+    variances = np.bincount(level, squared) / sizes**2 * np.average(score**2, None, weights)
+    if fitted.split.design:
+        variances = np.fmax(variances, np.diag(_of_level_means(fitted.split, score - mean[level])))
+    precision = 1 / (variances + 1e-16)
     chi2 = precision @ (mean - np.average(mean, None, precision)) ** 2
     return float(special.chdtrc(len(sizes) - 1, chi2))
 

@@ -2,7 +2,8 @@
 
 Each is a sum over the pairs of a reference and a focal person in one stratum. The variance of such
 a sum has an unbiased estimate that holds for any weights, in large strata and in sparse ones. It
-serves wherever the classical formulas do not apply.
+serves wherever the classical formulas do not apply. Under a sample design, each person's share
+of the sum is totalled by cluster.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from irtlang.graph.arrays import Flags, Floats
+from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, members_of, membership
+from irtlang.graph.design import SampleDesign
 
 _DELTA = -2.35
 _LEVEL = 0.05
@@ -26,9 +28,42 @@ class Tables:
     squares: Floats  # of sampling weights; otherwise the counts again
 
 
+@dataclass(frozen=True, slots=True)
+class Sampled:
+    """The persons behind the tables, in their sample design."""
+
+    design: SampleDesign
+    persons: Ints
+    weights: Floats
+    level: Ints
+    cell: Ints  # among the strata × scores
+    pairs: tuple[Ints, Ints]  # the reference and the focal level of each
+    df: Floats  # (pairs,)
+
+    @property
+    def confined(self) -> Flags:
+        """(pairs,): whether a level lies within one cluster, and so varies only by its persons."""
+        first = distinct_rows(self.level, self.design.clusters[self.persons])[1]
+        counts = np.bincount(self.level[first], minlength=int(np.max(self.pairs)) + 1)
+        return np.asarray(np.minimum(*(counts[side] for side in self.pairs)) < 2)
+
+    def variances(self, by_reference: Floats, by_focal: Floats) -> Floats:
+        """(pairs,): of the sum to which a unit of weight adds these (pairs, strata, scores)."""
+        contrasts = np.zeros((self.design.n_totals, len(self.df)))
+        for level, own in enumerate(members_of(self.level, int(self.level.max()) + 1)):
+            cells, place = np.unique(self.cell[own], return_inverse=True)
+            terms = membership(place, len(cells), self.weights[own])
+            rows, totals = self.design.sums(self.persons[own], terms)
+            for side, shares in zip(self.pairs, (by_reference, by_focal)):
+                pairs = np.flatnonzero(side == level)
+                added = shares.reshape(len(side), -1)[np.ix_(pairs, cells)]
+                contrasts[np.ix_(rows, pairs)] += totals @ added.T
+        return np.asarray((self.design.finished(contrasts) ** 2).sum(axis=0))
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def mantel_haenszel(
-    reference: Tables, focal: Tables, scores: Floats, weighted: bool
+    reference: Tables, focal: Tables, scores: Floats, weighted: bool, drawn: Sampled | None = None
 ) -> dict[str, Floats]:
     """The columns of `Dif.items`, for each pair. An odds ratio over 1 favours the reference."""
     a, b = reference.weights, focal.weights
@@ -39,6 +74,7 @@ def mantel_haenszel(
     ahead, behind = (per_person * ((a @ x) * b).sum(axis=2) for x in (lead, lag))
     ratio = ahead.sum(axis=1) / behind.sum(axis=1)
     ratio[~np.isfinite(np.log(ratio))] = np.nan
+    weighted, df = weighted or drawn is not None, drawn.df if drawn else np.inf
     is_classical = len(scores) == 2 and not weighted
 
     if is_classical:  # Robins, Breslow and Greenland
@@ -49,11 +85,11 @@ def mantel_haenszel(
         of_log *= np.ptp(scores) / 2
     else:
         kernel = lead - ratio[:, None, None] * lag
-        of_log = _variance(reference, focal, kernel, per_person) / ahead.sum(axis=1) ** 2
+        of_log = _variance(reference, focal, kernel, per_person, drawn) / ahead.sum(axis=1) ** 2
 
     excess = np.abs((ahead - behind).sum(axis=1))
     if weighted:
-        variance = _variance(reference, focal, gaps[None], per_person)
+        variance = _variance(reference, focal, gaps[None], per_person, drawn)
     else:
         spread = (((a + b) @ gaps**2) * (a + b)).sum(axis=2) / 2 * per_person**2
         variance = (n_a * n_b * spread / np.maximum(n_a + n_b - 1, 1)).sum(axis=1)
@@ -62,10 +98,10 @@ def mantel_haenszel(
     chi2 = np.where(variance > 1e-12, excess**2 / variance, np.nan)
 
     delta, error = _DELTA * np.log(ratio), -_DELTA * np.sqrt(of_log)
-    p, smd = special.chdtrc(1, chi2), _standardised_difference(a, b, scores)
+    p, smd = 2 * special.stdtr(df, -np.sqrt(chi2)), _standardised_difference(a, b, scores)
     if len(scores) == 2:
         size = np.abs(delta)
-        large = (size >= 1.5) & ((size - 1) / error > special.ndtri(1 - _LEVEL))
+        large = (size >= 1.5) & ((size - 1) / error > special.stdtrit(df, 1 - _LEVEL))
         ets = _classes(p, size, size >= 1, large)
     else:
         ets = _classes(p, smd, np.abs(smd) > 0.17, np.abs(smd) > 0.25)
@@ -73,12 +109,20 @@ def mantel_haenszel(
     return dict(zip(names, (ratio, delta, error, chi2, p, smd, ets)))
 
 
-def _variance(reference: Tables, focal: Tables, kernel: Floats, per_person: Floats) -> Floats:
+def _variance(
+    reference: Tables, focal: Tables, kernel: Floats, per_person: Floats, drawn: Sampled | None
+) -> Floats:
     """Of Σ weight × weight × kernel / size of the stratum, where the kernel has mean 0."""
-    by_reference = (reference.squares * (focal.weights @ kernel.mT) ** 2).sum(axis=2)
-    by_focal = (focal.squares * (reference.weights @ kernel) ** 2).sum(axis=2)
-    twice = ((reference.squares @ kernel**2) * focal.squares).sum(axis=2)
-    return np.asarray(((by_reference + by_focal - twice) * per_person**2).sum(axis=1))
+    by_reference = focal.weights @ kernel.mT * per_person[:, :, None]
+    by_focal = reference.weights @ kernel * per_person[:, :, None]
+    # The two persons' shares each hold the pair's own variance.
+    twice = (((reference.squares @ kernel**2) * focal.squares).sum(axis=2) * per_person**2).sum(1)
+    apart = (reference.squares * by_reference**2 + focal.squares * by_focal**2).sum(axis=(1, 2))
+    if drawn is None:
+        return np.asarray(apart - twice)
+    in_design = drawn.variances(by_reference, by_focal)
+    in_design = np.maximum(in_design - twice, in_design / 2)
+    return np.where(drawn.confined, apart - twice, in_design)
 
 
 def _standardised_difference(a: Floats, b: Floats, scores: Floats) -> Floats:

@@ -25,6 +25,7 @@ def relative_differences(
     split = fullest.split
     frame, item, a, b = pair_rows(split)
     reference, focal = (_curves(uniform, fullest, item, level) for level in (a, b))
+    df = split.df(a, b)
     frame = frame.assign(absolute=items["log_odds"], absolute_p_adjusted=items["p_adjusted"])
     frame["absolute_se"] = (items["log_odds"] / items["z"]).abs()
     compared = split.comparable[item, a] & split.comparable[item, b]
@@ -32,10 +33,11 @@ def relative_differences(
     kinds = ("relative", -1, compared), ("steepness", 1, has_spread)
     for (name, sign, tested), first, second in zip(kinds, reference, focal):
         error = fullest.estimates.errors(second[1] - first[1])
-        error = np.where(tested, np.sqrt(error**2 + first[2] + second[2]), np.nan)
+        sampled = ((second[2] - first[2]) ** 2).sum(axis=1)
+        error = np.where(tested, np.sqrt(error**2 + sampled), np.nan)
         frame[name] = np.where(np.isnan(error), np.nan, sign * (second[0] - first[0]))
         frame[f"{name}_se"] = error
-        frame[f"{name}_p_adjusted"] = holm(two_sided(frame[name].to_numpy() / error))
+        frame[f"{name}_p_adjusted"] = holm(two_sided(frame[name].to_numpy() / error, df))
 
     keys, absolutely = ["item", "reference", "focal"], frame["absolute_p_adjusted"] < _LEVEL
     if slopes is not None:
@@ -50,11 +52,11 @@ def _curves(
 ) -> list[tuple[Floats, Sparse, Floats]]:
     """The height, but for what all levels share, and the steepness.
 
-    Each is a value, its gradient, and the variance that comes from the sample's covariates.
+    Each is a value, its gradient, and its independent errors from the sample's covariates.
     """
     values, n_levels = fullest.maximum.values, len(fullest.split.shares)
     by_height = -fullest.chosen(uniform.model.added[item, level])
-    height, sampled, square = by_height @ values, np.zeros(len(item)), np.zeros(len(item))
+    height, sampled, square = by_height @ values, [], np.zeros(len(item))
     by_square = 0 * by_height
     for d in fullest.model.graph.latent.primary:
         moments, by_moments, of_covariates = moments_of(fullest, d)
@@ -67,10 +69,12 @@ def _curves(
         by_height = by_height + _scaled(mean, by_slope) + _scaled(slope, by_moments[level])
         by_square = by_square + _scaled(2 * slope * variance, by_slope)
         by_square = by_square + _scaled(slope**2, by_moments[n_levels + level])
-        sampled += slope**2 * of_covariates[level]
+        sizes, axes = np.linalg.eigh(of_covariates)
+        sampled.append(slope[:, None] * (axes * np.sqrt(sizes.clip(0)))[level])
     steepness = np.sqrt(square)
     by_steepness = _scaled(0.5 / steepness.clip(1e-6), by_square)
-    return [(height, by_height, sampled), (steepness, by_steepness, 0 * sampled)]
+    errors = np.hstack(sampled)
+    return [(height, by_height, errors), (steepness, by_steepness, errors[:, :0])]
 
 
 def _own_spreads(fitted: Fitted, a: Ints, b: Ints) -> Flags:

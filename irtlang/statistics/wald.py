@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from irtlang.estimation.sandwich import Covariance
+from irtlang.estimation.sandwich import Covariance, Sandwich
 from irtlang.graph.arrays import Floats, Sparse, batches
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """How a sample design inflates a chi-square that takes the persons as independent.
+
+    The test is Rao and Scott's: it is divided by the `mean` design effect, and referred to F.
+    """
+
+    mean: float
+    df: float  # of the design
+    evenness: float = 1.0  # the share of the test's degrees of freedom that unequal effects leave
+
+    def test(self, chi2: float, df: int) -> tuple[float, float]:
+        """The corrected chi-square and its p."""
+        chi2, even = chi2 / self.mean, max(1.0, self.evenness * df)
+        return chi2, float(special.fdtrc(even, even * self.df, chi2 / df))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +55,38 @@ class Estimates:
         along = (contrasts @ self.values) @ axes[:, kept]
         return float((along**2 / size[kept]).sum()), int(kept.sum())
 
+    @property
+    def as_independent(self) -> Estimates:
+        """With the model's own covariance in place of a design's."""
+        assert isinstance(self.of_coordinates, Sandwich)
+        return replace(self, of_coordinates=self.of_coordinates.model)
+
+    def effects(self, contrasts: Sparse, df: int) -> Effects:
+        """Of a design with `df` degrees of freedom on these contrasts."""
+        size, axes = np.linalg.eigh(self.as_independent.covariance(contrasts))
+        kept = size > max(1e-10 * size.max(initial=0.0), 1e-16)
+        whitening, count = axes[:, kept] / np.sqrt(size[kept]), int(kept.sum())
+        ratios = whitening.T @ self.covariance(contrasts) @ whitening
+        # Few clusters spread the estimated effects apart, which Huynh and Feldt correct.
+        even = np.trace(ratios) ** 2 / (ratios**2).sum()
+        even = ((df + 1) * even - 2) / (df - even) if even < df else count
+        return Effects(float(np.trace(ratios)) / count, df, min(1.0, even / count))
+
+    def test_in_design(self, contrasts: Sparse, df: int) -> tuple[float, int, float]:
+        """Chi-square, its degrees of freedom and p, where the design has `df` of its own.
+
+        Inverting the covariance of many contrasts takes far more clusters than contrasts.
+        Without them, the model's own test is corrected instead.
+        """
+        chi2, count = self.as_independent.test(contrasts)
+        if not count:
+            return 0.0, 0, np.nan
+        if count > 1 and 5 * count > df:
+            chi2, p = self.effects(contrasts, df).test(chi2, count)
+            return chi2, count, p
+        chi2 = self.test(contrasts)[0]
+        return chi2, count, hotelling(chi2, count, 2, df)
+
 
 def hotelling(chi2: float, df: int, n_samples: int, size: float) -> float:
     """The p of a Wald test whose covariance was estimated from samples of this effective `size`.
@@ -48,16 +97,17 @@ def hotelling(chi2: float, df: int, n_samples: int, size: float) -> float:
     return float(special.fdtrc(df, (n_samples - 1) * spare, max(spare, 0) / size * chi2 / df))
 
 
-def two_sided(z: Floats) -> Floats:
-    return np.asarray(2 * special.ndtr(-np.abs(z)))
+def two_sided(z: Floats, df: Floats | float = np.inf) -> Floats:
+    return np.asarray(2 * special.stdtr(df, -np.abs(z)))
 
 
-def beyond(difference: Floats, error: Floats, negligible: float) -> Floats:
+def beyond(
+    difference: Floats, error: Floats, negligible: float, df: Floats | float = np.inf
+) -> Floats:
     """The chance of so large a difference, in either direction, if the true one is negligible."""
     size = np.abs(difference)
-    return np.asarray(
-        special.ndtr((negligible - size) / error) + special.ndtr((-negligible - size) / error)
-    )
+    ends = (negligible - size) / error, (-negligible - size) / error
+    return np.asarray(special.stdtr(df, ends[0]) + special.stdtr(df, ends[1]))
 
 
 def holm(p: Floats) -> Floats:

@@ -1,0 +1,46 @@
+"""What a fit says about its sample design."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from irtlang.binding.model import Bound
+from irtlang.estimation.maximum import Maximum
+from irtlang.estimation.sandwich import Sandwich
+from irtlang.grammar.diagnostics import counted, listed
+from irtlang.graph.arrays import distinct_rows
+
+_FEW_DEGREES = 20  # below which 1.96 standard errors make an interval over 6% too short
+
+
+def sample_row(bound: Bound, maximum: Maximum | None) -> dict[str, Any] | None:
+    """The design, and its mean effect on the parameters' variances where it gave them."""
+    if bound.design is None:
+        return None
+    covariance, count = maximum and maximum.covariance, len(bound.graph.constraints.free)
+    effect = covariance.trace / count if isinstance(covariance, Sandwich) and count else None
+    return {"design": bound.design.words, "df": bound.design.df, "design_effect": effect}
+
+
+def design_cautions(bound: Bound, maximum: Maximum | None) -> Iterator[str]:
+    if not (bound.design and maximum and isinstance(maximum.covariance, Sandwich)):
+        return
+    sample, df = bound.sample, bound.design.df
+    if df < _FEW_DEGREES:
+        yield (
+            f"The sample design has only {counted(df, 'degree')} of freedom, so a 95% interval is "
+            f"{special.stdtrit(df, 0.975):.2f} standard errors to each side."
+        )
+    first = distinct_rows(sample.group, bound.design.clusters)[1]
+    alone = np.flatnonzero(np.bincount(sample.group[first]) == 1)
+    confined = [i for i in maximum.covariance.confined if not maximum.boundary[i]]
+    named = [f"the group {bound.schema.groups.names[g]}" for g in alone if sample.n_groups > 1]
+    if named := named or [str(bound.graph.parameters[i].key) for i in confined]:
+        yield (
+            f"One cluster alone informs {listed(named)}. The standard errors there hold for that "
+            "cluster, and leave out how clusters differ."
+        )
