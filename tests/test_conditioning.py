@@ -183,7 +183,7 @@ def test_derivatives_equal_those_of_the_numpy_backend():
     ours = tilted.information(point, 3, sample.weights**2)
     theirs = plain.information(point, rule, sample.weights**2)
     np.testing.assert_allclose(ours.observed[own], theirs.observed[own], atol=1e-4)
-    np.testing.assert_allclose(ours.score_products[own], theirs.score_products[own], atol=1e-4)
+    np.testing.assert_allclose(ours.score_sums[own], theirs.score_sums[own], atol=1e-4)
 
 
 def test_the_lattice_gives_the_fit_of_the_general_rules(monkeypatch):
