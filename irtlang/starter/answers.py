@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.columns import USUAL_MISSING
+from irtlang.binding.suspects import CUSTOMARY, missing_codes, strays
 from irtlang.graph.arrays import Floats
 from irtlang.starter import association, vocabulary
 from irtlang.starter.profiles import Profile
 
-USUAL = frozenset({6.0, 66.0, *map(float, USUAL_MISSING)})
 MOST_POINTS = 20
 _MOST_OPTIONS = 8
 _LETTERS = "abcdefgh"
 _RARE = 0.02
+_APART = "it lies apart from the others"
+_FALSE_END = "its persons do not belong at that end of the scale"
+_CREDITS = {0: 0.0, 1: 1.0, 2: 2.0, 3: 3.0, 7: 0.0}  # by the first of two digits, in PISA and TIMSS
 
-# `points` and `ratings` have an order. `options` need a key, and `words` a key or an order.
-Form = Literal["points", "ratings", "options", "words"]
+# `points`, `digits` and `ratings` have an order. `options` need a key, and `words` either.
+Form = Literal["points", "digits", "ratings", "options", "words"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,6 +36,7 @@ class Item:
     key: str | None = None
     certain: bool = False  # whether the key is
     better_key: str | None = None  # where the responses clearly contradict the file's key
+    doubts: Mapping[str, str] = field(default_factory=dict)  # why a code may be no response
 
     @property
     def name(self) -> str:
@@ -76,21 +79,38 @@ def says_missing(profile: Profile, code: str) -> bool:
     return not is_wrong and vocabulary.NO_RESPONSE.fullmatch(label) is not None
 
 
-def as_item(profile: Profile) -> Item | None:
+def as_item(profile: Profile, most: int = MOST_POINTS) -> Item | None:
     """None where the cells cannot be responses. Numbers are still to be `vetted`."""
     counts = {c: n for c, n in profile.counts.items() if not says_missing(profile, c)}
     numbers = {code: x for code in counts if (x := text.number(code)) is not None}
     words = {code: n for code, n in counts.items() if code not in numbers}
-    plain = [code for code, x in numbers.items() if x >= 0 and x not in USUAL]
+    plain = [code for code, x in numbers.items() if x == 0 or (x > 0 and x not in CUSTOMARY)]
     if sum(words.values()) > sum(counts[code] for code in plain):
         return _in_words(profile, words)
     credits = vocabulary.credits(profile.codebook.labels)
     if credits.keys() >= set(plain) and not _rise_together(plain, numbers, credits):
         return Item(profile, "ratings", {code: credits[code] for code in plain})
-    odd = [code for code in plain if numbers[code] > MOST_POINTS or numbers[code] % 0.25]
-    if len(odd) == len(plain) or sum(counts[c] for c in odd) > max(1, _RARE * sum(counts.values())):
+    if _has_two_digits({numbers[code]: counts[code] for code in plain}):
+        return Item(profile, "digits", {code: _CREDITS[int(numbers[code] // 10)] for code in plain})
+    odd = [code for code in plain if numbers[code] > most or numbers[code] % 0.25]
+    runs_on = most in numbers.values() and most + 1 in numbers.values()
+    is_rare = sum(counts[code] for code in odd) <= max(1, _RARE * sum(counts.values()))
+    if len(odd) == len(plain) or runs_on or not is_rare:
         return None
     return Item(profile, "points", {code: x for code, x in numbers.items() if code not in odd})
+
+
+def _has_two_digits(counts: Mapping[float, int]) -> bool:
+    """Whether the first digit is the credit, and the second says which answer was given."""
+    tens: Counter[float] = Counter()
+    for x, count in counts.items():
+        tens[x // 10] += count
+    if not tens or any(x % 1 for x in counts) or not tens.keys() <= _CREDITS.keys():
+        return False
+    if tens[7]:
+        return not tens[0] and (79 in counts or 70 in counts) and len(counts) < MOST_POINTS
+    is_credited = tens.total() - tens[0] > max(2, _RARE * tens.total())
+    return bool(tens[0] and tens[1]) and is_credited and all(x % 10 < 5 for x in counts)
 
 
 def _rise_together(codes: Sequence[str], *values: Mapping[str, float]) -> bool:
@@ -113,44 +133,46 @@ def _in_words(profile: Profile, counts: Mapping[str, int]) -> Item | None:
 
 
 def vetted(family: Sequence[Item]) -> list[Item]:
-    """Without the numbers that are no responses, as the items show when taken together."""
+    """Without the numbers that are no responses: those that `fit` would ask about, as a rule."""
     numeric = [item for item in family if item.form == "points"]
-    pooled: Counter[float] = Counter()
-    for item in numeric:
-        counts = item.profile.counts
-        pooled.update({x: counts[code] for code, x in item.values.items()})
-    ordered = sorted(x for x in pooled if x >= 0)
+    pooled = sum(map(_whole_counts, numeric), Counter[int]())
+    suspects = set(missing_codes(list(pooled), list(pooled.values()), real=[0]))
+    # Beside two-digit codes, 6 is to one digit what 96 is to two.
+    if any(item.form == "digits" and "96" in item.missing for item in family):
+        suspects.add(6)
+    ordered = sorted(pooled)
     top = next((a for a, b in pairwise(ordered) if b > a + 1), max(ordered, default=0))
     # -2 to 2 is a scale, and so is -1 against 1; -1 beside 0 and 1 is more often a gap.
-    mirrored = {-x for x in ordered if 0 < x <= top} == {x for x in pooled if x < 0 and x >= -top}
+    negatives = {x for item in numeric for x in item.values.values() if -top <= x < 0}
+    mirrored = {-x for x in ordered if 0 < x <= top} == negatives
     usually_full = 2 * sum(top in item.values.values() for item in numeric) > len(numeric)
     least = -top if mirrored and usually_full and (top > 1 or 0 not in pooled) else 0
-    slips = {x for x in ordered if x > 2 * top > 0 and pooled[x] <= 2 + pooled.total() / 1000}
-    sparse_marks = any(x > top and x not in USUAL | slips for x in ordered)
-    beyond = {x for x in ordered if x in USUAL and x > (MOST_POINTS if sparse_marks else top)}
-    apart = {x for item in numeric for x in _high_codes(item, gap=3)}
 
     def cleaned(item: Item) -> Item:
-        gone = slips | beyond | apart.intersection(_high_codes(item, gap=1))
-        return item.without([c for c, x in item.values.items() if x < least or x in gone])
+        item = item.without([c for c, x in item.values.items() if x < least or x in suspects])
+        apart = strays(_whole_counts(item), pooled)
+        # A common code that is no customary one may be the marks of a weighted item.
+        rare = [x for x in apart if pooled[int(x)] <= 2 + pooled.total() / 1000]
+        gone = [x for x in apart if x in rare or (x in CUSTOMARY and len(pooled) > 2)]
+        doubts = {c: _APART for c, x in item.values.items() if x in apart and x not in gone}
+        item = item.without([code for code, x in item.values.items() if x in gone])
+        return replace(item, doubts=doubts)
 
     return [cleaned(item) if item.form == "points" else item for item in family]
 
 
-def _high_codes(item: Item, gap: int) -> list[float]:
-    """The usual missing codes at the top, where at least `gap` numbers below them are unused."""
-    ordered = sorted(x for x in item.values.values() if x >= 0)
-    for k in range(1, len(ordered)):
-        if ordered[k] > ordered[k - 1] + gap and USUAL.issuperset(ordered[k:]):
-            return ordered[k:]
-    return []
+def _whole_counts(item: Item) -> Counter[int]:
+    counts = item.profile.counts
+    return Counter({int(x): counts[c] for c, x in item.values.items() if x >= 0 and x % 1 == 0})
 
 
-def keyed(family: Sequence[Item], stated: Mapping[str, str]) -> list[Item]:
+def keyed(
+    family: Sequence[Item], stated: Mapping[str, str], beside: Sequence[Item] = ()
+) -> list[Item]:
     """With a key on the items that hold the option chosen. `stated` is the file's row of keys.
 
     Numbers are options where marking one of them right makes the items agree much better than
-    their order does.
+    their order does, with each other and with the marked items `beside` them.
     """
     choices = _true_or_false(family)
     family = [replace(item, form="options") if item in choices else item for item in family]
@@ -160,7 +182,7 @@ def keyed(family: Sequence[Item], stated: Mapping[str, str]) -> list[Item]:
         for item in family
         if item.form == "points"
         and len(item.values) > 2
-        and all(x in range(_MOST_OPTIONS - 1) for x in item.values.values())
+        and all(x in range(_MOST_OPTIONS + 1) for x in item.values.values())
     ]
     from_one = [item for item in numbered if item.span[0] >= 1]
     numbered = from_one if len(from_one) > 2 else numbered
@@ -168,9 +190,11 @@ def keyed(family: Sequence[Item], stated: Mapping[str, str]) -> list[Item]:
     if len(found) > 2 and _are_ordered([i for i in lettered if i.name in found], [*found.values()]):
         found = {item.name: replace(item, form="words") for item in lettered}
     if len(numbered) > 2:
-        guessed = _guessed(numbered, family)
-        as_options, is_clear = association.coherence(scores_of(guessed))
-        as_ordered, is_ordered = association.coherence(scores_of(numbered))
+        guessed = _guessed(numbered, [*family, *beside])
+        as_options, is_clear = association.coherence(scores_of([*guessed, *beside]), len(guessed))
+        as_ordered, is_ordered = association.coherence(
+            scores_of([*numbered, *beside]), len(guessed)
+        )
         # In a small class neither is clear, and it is safer to ask for a key.
         is_open = numbered is from_one and not is_ordered and len(guessed[0].answers) < 100
         if (is_clear or is_open) and as_options > 1.5 * as_ordered:
@@ -222,7 +246,9 @@ def _guessed(items: Sequence[Item], family: Sequence[Item]) -> list[Item]:
     if not items:
         return []
     answers = np.column_stack([item.answers for item in items])
-    marked = [i for i in family if i not in items and (i.key or i.span == (0, 1))]
+    marked = [
+        i for i in family if i not in items and (i.key or i.span == (0, 1) or i.form == "digits")
+    ]
     key = association.likeliest_key(answers, scores_of(marked) if marked else answers[:, :0])
     return [
         replace(item, key=next((c for c, x in item.values.items() if x == best), None), certain=ok)
@@ -230,13 +256,25 @@ def _guessed(items: Sequence[Item], family: Sequence[Item]) -> list[Item]:
     ]
 
 
-def without_false_ends(family: Sequence[Item]) -> list[Item]:
-    """Drops an end code whose persons clearly belong further in, as a 6 for "don't know" does."""
+def with_ends_judged(family: Sequence[Item]) -> list[Item]:
+    """Marks an end code whose persons clearly belong further in, as a 6 for "don't know" does.
+
+    Careless answers make a rare rating look the same, so the code is taken out only if it is
+    common, and is 0 or lies above 5.
+    """
     items = list(family)
     ordered = [k for k, item in enumerate(items) if item.form == "points" and len(item.values) > 2]
     while len(ordered) > 2 and (end := _false_end(items, ordered)) is not None:
+        scores = scores_of([items[k] for k in ordered])
+        is_common = np.count_nonzero(scores == end) > _RARE * np.count_nonzero(~np.isnan(scores))
+        is_gone = bool(is_common) and (end == 0 or end > 5)
         for k in ordered:
-            items[k] = items[k].without([c for c, x in items[k].values.items() if x == end])
+            doubts = {code: _FALSE_END for code, x in items[k].values.items() if x == end}
+            items[k] = replace(
+                items[k].without([*doubts] * is_gone), doubts={**items[k].doubts, **doubts}
+            )
+        if not is_gone:
+            break
     return items
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from irtlang.graph.arrays import Flags, Floats
 
 CLEAR = 3.0  # standard errors
 DERIVED = 0.8  # the correlation with the items from which a column is a score made of them
+PAIRED = 0.3  # the correlation from which two columns alone are a test
 _FEWEST = 10  # persons from whom a correlation is taken
 
 
@@ -30,13 +32,38 @@ def correlations(scores: Floats) -> tuple[Floats, Floats]:
     return np.where(count > 0, z.T @ z / np.maximum(count, 1), 0.0), count
 
 
-def coherence(scores: Floats) -> tuple[float, bool]:
-    """The mean squared correlation beyond chance, and whether there clearly is any."""
+def coherence(scores: Floats, first: int | None = None) -> tuple[float, bool]:
+    """The mean squared correlation beyond chance, and whether there clearly is any.
+
+    With `first`, only of the pairs that hold one of the first so many items.
+    """
     r, count = correlations(scores)
     varies = standardised(scores).any(axis=0)
-    pairs = (count > 0) & np.outer(varies, varies)
-    excess = float((count * r**2 - 1)[pairs].sum())  # each term is χ²(1) - 1, and comes twice
-    return excess / max(count[pairs].sum(), 1), excess > 2 * CLEAR * np.sqrt(max(pairs.sum(), 1))
+    pairs = np.triu((count > 0) & np.outer(varies, varies))[:first]
+    r, count = r[:first][pairs], count[:first][pairs]
+    excess = float((count * r**2 - 1).sum())  # each term is χ²(1) - 1
+    return excess / max(count.sum(), 1), excess > CLEAR * np.sqrt(2 * max(len(r), 1))
+
+
+def are_related(scores: Floats) -> Flags:
+    """The items that clearly correlate with any other, whatever it is that they share."""
+    r, count = correlations(scores)
+    return np.asarray((np.abs(r) * np.sqrt(count) > CLEAR).any(axis=1))
+
+
+def trait_correlations(sets: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """The correlations of what these sets of items measure, free of error, and their errors."""
+    r, count = correlations(np.hstack(sets))
+    sizes = np.array([scores.shape[1] for scores in sets])
+    member = np.repeat(np.eye(len(sets)), sizes, axis=0)
+    pairs = np.maximum(member.T @ count @ member, 1e-9)
+    mean = member.T @ (r * count) @ member / pairs
+    # A set that barely hangs together must not seem close to the others for that very reason.
+    within = np.maximum(np.diag(mean), max(mean[0, 0] / 2, 1e-9))
+    spread = (1 + (sizes - 1) * within) / within
+    traits = mean / np.sqrt(np.outer(within, within))
+    np.fill_diagonal(traits, 1)
+    return traits, np.sqrt(np.outer(spread, spread) / pairs)
 
 
 def directions(scores: Floats) -> Floats:
@@ -79,11 +106,12 @@ def are_typical(r: Floats) -> Flags:
 
 
 def has_second_trait(scores: Floats) -> bool:
-    """By the eigenvalues, which say little where many pairs of items are never seen together."""
-    r, count = correlations(scores)
-    *_, second, first = np.linalg.eigvalsh(r)
-    noise = 2 * CLEAR * np.sqrt(len(r) / max(float(np.median(count)), 1))
-    return bool((count > 0).sum() == len(r) * (len(r) - 1) and second > max(first / 2, noise))
+    """By the eigenvalues, of the items that nearly all answered: a design distorts the others."""
+    scores = scores[:, np.isnan(scores).mean(axis=0) < 0.2]
+    if scores.shape[1] < 4:
+        return False
+    *_, second, first = np.linalg.eigvalsh(correlations(scores)[0])
+    return bool(second > max(first / 5, CLEAR * np.sqrt(scores.shape[1] / len(scores))))
 
 
 @dataclass(frozen=True, slots=True)

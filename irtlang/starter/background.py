@@ -1,4 +1,4 @@
-"""The columns that are no items: the id, a weight, and groups and covariates on offer."""
+"""The columns that are no items: the id, and groups and covariates on offer."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import text
+from irtlang.binding.suspects import CUSTOMARY, missing_codes
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Floats
 from irtlang.spec.spelling import identifier, number, word
 from irtlang.starter import association, vocabulary
-from irtlang.starter.answers import USUAL, says_missing
+from irtlang.starter.answers import says_missing
 from irtlang.starter.profiles import Profile, repeats
 from irtlang.starter.wording import codes, comment, named, offer, runs, statement
 
 _MOST_OFFERS = 8
 _MOST_LEVELS, _MOST_NUMBERED_LEVELS = 100, 12
 _SMALLEST_GROUP = 5
-_STUDENT_WEIGHTS = ("fstuwt", "totwgt", "stu", "final", "total")
+_UNLIKE = "named or coded unlike them, and so taken as background"
 _REASONS = {
     "process": "times or other process data",
-    "replicate": "replicate weights or their zones, for `irtlang summarise`",
+    "replicate": "replicate weights or their zones",
     "weight": "a further weight",
     "total": "a total or a derived score",
     "score": "a total or a derived score",
@@ -77,46 +78,13 @@ def _tells_apart(table: Table, person: Profile, other: Profile) -> bool:
     return person.n_distinct < 0.9 * table.n_rows and not repeats(table, [person, other])
 
 
-def weighting(others: Sequence[Profile], has_id: bool) -> tuple[list[str], Profile | None]:
-    numeric = [p for p in others if p.is_numeric and p.n_distinct > 1]
-    counts = [p for p in numeric if p.role == "count" and not p.has_fractions and not has_id]
-    if counts and not counts[0].n_blank and counts[0].numbers.min() >= 0:
-        why = comment(f"{counts[0].name} is taken as the number of persons with a row's responses.")
-        return [why, statement(f"weight {identifier(counts[0].name)} ! kind=frequency;")], counts[0]
-    weights = [p for p in numeric if p.role == "weight"]
-    if not weights:
-        return [], None
-
-    def rank(p: Profile) -> tuple[int, bool]:
-        known = [mark in p.name.casefold() for mark in _STUDENT_WEIGHTS]
-        return [*known, True].index(True), any(c.isdigit() for c in p.name)
-
-    chosen = min(weights, key=rank)
-    line = f"weight {identifier(chosen.name)};"
-    words = vocabulary.words(chosen.name)
-    of_body = "kg" in words or any("height" in vocabulary.words(p.name) for p in others)
-    is_code = not chosen.has_fractions and chosen.numbers.max() < 10
-    if of_body or is_code or chosen.numbers.min() < 0 or (words[0] == "w" and rank(chosen)[1]):
-        return [offer(line, "if it is a sampling weight, which is in doubt")], chosen
-    why = comment(f"{chosen.name} is taken as a sampling weight, by its name.")
-    return [why, statement(line)], chosen
-
-
 def gaps(profile: Profile) -> list[str]:
     """The codes of a background column that seem to mean no value."""
-    values = np.sort(profile.numbers[~np.isnan(profile.numbers)])
-    usual = np.isin(values, list(USUAL))
-    found = [code for code in profile.counts if says_missing(profile, code)]
-    if not (plain := values[~usual]).size:
-        far = values if len(values) < profile.n_distinct else values[:0]  # a 9 among words
-    else:
-        low, high = plain[0], plain[-1]
-        reach = max(high - low, 1)
-        below = (values < 0) & ((low >= 0) | (values < low - reach)) & (values < low)
-        far = values[(usual & (values > high + reach)) | (below & usual)]
-        if low == -1 and len(plain) > 2 and plain[1] >= 0 and high > 1:
-            far = np.append(far, -1)
-    return list(dict.fromkeys([*found, *map(number, far)]))
+    numbers = profile.numbers[~np.isnan(profile.numbers)]
+    among_words = len(numbers) < profile.n_distinct and np.isin(numbers, CUSTOMARY).all()
+    far = numbers[numbers != 0] if among_words else missing_codes(profile.numbers, profile.sizes)
+    worded = [code for code in profile.counts if says_missing(profile, code)]
+    return list(dict.fromkeys([*worded, *map(number, sorted(far))]))
 
 
 def offers(
@@ -132,9 +100,9 @@ def offers(
         if not p.n_distinct or len(levels) == 1:
             left[p.name] = "the same in every row" if p.n_distinct else "empty"
         elif p.is_numeric and p.n_distinct > 2 and _follows(p, total):
-            left[p.name] = _REASONS["total"]
+            left[p.name] = "as close to the items as a score made of them"
         elif p.role in _REASONS and not is_grade:
-            left[p.name] = _REASONS[p.role]
+            left[p.name] = f"{_REASONS[p.role]}, by the name"
         elif not _can_be_named(p.name):
             left[p.name] = "a name that a spec cannot spell"
         elif levels and len(levels) <= min(most, p.n_rows / _SMALLEST_GROUP) and not is_measure:
@@ -142,9 +110,9 @@ def offers(
         elif p.is_numeric and p.role != "group" and (p.has_fractions or p.n_distinct < p.n_rows):
             covariates.append(p)
         else:
-            left[p.name] = "too many different values for a group"
+            left[p.name] = "too many different values for an item or a group"
     groups.sort(key=lambda p: (p.role != "sex", p.role is None))
-    left |= {p.name: "further groups" for p in groups[_MOST_OFFERS:]}
+    left |= {p.name: _UNLIKE for p in (*groups, *covariates)}
     groups = groups[:_MOST_OFFERS]
     paragraphs = [_groups(groups, model), _covariates(covariates, order)]
     return [list(_cleaning([*groups, *covariates], order)), *map(list, paragraphs)], left
@@ -227,4 +195,4 @@ def left_out(reasons: Mapping[str, str], order: Sequence[str]) -> Iterator[str]:
     for name, reason in reasons.items():
         alike[reason].append(name)
     for reason, names in alike.items():
-        yield comment(f"Left out of the items: {named(names, order)} ({reason}).")
+        yield comment(f"Left out of the items: {named(names, order, len(names))} ({reason}).")

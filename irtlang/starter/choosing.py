@@ -1,8 +1,8 @@
 """Which columns of wide data are the test.
 
-A name alone makes no item, and nor do the codes. Columns are gathered into families by their names,
-a member that does not behave like its family is set aside, and families join where they measure
-much the same.
+Columns are gathered into families by their names. A member is set aside only on two doubts, of its
+name, its codes and its correlations, since a poor item is for the report to flag. Families join
+where they are related, as one scale or as a dimension each.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -21,56 +21,68 @@ from irtlang.starter.answers import Item, scores_of
 from irtlang.starter.profiles import Profile
 
 FEWEST = 3  # items of a family
+LONGEST_SCALE = 100  # points
 _TOO_FEW_TO_TELL = 100  # persons
 _GAPS = 5  # of every item, from which a column without any stands out
-_SAME_TRAIT = 0.5  # the correlation of two families, free of error, from which they join
+_RELATED, _SAME_TRAIT = 0.2, 0.5  # correlations of two families, free of error
 _NEVER = frozenset({"process", "replicate", "total", "sex"})
 _OF_ITEMS_TOO = (None, "id", "item", "score")  # as in `Essay 1`, `Task 2` and `Q17 marks`
 _UNNUMBERED = "?"
+_SUM = "a sum or a copy of other columns"
 
 
 @dataclass(frozen=True, slots=True)
 class Test:
     items: Sequence[Item]  # in file order
-    parts: Mapping[str, Sequence[str]]  # the families in it, by their stems
-    rivals: Sequence[Sequence[str]]  # other families, which may be tests of their own
-    rejected: Mapping[str, str]  # why a column that looks like an item is none
+    parts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # its families, by their stems
+    rivals: Sequence[Sequence[str]] = ()  # other families, which may be tests of their own
+    rejected: Mapping[str, str] = field(default_factory=dict)  # why a likely column is no item
     doubtful: Sequence[str] = ()  # columns that are left out, but may be items
+    traits_differ: bool = False  # whether two of the parts clearly measure different things
 
 
 def choose(profiles: Sequence[Profile], key: Mapping[str, str]) -> Test:
-    """Names such as `sum1` or `gender1` are those of items only where the file has no others."""
-    test = _chosen(profiles, key, _NEVER)
-    return test if test.items else _chosen(profiles, key, frozenset())
+    """Each kind of test is sought only where the file has none of those before it."""
+    likely = [profile for profile in profiles if profile.role not in _NEVER]
+    attempts = (
+        (likely, FEWEST, answers.MOST_POINTS),
+        (profiles, FEWEST, answers.MOST_POINTS),  # with names such as `sum1` or `gender1`
+        ([p for p in likely if re.search(r"\d", p.name)], FEWEST, LONGEST_SCALE),
+        (likely, 2, answers.MOST_POINTS),  # such as two criteria
+    )
+    for columns, fewest, most in attempts:
+        candidates = [item for p in columns if (item := answers.as_item(p, most))]
+        if (test := _chosen(profiles, candidates, key, fewest)).items:
+            return test
+    return Test([])
 
 
-def _chosen(profiles: Sequence[Profile], key: Mapping[str, str], barred: frozenset[str]) -> Test:
+def _chosen(
+    profiles: Sequence[Profile], candidates: Sequence[Item], key: Mapping[str, str], fewest: int
+) -> Test:
     stems = _stems([profile.name for profile in profiles])
-    families: dict[str, list[Item]] = defaultdict(list)
-    for item in _candidates([p for p in profiles if p.role not in barred], stems):
-        families[stems[item.name]].append(item)
-    few = [own for stem, own in families.items() if len(own) < FEWEST and stem != _UNNUMBERED]
-    families = {s: own for s, own in families.items() if len(own) >= FEWEST or s == _UNNUMBERED}
-    singles = [item for own in few for item in own]
-    if families.keys() <= {_UNNUMBERED}:
-        families, singles = {_UNNUMBERED: [*families.get(_UNNUMBERED, []), *singles]}, []
-    families = {stem: answers.vetted(own) for stem, own in families.items()}
-    singles = [answers.vetted([item])[0] for item in singles]
-
+    families, singles = _families(candidates, stems, fewest)
     everything = [*(item for own in families.values() for item in own), *singles]
     made = _copies(everything)
     made |= _totals([item for item in everything if item.name not in made])
     rejected, kept = dict(made), dict[str, list[Item]]()
     for stem, own in families.items():
         own = answers.keyed([item for item in own if item.name not in rejected], key)
-        rejected |= _outsiders(own, stem) if own else {}
+        rejected |= _outsiders(own, stem != _UNNUMBERED) if own else {}
         own = [item for item in own if item.name not in rejected]
-        if len(own) >= FEWEST and (stem != _UNNUMBERED or _may_be_test(own)):
-            kept[stem] = answers.without_false_ends(own)
+        if len(own) >= fewest and (stem != _UNNUMBERED or _may_be_test(own)):
+            kept[stem] = own
     if not kept:
-        return Test([], {}, [], rejected)
+        return Test([])
 
-    joined = _joined(kept)
+    # A short family alone says little about its key.
+    marked = [item for own in kept.values() for item in own if item.key]
+    for stem in kept:
+        own = [item for item in families[stem] if item.name not in rejected]
+        beside = [item for item in marked if stems[item.name] != stem and stem != _UNNUMBERED]
+        again = answers.keyed(own, key, beside) if beside else []
+        kept[stem] = answers.with_ends_judged(again if any(i.key for i in again) else kept[stem])
+    joined, traits_differ = _joined(kept)
     items = [item for stem in joined for item in kept[stem]]
     order = {profile.name: k for k, profile in enumerate(profiles)}
     settled = made.keys() | {item.name for own in kept.values() for item in own}
@@ -78,18 +90,22 @@ def _chosen(profiles: Sequence[Profile], key: Mapping[str, str], barred: frozens
     near = _adjoining(loose, items, order)
     items += _strays([i for i in near if i in singles and i.profile.role != "score"], items, key)
     near = [i for i in near if i.form == "points" and all(i.name != x.name for x in items)]
-    items, overruled = _by_total(items, near, profiles)
+    totals = [p for p in profiles if p.role in ("total", "score") or made.get(p.name) == _SUM]
+    items, overruled = _by_total(items, near, totals)
     taken = {item.name for item in items}
-    near = [item for item in near if item.name not in taken and item.name not in overruled]
-    alike = [item.name for item in near if stems[item.name] in joined and rejected.get(item.name)]
-    dropped = [item.name for own in kept.values() for item in own if item.name in overruled]
+    summed = {*made, *overruled, *(name for name, why in rejected.items() if why == _SUM)}
+    akin = {p.name for p in profiles if not p.role and stems[p.name] in {*joined} - {_UNNUMBERED}}
+    akin |= {i.name for i in near if stems[i.name] in joined and rejected.get(i.name)}
+    doubtful = {*akin, *_typical([i for i in near if i.name not in summed], items)} - summed
+    doubtful |= {item.name for own in kept.values() for item in own if item.name in overruled}
     names = {s: [i.name for i in own if i.name not in overruled] for s, own in kept.items()}
     return Test(
         sorted(items, key=lambda item: order[item.name]),
-        {stem: own for stem, own in names.items() if stem in joined},
+        {stem: own for stem, own in names.items() if stem in joined and own},
         [own for stem, own in names.items() if stem not in joined],
         {name: why for name, why in (rejected | overruled).items() if name not in taken},
-        list(dict.fromkeys([*alike, *dropped, *_typical(near, items)])),
+        [p.name for p in profiles if p.name in doubtful - taken and p.n_distinct],
+        traits_differ,
     )
 
 
@@ -109,16 +125,25 @@ def _stems(names: Sequence[str]) -> dict[str, str]:
     return {name: stem(own) for name, own in parts.items()}
 
 
-def _candidates(profiles: Sequence[Profile], stems: Mapping[str, str]) -> list[Item]:
-    """A word that a whole family has in its names, as in `score1`, says nothing about a member."""
-    found = [item for p in profiles if (item := answers.as_item(p))]
-    alike = Counter((stems[item.name], item.profile.role) for item in found)
-    return [
-        replace(item, profile=replace(item.profile, role=None))
-        if (stem := stems[item.name]) != _UNNUMBERED and alike[stem, item.profile.role] >= FEWEST
-        else item
-        for item in found
-    ]
+def _families(
+    candidates: Sequence[Item], stems: Mapping[str, str], fewest: int
+) -> tuple[dict[str, list[Item]], list[Item]]:
+    """The columns by their stems, and the numbered ones that have too few relatives."""
+    alike = Counter((stems[item.name], item.profile.role) for item in candidates)
+    sizes = Counter(stems[item.name] for item in candidates)
+    numbered = {stem for stem, size in sizes.items() if size >= fewest} - {_UNNUMBERED}
+    families: dict[str, list[Item]] = defaultdict(list)
+    singles = []
+    for item in candidates:
+        stem = stems[item.name]
+        # A word that a whole family has in its names, as in `score1`, says nothing about a member.
+        if stem in numbered and alike[stem, item.profile.role] >= fewest:
+            item = replace(item, profile=replace(item.profile, role=None))
+        if numbered and stem not in (*numbered, _UNNUMBERED):
+            singles += answers.vetted([item])
+        else:
+            families[stem if numbered else _UNNUMBERED].append(item)
+    return {stem: answers.vetted(own) for stem, own in families.items()}, singles
 
 
 def _copies(items: Sequence[Item]) -> dict[str, str]:
@@ -141,13 +166,15 @@ def _totals(items: Sequence[Item]) -> dict[str, str]:
     points = [item for item in items if item.form == "points" or item.key]
     points.sort(key=lambda item: 0 if item.key else len(item.values))
     flags = association.sums(scores_of(points)) if points else ()
-    return {i.name: "a sum or a copy of other columns" for i, flag in zip(points, flags) if flag}
+    return {i.name: _SUM for i, flag in zip(points, flags) if flag}
 
 
 def _kind(item: Item) -> str:
-    if item.values.keys() == {"false", "true"}:
+    if item.values.keys() == {"false", "true"} or item.form == "digits":
         return "from 0"
-    return item.form if item.form != "points" else "from 1" if item.span[0] > 0 else "from 0"
+    if item.form != "points":
+        return item.form
+    return "from 0" if item.span[0] <= 0 else "from 1" if len(item.values) > 2 else "two codes"
 
 
 def _are_gapless(scores: Floats, typical: Flags) -> Flags:
@@ -157,96 +184,84 @@ def _are_gapless(scores: Floats, typical: Flags) -> Flags:
     return np.asarray(is_even & ~typical & (typical.any() and gaps[typical].min() >= _GAPS))
 
 
-def _outsiders(family: Sequence[Item], stem: str) -> dict[str, str]:
-    """A poor item stays, for the report to flag, unless its name or its codes cast doubt too."""
+def _outsiders(family: Sequence[Item], is_numbered: bool) -> dict[str, str]:
+    """Why each member that is no item is none; empty where the reason is the column's role."""
     r, error = association.item_rest(scores := scores_of(family))
     weak, typical = association.are_weak(r, error), association.are_typical(r)
-    marked = {i.name for i, x in zip(family, typical) if x and _kind(i) == "from 0"}
-    made = _totals(family) if marked and any(item.key for item in family) else {}
-    gapless = {item.name for item, x in zip(family, _are_gapless(scores, typical)) if x}
+    related = association.are_related(scores)
+    gapless = _are_gapless(scores, typical)
+    is_mixed = any(item.key for item in family) and not all(item.key for item in family)
+    made = _totals(family) if is_mixed else {}
     spans, kinds = Counter(item.span for item in family), Counter(map(_kind, family))
-    (low, high), usual = spans.most_common(1)[0][0], kinds.most_common(1)[0][0]
-    top = max(item.span[1] for item in family if _kind(item) == usual)
+    scales = [span for span, n in spans.items() if n >= min(FEWEST, max(spans.values()))]
     middle = np.median([item.span[1] for item in family])
-    is_unnumbered = stem == _UNNUMBERED
-    is_nameless = is_unnumbered or stem in vocabulary.ANONYMOUS
 
-    def reason(item: Item, r: float, is_weak: bool, is_nil: bool) -> str | None:
-        role, varies = item.profile.role, len(item.values) > 1
-        is_rare = item.form != "options" and spans[item.span] < min(FEWEST, len(family) / 2)
-        is_unlike = _kind(item) != usual
-        is_alone = is_unlike and kinds[_kind(item)] < FEWEST
+    def reason(k: int, item: Item) -> str | None:
+        role, kind, (low, high) = item.profile.role, _kind(item), item.span
+        is_wider = item.form == "points" and not any(a <= low and high <= b for a, b in scales)
+        is_alone = kinds[kind] < min(FEWEST, max(kinds.values()))
+        # Among numbered marks a longer item is usual, and nobody may have scored 0 on an easy one.
+        is_open = is_numbered and kind == "from 0" and not kinds["from 1"] > len(family) / 2
+        is_odd = (is_wider and not is_open) or (is_alone and kind != "from 1")
         if item.name in made:
             return made[item.name]
-        # A test of options often ends with a few open questions.
-        is_open = usual == "options" or (usual == "from 0" and role is not None)
-        if is_open and item.name in marked and role in _OF_ITEMS_TOO and not is_unnumbered:
+        if is_open and typical[k] and role in _OF_ITEMS_TOO:
             return None
         # `school` may be a rating among `work` and `family`, but `migrant` is no 0/1 item.
-        is_plain = is_unnumbered and (len(item.values) < 3 or role == "score")
-        if role and (role in _NEVER or is_plain or is_rare or is_weak or is_alone):
-            return ""  # its role is the reason
-        # Nobody may have scored 0 on an easy item.
-        is_easy = usual == "from 0" and item.form == "points" and item.span[1] <= top
-        is_wider = is_unnumbered and is_rare and not low <= item.span[0] <= item.span[1] <= high
-        if is_wider or (is_alone and (not is_easy or (is_nameless and varies))):
-            return "coded unlike the items"
-        if is_rare and r > 0.9 and item.span[1] > 2 * middle:
+        is_plain = not is_numbered and (len(item.values) < 3 or role == "score")
+        if role and (role in _NEVER or is_plain or is_wider or is_alone or weak[k]):
+            return ""
+        if is_wider and r[k] > 0.9 and high > 2 * middle:
             return "close to a sum of the items"
-        if is_rare and is_nameless and not varies:
-            return "the same in every row"
-        if item.name in gapless:
+        if is_odd and (weak[k] or not is_numbered):
+            return "coded unlike the items" + ", and hardly related to them" * bool(weak[k])
+        if gapless[k]:
             return "less related to the items than they are, and without their gaps"
-        # Questionnaires number their background questions like the others.
-        is_background = (is_unlike and not item.key) or (usual == "from 1" and (is_rare or is_nil))
-        return "hardly related to the items" if is_weak and (is_nameless or is_background) else None
+        if weak[k] and not related[k] and not is_numbered:
+            return "related to none of the items"
+        return None
 
-    reasons = map(reason, family, r, weak, np.abs(r) < 2 * error)
-    return {item.name: why for item, why in zip(family, reasons) if why is not None}
+    return {item.name: why for k, item in enumerate(family) if (why := reason(k, item)) is not None}
 
 
-def _may_be_test(items: Sequence[Item]) -> bool:
-    scores = scores_of(items)
+def _may_be_test(unnumbered: Sequence[Item]) -> bool:
+    scores = scores_of(unnumbered)
+    if len(unnumbered) < FEWEST:
+        return bool(association.correlations(scores)[0][0, 1] > association.PAIRED)
     return len(scores) < _TOO_FEW_TO_TELL or association.coherence(scores)[1]
 
 
-def _joined(families: Mapping[str, Sequence[Item]]) -> list[str]:
-    """The largest family that hangs together, and those that measure much the same."""
+def _joined(families: Mapping[str, Sequence[Item]]) -> tuple[list[str], bool]:
+    """The largest family that hangs together and those related to it, and whether traits differ."""
     scores = {stem: scores_of(own) for stem, own in families.items()}
     scores = {stem: own * association.directions(own) for stem, own in scores.items()}
     clear = {stem: association.coherence(own)[1] for stem, own in scores.items()}
     first = max(families, key=lambda s: (clear[s], len(families[s]), s != _UNNUMBERED))
     if first == _UNNUMBERED:
-        return [first]
-    r, count = association.correlations(np.hstack(list(scores.values())))
-    stem_of = np.repeat(list(scores), [own.shape[1] for own in scores.values()])
-
-    def mean(these: Sequence[str], those: Sequence[str]) -> tuple[float, float]:
-        """The mean correlation of their items, and its standard error."""
-        block = np.ix_(np.isin(stem_of, these), np.isin(stem_of, those))
-        total = max(float(count[block].sum()), 1e-9)
-        return float((r * count)[block].sum()) / total, total**-0.5
+        return [first], False
+    stems = [first, *(stem for stem in families if stem not in (first, _UNNUMBERED))]
+    r, error = association.trait_correlations([scores[stem] for stem in stems])
+    may_be_same = r + 2 * error >= _SAME_TRAIT
 
     def is_rating(stem: str) -> bool:
         """A questionnaire beside a test is no part of it, however closely they are related."""
         rated = [i.key is None and i.span[0] != 0 and len(i.values) > 2 for i in families[stem]]
         return 2 * sum(rated) > len(rated)
 
-    def belongs(stem: str) -> bool:
-        between, error = mean([stem], joined)
-        own, theirs = mean([stem], [stem])[0], mean(joined, joined)[0]
-        # A family that barely hangs together must not pass for that very reason.
-        units = sum(other[:-1] == stem[:-1] for other in families if len(other) == len(stem))
-        is_unit = units >= FEWEST and first[:-1] == stem[:-1]  # as in A1, B1, C1: local dependence
-        needed = _SAME_TRAIT / (1 + 2 * is_unit) * np.sqrt(max(own, theirs / 2, 0) * max(theirs, 0))
+    def belongs(k: int) -> bool:
+        stem = stems[k]
         is_alike = is_rating(stem) == is_rating(first)
         is_same_time = vocabulary.occasion(stem) == vocabulary.occasion(first)
-        return is_alike and is_same_time and between + error >= needed
+        # Scales of one questionnaire need not be related, but unrelated 0/1 columns are background.
+        is_long = all(np.median([len(i.values) for i in families[s]]) > 2 for s in (stem, first))
+        is_related = clear[stem] and (is_long or np.abs(r[k, joined]).max() >= _RELATED)
+        return is_alike and is_same_time and bool(is_related or may_be_same[k, joined].any())
 
-    joined = [first]
-    while more := [s for s in families if s not in (*joined, _UNNUMBERED) and belongs(s)]:
+    joined = [0]
+    while more := [k for k in range(len(stems)) if k not in joined and belongs(k)]:
         joined += more
-    return joined
+    is_marked = all(i.certain for k in joined for i in families[stems[k]] if i.key)
+    return [stems[k] for k in joined], is_marked and not may_be_same[np.ix_(joined, joined)].all()
 
 
 def _adjoining(loose: Sequence[Item], test: Sequence[Item], order: Mapping[str, int]) -> list[Item]:
@@ -266,18 +281,19 @@ def _strays(near: Sequence[Item], test: Sequence[Item], key: Mapping[str, str]) 
         return []
     names = {item.name for item in near}
     together = answers.keyed([*test, *near], key)
-    doubtful = _outsiders(together, "")
+    weak = association.are_weak(*association.item_rest(scores_of(together)))
+    doubtful = {*_outsiders(together, True), *(i.name for i, x in zip(together, weak) if x)}
     return [item for item in together if item.name in names and item.name not in doubtful]
 
 
 def _by_total(
-    test: list[Item], near: Sequence[Item], profiles: Sequence[Profile]
+    test: list[Item], near: Sequence[Item], totals: Sequence[Profile]
 ) -> tuple[list[Item], dict[str, str]]:
     """The file's own total shows what is an item, but a sound one may be on trial and not count."""
     made = _totals([*test, *near]) if near else {}
     near = [item for item in near if item.name not in made]
     scores, names = scores_of([*test, *near]), {item.name for item in (*test, *near)}
-    totals = [p for p in profiles if p.role in ("total", "score") and p.name not in names]
+    totals = [p for p in totals if p.name not in names]
     for total in [p for p in totals if p.is_numeric and p.n_distinct > FEWEST][:10]:
         counts = association.summands(total.sampled(), scores)
         if counts[: len(test)].mean() >= 0.8:  # or else it is that of a part

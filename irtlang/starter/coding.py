@@ -4,63 +4,92 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
 
 from irtlang import text
+from irtlang.binding.suspects import CUSTOMARY
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.spec.spelling import number, quoted, word
 from irtlang.starter import association
-from irtlang.starter.answers import USUAL, Item, says_missing, scores_of
+from irtlang.starter.answers import Item, says_missing, scores_of
 from irtlang.starter.wording import codes, comment, named, offer, scope, statement
 
 Shared = TypeVar("Shared", bound=Hashable)
 UNKNOWN = "?"  # no valid code, so a spec that still has it is refused with the item's name
+SEVERAL_TRAITS = "Check the items: they seem to measure more than one thing. See `dimension`."
 
 
 def coding(
-    items: Sequence[Item], has_key_row: bool, doubtful: Sequence[str]
+    items: Sequence[Item],
+    has_key_row: bool,
+    doubtful: Sequence[str],
+    scales: Sequence[Sequence[str]],
 ) -> tuple[list[list[str]], list[str]]:
-    """Paragraphs of a spec, and its doubts. The key leaves room for the `doubtful` columns."""
+    """Paragraphs of a spec, and its doubts. The key leaves room for the `doubtful` columns.
+
+    An item is judged within its own of the `scales`, where there are several.
+    """
     order = [item.name for item in items]
-    r, error = association.item_rest(scores_of(items), turning=False)
-    against = [item for item, x in zip(items, r / error) if x < -association.CLEAR]
+    against, weak = list[Item](), list[Item]()
+    for own in [[item for item in items if item.name in names] for names in scales or [order]]:
+        r, error = association.item_rest(scores := scores_of(own), turning=False)
+        against += compress(own, r / error < -association.CLEAR)
+        weak += compress(own, association.are_weak(*association.item_rest(scores)))
     turned = {i.name for i in against if i.form == "ratings" or _is_rating(i)}
     # Words that all the items share are ratings, and else the text of the option chosen.
     worded = [item for item in items if item.form == "words"]
     unordered = worded if len({c for item in worded for c in item.values}) <= 8 else []
     keyed = [i for i in items if i.form in ("options", "words") and i.values and i not in unordered]
     points = [item for item in items if item.form == "points" and item.values]
-    unturned = [item for item in against if item.name not in turned]
     paragraphs = [
         list(_missing(items, order)),
         list(_keys(keyed, [*order, *doubtful], has_key_row)),
+        list(_digits([item for item in items if item.form == "digits"], order)),
         list(_ratings([item for item in items if item.form == "ratings"], order, turned)),
         list(_unordered(unordered, order)),
         list(_points(points, order, turned)),
     ]
-    return paragraphs, [] if any(needs(items)) else list(_doubts(items, unturned))
+    weak = [item for item in weak if item not in against]
+    doubts = list(_doubts(items, [item for item in against if item.name not in turned], weak))
+    if not scales and association.has_second_trait(scores_of(items)):
+        doubts.append(SEVERAL_TRAITS)
+    return paragraphs, [*([] if any(needs(items)) else doubts), *_doubtful_codes(items)]
 
 
-def _doubts(items: Sequence[Item], against: Sequence[Item]) -> Iterator[str]:
-    order, scores = [item.name for item in items], scores_of(items)
+def _doubts(items: Sequence[Item], against: Sequence[Item], weak: Sequence[Item]) -> Iterator[str]:
+    order = [item.name for item in items]
     if own := [item.name for item in against if not item.better_key]:
         yield (
             f"Check {named(own, order)}: persons who score high there score low on the other "
             "items, as after a wrong key."
         )
-    weak = association.are_weak(*association.item_rest(scores))
-    if own := [i.name for i, x in zip(items, weak) if x and i not in against and not i.better_key]:
+    if own := [item.name for item in weak if not item.better_key]:
         yield (
             f"Check {named(own, order)}: hardly related to the other items. If a column is "
             "no item, take it out of `items`."
         )
-    if len(items) > 3 and association.has_second_trait(scores):
-        yield "Check the items: they seem to measure more than one thing. See `dimension`."
+    if len({item.span for item in items}) == len(items) > 2:
+        yield "Check the items: no two have the same codes, so they may be no test at all."
     if all(item.form == "points" and item.span == (1, 2) for item in items):
         yield "Check the codes: 2 scores higher than 1. If 1 means right, add `recode (2) (0);`."
+
+
+def _doubtful_codes(items: Sequence[Item]) -> Iterator[str]:
+    """The codes that could as well be categories as mean no response."""
+    order = [item.name for item in items]
+    kept = {code: why for item in items for code, why in item.doubts.items() if code in item.values}
+    for code in text.in_level_order(kept):
+        own = [item.name for item in items if code in item.doubts and code in item.values]
+        yield (
+            f"Check the code {code}: it is kept, although {kept[code]}. If it means no response, "
+            f"add `missing {word(code)}{scope(own, order)}`"
+        )
+    if dropped := {c for item in items for c in item.missing if not says_missing(item.profile, c)}:
+        shown = listed(map(word, text.in_level_order(dropped)), 10)
+        yield f"Check {shown} under `missing`: if a code is a response, take its line out."
 
 
 def needs(items: Sequence[Item]) -> Iterator[str]:
@@ -111,10 +140,11 @@ def _missing(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
         reason = f"reason={quoted(label)}" if label and label.isprintable() else ""
         line = statement(f"missing {word(code)}{scope(where, order, reason)}")
         remark = counted(count, "cell")
-        is_usual = says_missing(own[0].profile, code) or value in USUAL or (value or 0) < 0
-        if not is_usual and count <= 5:
+        if why := next((item.doubts[code] for item in own if code in item.doubts), ""):
+            remark += f": {why}"
+        if count <= 5 and value not in CUSTOMARY and not says_missing(own[0].profile, code):
             names = named([item.name for item in own], order)
-            remark += f" in {names}; if a slip, correct the data"
+            remark = f"{counted(count, 'cell')} in {names}; if a slip, correct the data"
         yield f"{line:<42}  {comment(remark)}"
     if holders or declared:
         yield comment("These are not scored. For omissions that count as wrong, add `! wrong`.")
@@ -167,6 +197,14 @@ def _sorted(item: Item) -> tuple[str, ...]:
 def _recode(old: Sequence[str], new: Sequence[str], own: list[str], order: Sequence[str]) -> str:
     lists = (f"({', '.join(map(word, side))})" for side in (old, new))
     return statement(f"recode {' '.join(lists)}{scope(own, order)}")
+
+
+def _digits(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
+    if items:
+        credits = {code: x for item in items for code, x in item.values.items()}
+        old = text.in_level_order(credits)
+        yield comment("Two-digit codes: the first digit is the score, and a first 7 means wrong.")
+        yield _recode(old, [number(credits[c]) for c in old], [i.name for i in items], order)
 
 
 def _turning(own: Sequence[str], order: Sequence[str]) -> str:
@@ -235,16 +273,20 @@ def _between(low: float, high: float) -> list[str]:
 
 def _whole_points(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
     pooled = sorted({x for item in items for x in item.values.values()})
-    low, high, spans = pooled[0], pooled[-1], _by(items, lambda item: item.span)
+    low, high = pooled[0], pooled[-1]
     subject = "The codes" if len(items) == len(order) else "The other items' codes"
     yield comment(f"{subject} run from {number(low)} to {number(high)}, and are taken as scores.")
     if low == 1 and 2 < high < 7 and len(items) == len(order):
         yield comment("If they are the options of multiple-choice items, they need a `key`.")
-    # Negative codes, and those after a gap, are refused unless they are listed.
+    # Negative codes, and those that lie apart, are refused unless they are listed.
     if low < 0:
         spans = {(low, high): [item.name for item in items]}
-    elif all(b == a + 1 for a, b in pairwise(pooled)):
-        gapped = [i for i in items if len(i.values) <= i.span[1] - i.span[0] and i.span[1] > 5]
+    else:
+        gapped = [
+            i
+            for i in items
+            if len(i.values) <= i.span[1] - i.span[0] and i.doubts.keys() & i.values
+        ]
         spans = _by(gapped, lambda item: item.span)
     for (_, top), own in spans.items():
         if low < top:

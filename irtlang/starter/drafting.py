@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from irtlang.analyses.inputs import DataSource
@@ -12,15 +12,17 @@ from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.spec import parse_spec
 from irtlang.spec.spelling import identifier, word
-from irtlang.starter import association, background, coding
-from irtlang.starter.answers import MOST_POINTS, Item, scores_of
-from irtlang.starter.choosing import FEWEST, Test, choose
-from irtlang.starter.long import Long, find_long, items_of
-from irtlang.starter.profiles import Profile, profiles
+from irtlang.starter import association, background, coding, sampling
+from irtlang.starter.answers import Item, scores_of
+from irtlang.starter.choosing import FEWEST, LONGEST_SCALE, Test, choose
+from irtlang.starter.long import Long, count_teams, find_long, items_of
+from irtlang.starter.profiles import Profile, is_key, profiles
 from irtlang.starter.rows import Aside, asides, persons_of
 from irtlang.starter.wording import comment, named, offer, runs, statement
 
 Paragraphs = list[list[str]]
+Draft = tuple[Paragraphs, Paragraphs, list[str]]  # before the coding, after it, and the doubts
+_MOST_DIMENSIONS = 6
 
 
 class Starter(str):
@@ -38,20 +40,19 @@ def init(data: DataSource) -> Starter:
     keys = [each.key for each in aside if each.key]
     columns = profiles(table)
     test = choose(columns, keys[0] if len(keys) == 1 else {})
-    long = find_long(table, columns, by_name=bool(test.items))
+    # Columns that share no scale may be the numbers of an item and a rater, and a score.
+    tops = [item.span[1] for item in test.items]
+    long = find_long(table, columns, by_name=len(tops) > FEWEST or len(set(tops)) < len(tops))
     if long and not _outweighs(table, test, long):
-        test, (top, foot) = Test(items_of(table, long), {}, [], {}), _long(table, columns, long)
+        test, (top, foot, unsure) = Test(items_of(table, long)), _long(table, columns, long)
     elif test.items:
-        top, foot = _wide(table, columns, test)
+        top, foot, unsure = _wide(table, columns, test)
     else:
         raise _no_items(table)
     items = test.items
-    coded, doubts = coding.coding(items, len(keys) == 1, test.doubtful)
-    if test.doubtful:
-        doubts.append(
-            f"Check {named(test.doubtful, table.columns)}: left out, although like the items. "
-            "If a column is an item, add it to `items`."
-        )
+    scales = list(test.parts.values()) if test.traits_differ else []
+    coded, doubts = coding.coding(items, len(keys) == 1, test.doubtful, scales)
+    doubts += [*_doubts(test, table.columns), *unsure]
     paragraphs = [list(_selects(whole, aside)), *top, *coded, list(map(comment, doubts)), *foot]
     body = "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
 
@@ -70,11 +71,24 @@ def init(data: DataSource) -> Starter:
     return starter
 
 
+def _doubts(test: Test, order: Sequence[str]) -> Iterator[str]:
+    if test.doubtful:
+        yield (
+            f"Check {named(test.doubtful, order)}: left out, although like the items. "
+            "If a column is an item, add it to `items`."
+        )
+    if others := [name for rival in test.rivals for name in rival]:
+        yield f"Check {named(others, order)}: left out as another test or questionnaire."
+    if test.traits_differ and not _has_dimensions(test):
+        yield coding.SEVERAL_TRAITS
+
+
 def _outweighs(table: Table, test: Test, long: Long) -> bool:
     """In long data, what looks like a test is the persons' background, alike in all their rows."""
     keys = long.id, long.item, long.response, long.facet
     own = [item.profile for item in test.items if all(item.name != p.name for p in keys if p)]
-    return len(own) >= FEWEST and not all(_is_constant_within(table, long.id, p) for p in own[:5])
+    is_test = len(own) >= (1 if len(test.items) == 2 else FEWEST)
+    return is_test and not all(_is_constant_within(table, long.id, p) for p in own[:5])
 
 
 def _refusals(spec: str, table: Table) -> tuple[str, ...]:
@@ -91,13 +105,14 @@ def _selects(table: Table, aside: Sequence[Aside]) -> Iterator[str]:
         yield statement(f"select {identifier(each.column)} != {word(each.label)};")
 
 
-def _wide(table: Table, columns: Sequence[Profile], test: Test) -> tuple[Paragraphs, Paragraphs]:
+def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
     order, names = table.columns, [item.name for item in test.items]
     apart = {*names, *(name for rival in test.rivals for name in rival)}
     doubted = {name: why for name, why in test.rejected.items() if why}
     others = [p for p in columns if p.name not in apart]
     who = background.identity(table, others)
-    weight, weighted = background.weighting(others, who.id is not None)
+    patterns = is_key(table, [item.profile for item in test.items])
+    weight = sampling.weight_of(table, others, who.id, patterns)
     listing = [
         comment(
             f"{len(names)} columns are taken as items, by their names, codes and correlations."
@@ -110,19 +125,21 @@ def _wide(table: Table, columns: Sequence[Profile], test: Test) -> tuple[Paragra
     ]
     scores = scores_of(test.items)
     total = (association.standardised(scores) * association.directions(scores)).sum(axis=1)
+    design, drawn = sampling.statements(table, weight, others, names)
     copies = {name for name, why in doubted.items() if why.startswith(("a sum", "the same ans"))}
-    rest = [p for p in others if p not in (who.id, who.rater, weighted) and p.name not in copies]
+    rest = [p for p in others if p not in (who.id, who.rater, weight.column)]
+    rest = [p for p in rest if p.name not in {*copies, *drawn}]
     offered, left = background.offers(rest, order, total, "" if who.rater else "item + item*step")
     foot = [
-        list(_model(test.items, who.rater)),
-        list(_dimensions(test.parts, names)),
+        [*_model(test.items, who.rater), *_allocation(table, who.id, who.rater)],
+        list(_dimensions(test)),
         *offered,
-        list(background.left_out(left | doubted, order)),
+        list(background.left_out(left | doubted | drawn, order)),
     ]
-    return [list(who.lines), weight, listing], foot
+    return [list(who.lines), [*weight.lines, *design], listing], foot, list(weight.doubts)
 
 
-def _long(table: Table, columns: Sequence[Profile], long: Long) -> tuple[Paragraphs, Paragraphs]:
+def _long(table: Table, columns: Sequence[Profile], long: Long) -> Draft:
     person, item, response = (identifier(p.name) for p in (long.id, long.item, long.response))
     layout = [
         comment(
@@ -134,13 +151,21 @@ def _long(table: Table, columns: Sequence[Profile], long: Long) -> tuple[Paragra
     ]
     others = [p for p in columns if p not in (long.id, long.item, long.response, long.facet)]
     of_persons = [p for p in others if _is_constant_within(table, long.id, p)]
-    weight, weighted = background.weighting(of_persons, True)
-    rest = [p for p in of_persons if p is not weighted]
+    weight = sampling.weight_of(table, of_persons, long.id, False)
+    design, drawn = sampling.statements(table, weight, of_persons, [long.response.name])
+    rest = [p for p in of_persons if p is not weight.column and p.name not in drawn]
     model = "" if long.facet else "item + item*step"
     offered, left = background.offers(rest, table.columns, None, model)
     left |= {p.name: "differs within a person" for p in others if p not in of_persons}
-    foot = [list(_model((), long.facet)), *offered, list(background.left_out(left, table.columns))]
-    return [layout, weight], foot
+    modelled = [*_model((), long.facet), *_allocation(table, long.id, long.facet)]
+    doubts = list(weight.doubts)
+    if (long.item.role, long.response.role) != ("item", "score"):
+        doubts.append(
+            f"Check the layout: {long.item.name} is taken to name the item, and "
+            f"{long.response.name} to hold the response."
+        )
+    foot = [modelled, *offered, list(background.left_out(left | drawn, table.columns))]
+    return [layout, [*weight.lines, *design]], foot, doubts
 
 
 def _is_constant_within(table: Table, person: Profile, column: Profile) -> bool:
@@ -162,17 +187,37 @@ def _model(items: Sequence[Item], facet: Profile | None) -> Iterator[str]:
         yield offer("model item + step;", "a rating scale: the same steps for all items")
 
 
-def _dimensions(parts: Mapping[str, Sequence[str]], items: Sequence[str]) -> Iterator[str]:
-    if 1 < len(parts) <= 6 and sum(map(len, parts.values())) == len(items):
-        yield comment("These sets go together well enough for one scale. To give each its own:")
-        for stem, own in parts.items():
-            yield offer(f"dimension {identifier(stem or 'first')} ! items({runs(own, items)});")
+def _allocation(table: Table, person: Profile | None, facet: Profile | None) -> Iterator[str]:
+    if facet is not None and (teams := count_teams(table, person, facet)) > 1:
+        yield comment(
+            f"The levels of {facet.name} fall into {teams:,} sets that no person links, so a "
+            "severe set cannot be told from one with weaker persons."
+        )
+        line = f"facet {identifier(facet.name)} ! of=test;"
+        yield offer(line, "only if persons were allocated at random")
+
+
+def _has_dimensions(test: Test) -> bool:
+    is_covered = sum(map(len, test.parts.values())) == len(test.items)
+    return 1 < len(test.parts) <= _MOST_DIMENSIONS and is_covered
+
+
+def _dimensions(test: Test) -> Iterator[str]:
+    if not _has_dimensions(test):
+        return
+    if test.traits_differ:
+        yield comment("Some of these sets correlate below 0.5, so each has its own dimension.")
+    else:
+        yield comment("These sets are fitted together. To give each its own dimension:")
+    items, write = [item.name for item in test.items], statement if test.traits_differ else offer
+    for stem, own in test.parts.items():
+        yield write(f"dimension {identifier(stem or 'first')} ! items({runs(own, items)});")
 
 
 def _no_items(table: Table) -> Refusal:
     return refusal(
         f"no test was found in {table.name}, whose columns are {listed(table.columns, 12)}",
-        hint=f"it takes {FEWEST} or more related columns of letters or of scores up to "
-        f"{MOST_POINTS}, under a header row, or long data with columns such as `id`, `item` and "
+        hint="it takes two or more numbered columns of letters or of scores up to "
+        f"{LONGEST_SCALE}, under a header row, or long data with columns such as `id`, `item` and "
         "`score`. Otherwise write the spec yourself, starting from `items first to last;`",
     )

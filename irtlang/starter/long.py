@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from irtlang import text
 from irtlang.data.table import MISSING, Table
 from irtlang.graph.arrays import distinct_rows
 from irtlang.starter import answers
 from irtlang.starter.answers import Item
-from irtlang.starter.profiles import Profile, repeats, sample_of
+from irtlang.starter.profiles import Profile, is_key, repeats, sample_of
 
 _MOST_COLUMNS = 6  # among which roles are sought without the help of names
 _MOST_ITEMS = 3_000
@@ -43,6 +45,8 @@ def find_long(table: Table, profiles: Sequence[Profile], by_name: bool) -> Long 
     person = max(persons, key=lambda p: p.n_distinct, default=None)
     items = [p for p in keys if p.role == "item" and p is not person]
     raters = [p for p in keys if p.role == "rater"]
+    if person and raters and not repeats(table, [person, raters[0]]):
+        free = []  # no further column is needed to tell the rows apart
     items = items or [p for p in free if p is not person]
     if not items and not by_name:  # one task, so that the raters are all there is to scale
         items, raters = raters, []
@@ -50,15 +54,28 @@ def find_long(table: Table, profiles: Sequence[Profile], by_name: bool) -> Long 
         return None
     if raters and repeats(table, [person, *items, raters[0]]) < repeats(table, [person, *items]):
         keys = [raters[0]]
+
+    def tell_rows_apart(columns: Sequence[Profile]) -> bool:
+        return not repeats(table, columns) if named else is_key(table, columns)
+
     for item in items:
-        if not repeats(table, [person, item]):
+        if tell_rows_apart([person, item]):
             return Long(person, item, response, next(iter(raters), None))
     others = [p for p in keys if p is not person and p.role in (None, "rater", "item", "group")]
     for item, facet in combinations(dict.fromkeys([*items, *others[:_MOST_COLUMNS]]), 2):
-        if item in items and not repeats(table, [person, item, facet]):
+        if item in items and tell_rows_apart([person, item, facet]):
             return Long(person, item, response, facet)
     is_named = items[0].role == "item" and response.role == "score"
     return Long(person, items[0], response, next(iter(raters), None)) if is_named else None
+
+
+def count_teams(table: Table, person: Profile | None, facet: Profile) -> int:
+    """How many sets of the facet's levels there are that no person links."""
+    level = table.identities(facet.name)[0]
+    who = table.identities(person.name)[0] if person else np.arange(table.n_rows)
+    known = (level >= 0) & (who >= 0)
+    met = sparse.csr_array((np.ones(known.sum()), (who[known], level[known])))
+    return len(set(connected_components(met.T @ met)[1][level[known]]))
 
 
 def items_of(table: Table, long: Long) -> list[Item]:
@@ -91,4 +108,4 @@ def items_of(table: Table, long: Long) -> list[Item]:
 
     position = {name: k for k, name in enumerate(named.labels)}
     found = [item(name, position[name]) for name in text.in_natural_order(named.labels)]
-    return answers.without_false_ends(answers.keyed(answers.vetted(found), {}))
+    return answers.with_ends_judged(answers.keyed(answers.vetted(found), {}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -94,3 +95,9 @@ def repeats(table: Table, columns: Sequence[Profile]) -> int:
         combined = combined * np.uint64(column.n_distinct + 1) + index.astype(np.uint64)
     combined.sort()
     return int(np.count_nonzero(combined[1:] == combined[:-1]))
+
+
+def is_key(table: Table, columns: Sequence[Profile]) -> bool:
+    """Whether no two rows agree in these columns, where chance alone would give many that do."""
+    combinations = math.prod(column.n_distinct for column in columns)
+    return table.n_rows**2 > 20 * combinations and not repeats(table, columns)

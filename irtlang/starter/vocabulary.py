@@ -12,6 +12,11 @@ Role = Literal[
     "covariate", "total", "score", "id",
 ]  # fmt: skip
 
+CLUSTER = (
+    r"school(id)?|u?idschool|(cnt)?schid|class(id|room)?|idclass|cluster|psu|schule|klasse|ecole"
+    r"|classe|escuela"
+)
+
 # Whole words of a name. The first role that matches holds, so `school_id` is no person's id.
 _ROLES: dict[Role, str] = {
     "process": r"time|timing|rt|duration|seconds|secs|latency|date|timestamp|clicks|actions|visits"
@@ -26,10 +31,9 @@ _ROLES: dict[Role, str] = {
     "rater": r"rater(id)?|marker|judge|scorer|examiner|grader|assessor|coder|bewerter|korrektor",
     "item": r"item(id)?|question|task|criterion|criteria|trait|aufgabe|frage|variable",
     "booklet": r"booklet|book(id)?|idbook|form|version|testheft|heft",
-    "group": r"group|country|cnt|cntry(id)?|idcntry|state|region|district|school(id)?|idschool"
-    r"|cntschid|class(id|room)?|idclass|idgrade|teacher|wave|cycle|year|cohort|occasion|language"
-    r"|lang|migra\w*|immig\w*|ethnic\w*|race|track|stratum|treatment|treat|condition|consent|site"
-    r"|mode|education|gruppe|land|schule|klasse|pays|ecole|classe|grupo|pais|escuela",
+    "group": rf"{CLUSTER}|group|country|cnt|cntry(id)?|idcntry|state|region|district|idgrade"
+    r"|teacher|wave|cycle|year|cohort|occasion|language|lang|migra\w*|immig\w*|ethnic\w*|race|track"
+    r"|stratum|treatment|treat|condition|consent|site|mode|education|gruppe|land|pays|grupo|pais",
     "covariate": r"age|ses|escs|hisei|isei|income|books|height|alter|edad|leeftijd",
     "total": r"total\w*|tot|sum\w*score|sum|summe|gesamt\w*|mean|average|avg|percent\w*|pct|theta"
     r"|ability|wle|eap|mle|pv|logit|rank|pass(ed)?|rawscore|gpa|stanine|band",
@@ -42,9 +46,6 @@ _ROLES: dict[Role, str] = {
 _PATTERNS = {role: re.compile(rf"\b({words})\b") for role, words in _ROLES.items()}
 _MOST_WORDS = 4  # a longer heading is a question, which may be about anything
 _PROCESS_TITLE = re.compile(r"\((.*timing|.*time|.*number of .*(actions|visits))\)", re.IGNORECASE)
-
-# Names that a program gave to all columns alike, and that so say nothing.
-ANONYMOUS = frozenset({"", "v", "x", "var", "col", "column", "field", "unnamed"})
 
 NO_RESPONSE = re.compile(
     r"[-?*/_#.–—]+|n\.? ?a\.?|k\.? ?a\.?|nr|dk|null|blank|abs(ent)?|.*\b(miss(ing)?|omit(ted)?"
@@ -85,6 +86,10 @@ def role(name: str, title: str = "") -> Role | None:
             if found := next((r for r, p in _PATTERNS.items() if p.search(joined)), None):
                 return found
     return None
+
+
+def is_named(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, part) for part in words(name))
 
 
 def occasion(stem: str) -> set[str]:

@@ -35,9 +35,9 @@ def runs(chosen: Collection[str], order: Sequence[str]) -> str:
     return ", ".join(" to ".join(map(identifier, ends)) for ends in run_ends(chosen, order))
 
 
-def named(chosen: Collection[str], order: Sequence[str]) -> str:
+def named(chosen: Collection[str], order: Sequence[str], most: int = 20) -> str:
     """The same for a comment: without quotes, and cut short."""
-    return listed((" to ".join(ends) for ends in run_ends(chosen, order)), 20)
+    return listed((" to ".join(ends) for ends in run_ends(chosen, order)), most)
 
 
 def scope(chosen: Collection[str], items: Sequence[str], *options: str) -> str:
