@@ -270,11 +270,22 @@ def test_parts_that_are_fitted_apart_covary_through_their_clusters(data):
     np.testing.assert_allclose(covariance, covariance[0, 0], rtol=1e-6)
 
 
-def test_a_parameter_of_one_cluster_keeps_the_error_of_its_persons(data):
-    data, spec = data.assign(first=1 * (data["school"] == 0)), "items q1 to q6; regression first;"
-    fit, name = irtlang.fit(spec + "sample ! clusters=school;", data), ["regression[first]"]
-    assert errors(fit, name) > 0.95 * errors(irtlang.fit(spec, data), name)
-    assert "One cluster alone informs regression[first]" in str(fit)
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("regression first;", "regression[first]"),
+        ("population first;", "mean@1"),
+        ("population first ! reference=1;", "mean@0"),
+        ("model item + first;", "first[1]"),
+    ],
+)
+def test_a_parameter_of_one_cluster_keeps_the_error_of_its_persons(data, model, name):
+    data, spec = data.assign(first=1 * (data["school"] < 3)), f"items q1 to q6; {model}"
+    fit = irtlang.fit(
+        spec + "sample ! clusters=school;", data.assign(school=data["school"].clip(2))
+    )
+    assert 1 < errors(fit, [name]) / errors(irtlang.fit(spec, data), [name]) < 1.4
+    assert "One cluster alone informs" in str(fit)
 
 
 def test_pooled_clusters_keep_the_expected_variance():

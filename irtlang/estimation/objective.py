@@ -13,6 +13,7 @@ from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation.coordinates import Coordinates, Position
 from irtlang.estimation.expected import expected, expected_information
 from irtlang.estimation.integration import MOST_MOVES, follow
+from irtlang.estimation.origin import narrow_moves
 from irtlang.estimation.priors import Penalty, penalty
 from irtlang.estimation.sandwich import Meat, meat_of
 from irtlang.graph.arrays import Floats
@@ -132,5 +133,8 @@ class Objective:
         hessian, sums = (hessian + hessian.T) / 2, information.score_sums
         if sums is not None and isinstance(score_weights, SampleDesign):
             contrasts = score_weights.finished(sums)
-            return Curvature(hessian, None, meat_of(contrasts, information.observed, d_point))
+            varying = sparse.diags_array(1.0 * self.graph.varies)
+            moves = (varying @ narrow_moves(self.graph, self.sample, state.position.values)).tocsr()
+            meat = meat_of(contrasts, information.observed, moves, d_point)
+            return Curvature(hessian, None, meat)
         return Curvature(hessian, None if sums is None else d_point.T @ sums @ d_point)

@@ -60,14 +60,39 @@ def choose_origin(graph: ModelGraph, sample: Sample) -> Origin:
 
 
 def _centred(graph: ModelGraph, sample: Sample, centre: Floats) -> Origin:
-    latent, cells, n_parameters = graph.latent, graph.cells, len(graph.parameters)
-    group, covariate, dimension = np.nonzero(latent.mean_index[:, 1:] >= 0)
-    places = (
-        latent.mean_index[group, 0, dimension],
-        latent.mean_index[group, covariate + 1, dimension],
-    )
-    uncentre = sparse.csr_array((centre[covariate], places), shape=(n_parameters,) * 2)
+    uncentre, shifts = _onto_means(graph, np.tile(centre, (sample.n_groups, 1))), _shifts(graph)
+    distance = uncentre[list(shifts)].toarray()
+    centred = replace(sample, covariates=sample.covariates - centre)
+    return Origin(centred, uncentre, distance, tuple(shifts.values()))
 
+
+def narrow_moves(graph: ModelGraph, sample: Sample, values: Floats) -> Sparse:
+    """(values, values): for each parameter, a change that affects as few persons as it can.
+
+    A coefficient turns about its covariate's median, so an indicator's moves only those it marks.
+    A mean that is held moves against the origin.
+    """
+    moves = sparse.eye_array(len(values), format="csr")
+    if graph.discrete is not None:
+        return moves
+    medians = [np.median(sample.covariates[own if len(own) else [0]], 0) for own in sample.members]
+    moves = moves - _onto_means(graph, np.array(medians))
+    for mean, (constant, matrix) in _shifts(graph).items():
+        moves = moves - sparse.csr_array((constant + matrix @ values)[:, None]) @ moves[[mean]]
+    return moves
+
+
+def _onto_means(graph: ModelGraph, centres: Floats) -> Sparse:
+    """What the coefficients add to each group's mean, at its (groups, covariates) `centres`."""
+    index = graph.latent.mean_index
+    group, covariate, dimension = np.nonzero(index[:, 1:] >= 0)
+    places = index[group, 0, dimension], index[group, covariate + 1, dimension]
+    return sparse.csr_array((centres[group, covariate], places), shape=(len(graph.parameters),) * 2)
+
+
+def _shifts(graph: ModelGraph) -> dict[int, tuple[Floats, Sparse]]:
+    """For the mean that holds each dimension's origin: what moving that by 1 adds to the values."""
+    latent, cells, n_parameters = graph.latent, graph.cells, len(graph.parameters)
     # The first location of each predictor takes up the move.
     n_terms = cells.constant.shape[2]
     entries = cells.design[::n_terms].sorted_indices().tocoo()
@@ -76,17 +101,15 @@ def _centred(graph: ModelGraph, sample: Sample, centre: Floats) -> Origin:
     carries = carries[np.unique(entries.col[carries], return_index=True)[1]]
     carriers = membership(entries.col[carries], n_parameters, -1 / entries.data[carries]).T
 
-    distance, shifts = [], []
+    shifts = {}
     for d in latent.primary:
         means = latent.mean_index[:, 0, d]
         if len(pinned := means[~graph.varies[means]]):
             loadings = entries.row[carries] * n_terms + 1 + d
             constant = carriers @ cells.constant.ravel()[loadings]
             constant[means] = 1.0
-            distance.append(uncentre[[pinned[0]]].toarray()[0])
-            shifts.append((constant, carriers @ cells.design[loadings]))
-    centred = replace(sample, covariates=sample.covariates - centre)
-    return Origin(centred, uncentre, np.reshape(distance, (-1, n_parameters)), tuple(shifts))
+            shifts[int(pinned[0])] = constant, carriers @ cells.design[loadings]
+    return shifts
 
 
 def _is_same_model(graph: ModelGraph, origin: Origin, centre: Floats) -> bool:

@@ -27,14 +27,15 @@ class Meat:
     confined: Ints
 
 
-def meat_of(contrasts: Floats, observed: Floats, d_point: Sparse) -> Meat:
-    """From the scores' contrasts and the information, both over the point."""
-    moves = np.diff(d_point.tocsr().indptr) > 0
-    cancelled = np.einsum("rp,rp->p", contrasts, contrasts) < _CANCELLED * np.diag(observed)
-    confined = np.flatnonzero(moves & cancelled)
-    sizes, axes = np.linalg.eigh(observed[np.ix_(confined, confined)])
-    within = (axes * np.sqrt(sizes.clip(0))).T @ d_point.tocsr()[confined]
-    return Meat(contrasts @ d_point, within, confined)
+def meat_of(contrasts: Floats, observed: Floats, moves: Sparse, d_point: Sparse) -> Meat:
+    """From the scores' contrasts, the information and each parameter's move, over the point."""
+    along = moves.T @ observed
+    information = np.asarray(moves.T.multiply(along).sum(axis=1))
+    confined = np.flatnonzero(((contrasts @ moves) ** 2).sum(axis=0) < _CANCELLED * information)
+    sizes, axes = np.linalg.eigh(along[confined] @ moves[:, confined])
+    kept = sizes > 1e-9 * sizes.max(initial=0.0)
+    within = (axes[:, kept] / np.sqrt(sizes[kept])).T @ along[confined]
+    return Meat(contrasts @ d_point, within @ d_point, confined)
 
 
 @dataclass(frozen=True, eq=False)

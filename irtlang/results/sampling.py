@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from scipy import special
 
 from irtlang.binding.model import Bound
 from irtlang.estimation.maximum import Maximum
 from irtlang.estimation.sandwich import Sandwich
 from irtlang.grammar.diagnostics import counted, listed
-from irtlang.graph.arrays import distinct_rows
 
 _FEW_DEGREES = 20  # below which 1.96 standard errors make an interval over 6% too short
 
@@ -29,17 +27,14 @@ def sample_row(bound: Bound, maximum: Maximum | None) -> dict[str, Any] | None:
 def design_cautions(bound: Bound, maximum: Maximum | None) -> Iterator[str]:
     if not (bound.design and maximum and isinstance(maximum.covariance, Sandwich)):
         return
-    sample, df = bound.sample, bound.design.df
+    df = bound.design.df
     if df < _FEW_DEGREES:
         yield (
             f"The sample design has only {counted(df, 'degree')} of freedom, so a 95% interval is "
             f"{special.stdtrit(df, 0.975):.2f} standard errors to each side."
         )
-    first = distinct_rows(sample.group, bound.design.clusters)[1]
-    alone = np.flatnonzero(np.bincount(sample.group[first]) == 1)
     confined = [i for i in maximum.covariance.confined if not maximum.boundary[i]]
-    named = [f"the group {bound.schema.groups.names[g]}" for g in alone if sample.n_groups > 1]
-    if named := named or [str(bound.graph.parameters[i].key) for i in confined]:
+    if named := [str(bound.graph.parameters[i].key) for i in confined]:
         yield (
             f"One cluster alone informs {listed(named)}. The standard errors there hold for that "
             "cluster, and leave out how clusters differ."
