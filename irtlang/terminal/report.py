@@ -15,10 +15,14 @@ from irtlang.terminal.estimates import Row
 from irtlang.terminal.layout import number, paragraph, section, table
 
 _ERRORS = {
-    "observed": "from the observed information of all parameters",
+    "observed": "from the observed information",
     "sandwich": "sandwich estimates",
     "none": "not computed",
 }
+_LOW_RESTS = (
+    "r(rest) can be near 0 or below for a sound item that few persons took, or persons of like "
+    "ability, as in an adaptive test. The flags allow for that, and `irtlang itanal` shows how."
+)
 
 
 def report(summary: Row, schema: Schema) -> str:
@@ -40,6 +44,7 @@ def _overview(summary: Row) -> list[str]:
         counted(summary["n_parameters"], "free parameter")
     ]
     rows = [["Size", ", ".join(sizes)]]
+    rows += [["Sample", summary["sample"]["design"]]] if summary.get("sample") else []
     if "deviance" in summary:
         rule, error = summary["integration"], summary["integration_error"]
         nodes = f"{rule['nodes']:,} {'adaptive ' * rule['adaptive']}nodes"
@@ -64,12 +69,21 @@ def _overview(summary: Row) -> list[str]:
             ),
             *(discrete.overview(summary) if "starts" in summary else []),
             *([["Integration", nodes]] if rule["nodes"] > 1 or "starts" not in summary else []),
-            ["Standard errors", _ERRORS[summary["stderr"]]],
+            ["Standard errors", _errors(summary)],
         ]
     lines = table(["", ""], rows, (0, 1))[1:]
     return lines + (
         paragraph(f"Not converged: {summary['failure']}.") if summary.get("failure") else []
     )
+
+
+def _errors(summary: Row) -> str:
+    words, drawn = _ERRORS[summary["stderr"]], summary.get("sample")
+    if summary["stderr"] == "none":
+        return words
+    if drawn and summary["stderr"] == "sandwich":
+        return f"by the sample design, on {counted(drawn['df'], 'degree')} of freedom"
+    return f"{words}; persons are taken as independent"
 
 
 def _notes(summary: Row, topic: str) -> list[str]:
@@ -104,6 +118,10 @@ def _estimates(summary: Row, schema: Schema) -> list[str]:
         r["status"] == "not estimable" for r in summary["parameters"]
     )
     lines += ["", "  " + "    ".join(legend)] if legend else []
+    if summary["n_responses"] < summary["n_persons"] * summary["n_items"] and any(
+        (row["item_rest"] or 0) < 0 and not row["flag"] for row in summary["items"]
+    ):
+        lines += ["", *paragraph(_LOW_RESTS)]
 
     several = len(schema.dimensions) > 1
     rows = [
