@@ -15,6 +15,7 @@ from irtlang.binding.covariates import refuse_new_missing_codes
 from irtlang.binding.encoding import Encoded, encode
 from irtlang.binding.fitted import fitted_graph
 from irtlang.binding.persons import read_weights
+from irtlang.binding.sampled import design_in
 from irtlang.binding.schema import Schema
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
@@ -68,7 +69,11 @@ def calibration_of(fit: FitSource, data: DataSource | None = None) -> Calibratio
             raise refusal("a saved fit holds no responses", hint=hint)
         return fit.calibration
     backend = fit.calibration.backend if fit.calibration else "jax"
-    return calibrated_on(fit.schema, *under_estimates(fit, data), backend)
+    table = read_table(data, fit.schema.headers)
+    encoded, graph, point = under_estimates(fit, table)
+    calibration = calibrated_on(fit.schema, encoded, graph, point, backend)
+    design = design_in(fit.schema.rows, encoded.persons, encoded.everyone.weights, table)
+    return replace(calibration, design=design and design.take(calibration.calibrating))
 
 
 def under_estimates(fit: Fit, data: DataSource) -> tuple[Encoded, ModelGraph, Floats]:

@@ -19,7 +19,7 @@ _SHADES = [(0, "#5fa8d6"), (0.5, "#ffffff"), (0.75, "#f0963c"), (1, "#6b1d00")]
 
 @styled()
 def q3_map(
-    items: Sequence[str], pairs: pd.DataFrame, limit: float = 0.2, name: str = "Adjusted Q3"
+    items: Sequence[str], pairs: pd.DataFrame, limit: float = 0.2, name: str = "Posterior Q3"
 ) -> Picture:
     """`pairs` has `item`, `other`, `value`, and `flagged` for those to ring and to list.
 

@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
+from irtlang.data.deferred import pd
+
 CHANCE = 0.05
+CLEARLY = 2.0  # standard errors
+
+
+def critical(n_tests: int, df: float = np.inf) -> float:
+    """The t that any of so many one-sided tests passes with no more than the usual chance."""
+    return float(-special.stdtrit(df, CHANCE / max(1, n_tests)))
 
 
 def passed(
@@ -21,6 +28,4 @@ def passed(
 
 def dependent(pairs: pd.DataFrame, limit: float) -> pd.Series[bool]:
     """Among thousands of pairs that few persons took together, some pass any limit by chance."""
-    critical = float(special.ndtri(1 - CHANCE / max(1, len(pairs))))
-    value = pairs["q3_adjusted"]
-    return value.gt(limit) & value.mul(pairs["n_effective"] ** 0.5).gt(critical)
+    return pairs["q3_posterior"].gt(limit) & pairs["p"].lt(CHANCE / max(1, len(pairs)))

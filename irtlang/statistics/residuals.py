@@ -6,13 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse, special
 
 from irtlang.backends.queries import Part, Query
 from irtlang.data.deferred import pd
 from irtlang.data.writing import as_frame
-from irtlang.graph.arrays import Floats, Ints, membership
+from irtlang.graph.arrays import Floats, Ints, distinct_rows, membership
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import category_counts
 from irtlang.statistics.calibration import Calibration, calibrated_on
+from irtlang.statistics.classical import ratio
 from irtlang.statistics.labels import cell_rows, person_ids
 from irtlang.statistics.squares import (
     N_TERMS,
@@ -37,9 +40,7 @@ def cell_sums(calibration: Calibration, scores: Floats) -> Floats:
 
 def item_squares(calibration: Calibration) -> dict[str, Floats]:
     """The columns that `fit` gives each item. They cost one pass."""
-    row = np.where(calibration.scored, calibration.item_of, -1)
-    sums = cell_sums(calibration, calibration.scores)
-    return _columns(_pooled(membership(row, len(calibration.schema.items)).T, sums))
+    return _columns(_of_rows(calibration, calibration.item_of, len(calibration.schema.items)))
 
 
 def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) -> pd.DataFrame:
@@ -56,7 +57,7 @@ def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) ->
     for part in calibration.at_wle(response_terms):
         _add(at_wle, part.cells, part.values.T * sample.weights[part.persons])
     members = membership(np.where(calibration.scored, row, -1), len(table)).T
-    found = _pooled(members, cell_sums(calibration, calibration.scores))
+    found = _of_rows(calibration, row, len(table))
     return table.assign(
         **_columns(found, intervals=True), **_plain(_pooled(members, at_wle.T[:, None]))
     )
@@ -86,6 +87,44 @@ def person_fit(calibration: Calibration) -> pd.DataFrame:
             **_columns(mean_squares(sums[0])),
             **_plain(mean_squares(sums[1])),
         }
+    )
+
+
+def _of_rows(calibration: Calibration, row: Ints, n_rows: int) -> MeanSquares:
+    """`row` has that of each cell, or -1."""
+    row = np.where(calibration.scored, row, -1)
+    squares = _pooled(membership(row, n_rows).T, cell_sums(calibration, calibration.scores))
+    design = calibration.design
+    return squares if design is None else _under_design(calibration, design, row, squares)
+
+
+def _under_design(
+    calibration: Calibration, design: SampleDesign, row: Ints, squares: MeanSquares
+) -> MeanSquares:
+    """With each q raised to the sample design's, where that is higher.
+
+    Both mean squares are ratios of totals. The model's q stays as a floor, since that of a few
+    clusters is often too small by chance.
+    """
+    n_rows, weights = len(squares.n), calibration.sample.weights
+    infit, outfit = np.nan_to_num([squares.infit, squares.outfit])
+    totals = np.zeros((design.n_totals, 2 * n_rows))
+    for part in calibration.expect(Query("response", response_terms, calibration.scores)):
+        kept = row[part.cells] >= 0
+        rows, persons = row[part.cells[kept]], part.persons[kept]
+        square, variance, _, standardised, *_ = part.values[kept].T * weights[persons]
+        terms = square - infit[rows] * variance, standardised - outfit[rows] * weights[persons]
+        who, first = distinct_rows(persons)
+        places = np.tile(who, 2), np.append(rows, rows + n_rows)
+        by_person = sparse.csr_array((np.concatenate(terms), places), (len(first), 2 * n_rows))
+        reached, sums = design.sums(persons[first], by_person)
+        totals[reached] += sums
+    errors = np.sqrt((design.finished(totals) ** 2).sum(axis=0)).reshape(2, -1)
+    errors *= special.stdtrit(design.df, 0.975) / _Z  # so that t and the interval read as normal
+    return replace(
+        squares,
+        infit_q=np.maximum(squares.infit_q, ratio(errors[0], squares.variance)),
+        outfit_q=np.maximum(squares.outfit_q, ratio(errors[1], squares.n)),
     )
 
 
