@@ -1,4 +1,4 @@
-"""`itanal`: classical item and test analysis, with no model fitted."""
+"""`itanal`: classical item and test analysis, which needs no fit."""
 
 from __future__ import annotations
 
@@ -16,19 +16,23 @@ from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_
 from irtlang.binding import mistaken, names
 from irtlang.binding.codes import unanswered
 from irtlang.binding.responses import Read, read_responses, split
+from irtlang.binding.sampled import design_of
 from irtlang.binding.schema import Note
 from irtlang.binding.unreached import NOT_GIVEN
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, Ints
+from irtlang.graph.design import SampleDesign
 from irtlang.results.classical import ItemAnalysis, stacked
+from irtlang.results.items import reversal
 from irtlang.spec.values import span_of
 from irtlang.statistics.classical import TIE, Analysis, Responses, analyse, ratio
+from irtlang.statistics.discrimination import Discrimination, discrimination
+from irtlang.statistics.flagging import CLEARLY
 from irtlang.statistics.scales import Line, raw_responses, scales
 
 WHOLE_TEST = "all"
 _BANDS = {0.68: 1.0, 0.95: 1.96}  # confidence → standard errors on either side
-_CLEARLY = 2.0  # standard errors from 0, for a correlation to raise a flag
 Row = dict[str, Any]
 
 
@@ -47,10 +51,24 @@ def itanal(
     `Fit.persons`, or a column for each dimension; without it, a person's total stands in. With
     `facets`, an item is analysed apart at each level of the model's facets.
     """
+    return item_analysis_of(spec, data, by, cut, abilities, facets)
+
+
+def item_analysis_of(
+    spec: SpecSource,
+    data: DataSource,
+    by: str | None = None,
+    cut: float | None = None,
+    abilities: ArrayLike | None = None,
+    facets: bool = False,
+    screens_complete: bool = False,
+) -> ItemAnalysis:
+    """`itanal`. Complete data need no correlations with ability, but get them if asked."""
     parsed = read_spec(spec)
     read = read_responses(parsed, read_table(data, named_columns(parsed)), for_model=False)
     groups, dimensions = split(read, by), scales(read.dimensions)
     ability, keyed = _abilities(read, abilities), _keyed(read)
+    design = design_of(read.spec, read.rows, read.persons, read.weights)
     members = {
         label: chosen
         for g, label in enumerate(groups.labels)
@@ -66,8 +84,13 @@ def itanal(
         for label, chosen in members.items():
             responses, own = _of_persons(everyone, chosen), ability.get(dimension)
             analysis = analyse(responses, None if own is None else own[chosen])
+            sampled = design and design.take(chosen)
+            is_screened = screens_complete or not responses.is_complete
+            judged = discrimination(responses, sampled) if is_screened else None
+            analysis = _under_design(analysis, responses, sampled, judged)
             tables = _test_tables(lines, responses, analysis, own_cut)
-            tables |= _item_tables(lines, analysis, keyed) if dimension else {}
+            tables["summary"]["targeted"] = bool(judged and judged.targeted)
+            tables |= _item_tables(lines, responses, analysis, judged, keyed) if dimension else {}
             whole = WHOLE_TEST if WHOLE_TEST not in dimensions else "all dimensions"
             parts[label][dimension or whole] = tables
     by_group = {label: stacked(own, "dimension") for label, own in parts.items()}
@@ -144,6 +167,23 @@ def _of_persons(everyone: Responses, chosen: Ints) -> Responses:
     return replace(everyone, chosen=everyone.chosen[chosen], weights=everyone.weights[chosen])
 
 
+def _under_design(
+    analysis: Analysis,
+    responses: Responses,
+    design: SampleDesign | None,
+    judged: Discrimination | None,
+) -> Analysis:
+    """Without what holds only for items given at random, and with the sample design's error."""
+    lines, test = dict(analysis.lines), dict(analysis.test)
+    if judged and judged.targeted:
+        test |= {"alpha": np.nan, "sem": np.nan}
+        lines["alpha_without"] = np.full(len(responses.item), np.nan)
+    if design and (weights := responses.weights * ~np.isnan(analysis.totals)).any():
+        terms = weights * np.nan_to_num(analysis.totals - test["mean"]) / weights.sum()
+        test["se_mean"] = math.sqrt(design.variances(terms[:, None])[0])
+    return replace(analysis, lines=lines, test=test)
+
+
 def _test_tables(
     lines: Sequence[Line], responses: Responses, analysis: Analysis, cut: float | None
 ) -> dict[str, pd.DataFrame]:
@@ -184,16 +224,42 @@ def _bands(totals: Floats, shares: Floats, cut: float, sem: float) -> Iterator[l
 
 
 def _item_tables(
-    lines: Sequence[Line], analysis: Analysis, keyed: Collection[str]
+    lines: Sequence[Line],
+    responses: Responses,
+    analysis: Analysis,
+    judged: Discrimination | None,
+    keyed: Collection[str],
 ) -> dict[str, pd.DataFrame]:
+    """Totals can judge a key only where everyone has the same items, and else ability does."""
+    of_lines, of_codes = dict(analysis.lines), dict(analysis.codes)
+    judged = judged or Discrimination.undefined(responses)
+    for columns, name, own, sign in (
+        (of_lines, "item_ability", judged.lines, -1),
+        (of_codes, "point_biserial_ability", judged.codes, 1),
+    ):
+        columns |= {name: own.observed, f"{name}_expected": own.expected}
+        columns["unexpected"] = 1.0 * own.departs(sign)
+    if responses.is_complete:
+        rises, draws = of_lines["item_rest"], of_codes["point_biserial_rest"]
+        clearly = CLEARLY * np.sqrt(ratio(responses.design_effect, of_lines["n"]))
+        falls = rises < -clearly
+    else:
+        rises = judged.lines.observed
+        draws = np.where(judged.codes.departs(1), judged.codes.observed, np.nan)
+        clearly, falls = CLEARLY / np.sqrt(judged.lines.n_effective), judged.reversed
+    rivals = np.where(draws > (clearly + np.fmax(rises, 0))[:, None], draws, np.nan)
+
     items, codes = [], []
     for k, line in enumerate(lines):
         is_keyed = line.name in keyed and bool(line.scores)
-        own = list(_code_rows(line, {x: v[k] for x, v in analysis.codes.items()}, is_keyed))
-        if own or not line.levels:
-            found = {name: float(values[k]) for name, values in analysis.lines.items()}
-            items.append((line, _item_row(line, found, own, is_keyed)))
-            codes += [(line, row) for row in own]
+        own_codes = list(_code_rows(line, {x: v[k] for x, v in of_codes.items()}, is_keyed))
+        if own_codes or not line.levels:
+            found = {name: float(values[k]) for name, values in of_lines.items()}
+            pull = {code: r for code, r in zip(line.codes, rivals[k]) if not np.isnan(r)}
+            wrong = [row["code"] for row in own_codes if row["distractor"] and row["code"] in pull]
+            suggested = max(wrong, key=pull.__getitem__, default=None)
+            items.append((line, _item_row(line, found, is_keyed, suggested, bool(falls[k]))))
+            codes += [(line, row) for row in own_codes]
     return {"items": _frame(items), "codes": _frame(codes)}
 
 
@@ -220,23 +286,19 @@ def _code_rows(line: Line, found: dict[str, Floats], is_keyed: bool) -> Iterator
             "distractor": is_keyed and is_wrong,
             **{name: float(values[k]) for name, values in found.items()},
             "count": int(found["count"][k]),
+            "unexpected": bool(found["unexpected"][k]),
         }
 
 
-def _item_row(line: Line, found: dict[str, float], codes: Sequence[Row], is_keyed: bool) -> Row:
+def _item_row(
+    line: Line, found: dict[str, float], is_keyed: bool, suggested: str | None, falls: bool
+) -> Row:
     low, high = (min(line.scores), max(line.scores)) if line.scores else (np.nan, np.nan)
     keys = [code for code, category in line.coding.categories.items() if category and is_keyed]
-    rest, clearly = found["item_rest"], _CLEARLY / math.sqrt(max(found["n"], 1))
-    rivals = {
-        row["code"]: row["point_biserial_rest"]
-        for row in codes
-        if row["distractor"] and row["point_biserial_rest"] > clearly + max(0, np.nan_to_num(rest))
-    }
-    suggested = max(rivals, key=rivals.__getitem__, default=None)
     flags = {
         "no responses": not found["n"],
         f"check the key: abler persons choose {suggested}": suggested is not None,
-        "negative item-rest correlation": rest < -clearly,
+        reversal(found["item_rest"]): falls,
         "everyone has the same score": found["sd"] < 1e-6,
     }
     return {
@@ -247,9 +309,12 @@ def _item_row(line: Line, found: dict[str, float], codes: Sequence[Row], is_keye
         "max_score": high,
         "p": float(ratio(found["mean"] - low, high - low)),
         "item_total": found["item_total"],
-        "item_rest": rest,
+        "item_rest": found["item_rest"],
         "upper_lower": float(ratio(found["upper"] - found["lower"], high - low)),
         "alpha_without": found["alpha_without"],
+        "item_ability": found["item_ability"],
+        "item_ability_expected": found["item_ability_expected"],
+        "unexpected": bool(found["unexpected"]),
         "suggested_key": suggested,
         "flag": next((words for words, holds in flags.items() if holds), None),
     }

@@ -40,6 +40,11 @@ class Evidence:
         return self.classical.items.drop_duplicates("item")
 
     @property
+    def is_targeted(self) -> bool:
+        """Whether who answered which item depends on ability."""
+        return bool(self.classical.summary["targeted"].any())
+
+    @property
     def options(self) -> pd.DataFrame:
         """The valid codes of the items that have distractors."""
         codes = self.classical.codes.drop_duplicates(["item", "code"])

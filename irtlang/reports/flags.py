@@ -14,10 +14,11 @@ from irtlang.grammar.diagnostics import listed
 from irtlang.reports.evidence import Evidence, population
 from irtlang.reports.limits import FROM_BELOW, Limits
 from irtlang.reports.rivals import FREE_SLOPES
-from irtlang.statistics.flagging import CHANCE, dependent, passed
+from irtlang.results.items import NEGATIVE_REST, NEGATIVE_WITH_ABILITY
+from irtlang.statistics.flagging import CHANCE, CLEARLY, dependent, passed
 
 _COLUMNS = ["check", "level", "item", "other", "where", "value", "limit"]
-_CLEARLY = 2.0  # standard errors
+_REVERSALS = NEGATIVE_REST, NEGATIVE_WITH_ABILITY
 _MOST_ALIKE = 2  # phrases of one check about one subject
 _GATHERED = {
     "infit_t": "t of the weighted mean square beyond ±{:g}",
@@ -32,6 +33,7 @@ _PHRASES = {  # what leads, and then each flag
     "dif": ("DIF in logits of", "{value:.2f} by {where}"),
     "correlation": ("its dimensions differ; they correlate", "{value:.3f} ({where})"),
 }
+_WITH_ABILITY = " ({item_ability:.2f} with ability, where {item_ability_expected:.2f} is expected)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +47,13 @@ def levels(check: str, table: pd.DataFrame, limits: Limits) -> pd.Series[int]:
     """How many limits each row of the table that a check looks at has passed."""
     found = passed(_values(check, table), limits[check], check in FROM_BELOW)
     if check == "infit":
-        return found * (table["infit_t"] > _CLEARLY)
+        return found * (table["infit_t"] > CLEARLY)
+    if check == "item_rest" and "of_expected" in limits:
+        bar = limits["of_expected"][0] * table["item_ability_expected"]
+        return found * (table["unexpected"].eq(True) & (table["item_ability"] < bar))
     if check == "distractor":
-        return found * table["distractor"]
+        draws = table["unexpected"] & (table["point_biserial_ability"] > limits[check][0])
+        return found * (table["distractor"] & draws)
     if check == "dif":
         return found * ~(table["p_adjusted"] >= CHANCE)
     return found * dependent(table, limits[check][0]) if check == "q3" else found
@@ -79,10 +85,12 @@ def findings(evidence: Evidence, flags: pd.DataFrame, limits: Limits) -> list[Fi
     about: dict[str, list[tuple[int, str]]] = {}
     for row in evidence.classical_items.dropna(subset="flag").to_dict("records"):
         is_subtask = pd.notna(row["part_of"])
-        if is_subtask or pd.notna(row["suggested_key"]):
+        if is_subtask or pd.notna(row["suggested_key"]) or row["flag"] in _REVERSALS:
             which = f"subtask {row['item']}: " * is_subtask
             item = row["part_of" if is_subtask else "item"]
-            about.setdefault(item, []).append((2, which + row["flag"]))
+            words = "check the key: abler persons score lower"
+            words = words if row["flag"] in _REVERSALS else row["flag"]
+            about.setdefault(item, []).append((2, which + words))
 
     pairs, flags = flags[flags["check"] == "q3"], flags[flags["check"] != "q3"]
     subjects = flags["item"].fillna(flags["other"])
@@ -96,7 +104,7 @@ def findings(evidence: Evidence, flags: pd.DataFrame, limits: Limits) -> list[Fi
         Finding(1, f"{len(rows):,} items", _gathered(str(check), rows))
         for check, rows in mild.groupby("check")
     ]
-    by_slope = _by_slope(evidence, limits)
+    by_slope, classical = _by_slope(evidence, limits), evidence.classical_items.set_index("item")
     for subject, own in flags.drop(mild.index).groupby(subjects, sort=False):
         for check, rows in own.groupby("check", sort=False):
             if check == "infit_t" and (own["check"] == "infit").any():
@@ -106,6 +114,8 @@ def findings(evidence: Evidence, flags: pd.DataFrame, limits: Limits) -> list[Fi
             words = f"{lead} {listed(map(each.format_map, rows.to_dict('records')), _MOST_ALIKE)}"
             if check == "dif" and subject in by_slope:
                 words += ", which its slope and the levels' abilities may account for"
+            if check == "item_rest" and "of_expected" in limits:
+                words += _WITH_ABILITY.format_map(classical.loc[[subject]].to_dict("records")[0])
             about.setdefault(str(subject), []).append((int(rows["level"].max()), words))
 
     found = [
@@ -124,7 +134,7 @@ def _dependent_sets(items: Sequence[str], pairs: pd.DataFrame) -> Iterator[Findi
     sets = sorted(pairs.groupby(joined[first]), key=lambda own: -own[1]["value"].max())
     for number, rows in sets:
         members = [item for item, own in zip(items, joined) if own == number]
-        words = f"they depend on each other, with an adjusted Q3 of {rows['value'].max():.2f}"
+        words = f"they depend on each other, with a Q3 of {rows['value'].max():.2f}"
         if len(rows) > 1:
             top = rows.sort_values("value").iloc[-1]
             words += f" for {top['item']} with {top['other']}, the highest of {len(rows):,} pairs"
@@ -157,7 +167,7 @@ def _gathered(check: str, rows: pd.DataFrame) -> str:
 
 
 def _values(check: str, table: pd.DataFrame) -> pd.Series[float]:
-    column = {"distractor": "point_biserial", "dif": "difference", "q3": "q3_adjusted"}
+    column = {"distractor": "point_biserial", "dif": "difference", "q3": "q3_posterior"}
     values = table[column.get(check, check)]
     return values.abs() if check in ("infit_t", "dif") else values
 
@@ -184,9 +194,9 @@ def _checked(evidence: Evidence) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _cautions(evidence: Evidence) -> Iterator[Finding]:
+    with_items = tuple(flag.capitalize() for flag in _REVERSALS)
     for note in evidence.fit.summary["notes"]:
-        # A negative item-rest correlation is reported with its item.
-        if note["topic"] == "caution" and not note["text"].startswith("Negative item-rest"):
+        if note["topic"] == "caution" and not note["text"].startswith(with_items):
             yield Finding(2, "Model", note["text"])
     if evidence.dif:
         notes = evidence.dif.notes

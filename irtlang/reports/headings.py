@@ -26,6 +26,10 @@ HEADINGS = {
     "outfit_t": "t",
     "item_total": "Item-total r",
     "item_rest": "Item-rest r",
+    "item_ability": "r with ability",
+    "item_ability_expected": "Expected r",
+    "point_biserial_ability": "r with ability",
+    "point_biserial_ability_expected": "Expected r",
     "upper_lower": "Upper-lower",
     "max_score": "Max",
     "mean_abs_q3": "Mean |Q3|",
@@ -49,6 +53,7 @@ HEADINGS = {
     "ets": "ETS",
     "other": "With",
     "q3_adjusted": "Adjusted Q3",
+    "q3_posterior": "Posterior Q3",
     "flag": "Note",
     "adjusted_bic": "Adjusted BIC",
     "n_modal": "Most likely in it",
@@ -60,7 +65,8 @@ _ONE = "deviance aic bic adjusted_bic chi2 wald infit_t outfit_t score max_score
 _TWO = (
     "infit outfit item_total item_rest upper_lower free_slope mean_abs_q3 point_biserial "
     "point_biserial_rest mean_ability sd_ability mean sd total_mean total_sd sem mean_per_person "
-    "sd_per_person person_mean person_sd threshold_mean lowest highest mh_delta mh_smd d d_se"
+    "sd_per_person person_mean person_sd threshold_mean lowest highest mh_delta mh_smd d d_se "
+    "item_ability item_ability_expected point_biserial_ability point_biserial_ability_expected"
 )
 DECIMALS = dict.fromkeys(_ONE.split(), 1) | dict.fromkeys(_TWO.split(), 2)
 

@@ -17,6 +17,7 @@ from irtlang.results.fit import Fit
 from irtlang.results.plots import ItemPlots
 from irtlang.statistics import curves
 from irtlang.statistics.dependence import q3_items
+from irtlang.terminal.classical import TARGETED
 
 _MOST_SLOPES = 3
 _PANELS = 16  # on a page
@@ -27,6 +28,11 @@ _FIT_NOTE = (
     "each person's posterior. They are 1 on average where the model fits, and higher where "
     "responses are more erratic than it expects."
 )
+_ABILITY_NOTE = (
+    "The correlation with ability uses the person's other items, and holds however those were "
+    "chosen. The expected one is that of a sound item among the same persons."
+)
+_WITH_ABILITY = ["item_ability", "item_ability_expected", "unexpected"]
 _INTERVALS = [f"{fit}_{end}" for fit in ("infit", "outfit") for end in ("low", "high", "wle")]
 
 
@@ -39,7 +45,13 @@ def parameters(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterator
             " The free slope is the item's in the model that frees all slopes; the Rasch model "
             "takes them to be equal."
         )
-    hidden = [*_INTERVALS, "free_slope_se", *_constant(table, "family", "dimension")]
+    hidden = [*_INTERVALS, "free_slope_se", "unexpected", *_constant(table, "family", "dimension")]
+    if evidence.is_targeted:
+        note += f" {_ABILITY_NOTE}"
+        hidden.append("item_rest")
+        marks["item_ability"] = marks.pop("item_rest")
+    else:
+        hidden += _WITH_ABILITY
     # The slopes of many dimensions have no room side by side, and go with the further parameters.
     schema = evidence.fit.schema
     apart = {"slope"} if len(schema.dimensions) > _MOST_SLOPES else set()
@@ -66,8 +78,10 @@ def parameters(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterator
         "Classical item statistics",
         table,
         "The upper-lower index is the difference in p between the highest and lowest 27% of "
-        "persons. A subtask is set against the total of the other items.",
-        _constant(table, "dimension"),
+        f"persons. A subtask is set against the total of the other items. {_ABILITY_NOTE}"
+        + f" {TARGETED}"
+        * evidence.is_targeted,
+        ["unexpected", *_constant(table, "dimension")],
         {"item_rest": levels("item_rest", table, limits) * table["part_of"].isna()},
     )
     fit = evidence.item_fit.dropna(subset="infit")
@@ -108,8 +122,9 @@ def distractors(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterato
         "The options of multiple-choice items",
         table,
         "Abler persons should avoid a distractor, so that its correlation with the total is "
-        "negative. Abilities are weighted likelihood estimates.",
-        marks={"point_biserial": levels("distractor", options, limits)},
+        f"negative. {_ABILITY_NOTE} The mean abilities are of weighted likelihood estimates.",
+        ["unexpected"],
+        {"point_biserial": levels("distractor", options, limits)},
     )
     keys = options[~options["distractor"]].groupby("item")["code"].agg(listed)
     remarks = {str(item): f"key {key}" for item, key in keys.items()}
@@ -126,10 +141,10 @@ def _item_table(evidence: Evidence) -> pd.DataFrame:
     table = table.join(estimates).merge(fit, how="left", on="item")
     slopes = evidence.free_slopes
     added = {
-        "item_rest": classical["item_rest"],
+        **{name: classical[name] for name in ("item_rest", *_WITH_ABILITY)},
         "free_slope": slopes["estimate"],
         "free_slope_se": slopes["se"],
-        "mean_abs_q3": q3_items(evidence.q3).set_index("item")["q3_adjusted"],
+        "mean_abs_q3": q3_items(evidence.q3).set_index("item")["q3_posterior"],
     }
     return table.assign(**{name: table["item"].map(values) for name, values in added.items()})
 

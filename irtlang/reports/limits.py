@@ -12,24 +12,27 @@ from irtlang.grammar.diagnostics import refusal
 Limits: TypeAlias = Mapping[str, tuple[float, ...]]
 GivenLimits: TypeAlias = Mapping[str, float | Sequence[float | str]]
 
-# Each check's limits, from the mildest on. They are those of NEPS's technical reports.
+# Each check's limits, from the mildest on. All but `of_expected` are those of NEPS's
+# technical reports.
 DEFAULTS: Limits = {
     "infit": (1.15, 1.20),
     "infit_t": (6.0, 8.0),
     "item_rest": (0.30, 0.20),
+    "of_expected": (0.6,),
     "distractor": (0.00, 0.05),
     "dif": (0.4, 0.6, 1.0),
     "q3": (0.20,),
     "correlation": (0.95,),
 }
-FROM_BELOW = ("item_rest", "correlation")  # a value under the limit is flagged
+FROM_BELOW = ("item_rest", "of_expected", "correlation")  # a value under the limit is flagged
 _CORRELATIONS = ("item_rest", "distractor", "q3", "correlation")
 _MOST_LEVELS = 3
 FORMATS: tuple[Literal["svg", "pdf", "png"], ...] = ("svg", "pdf", "png")
 
 
 def with_defaults(given: GivenLimits | None) -> Limits:
-    limits = dict(DEFAULTS)
+    """An `item_rest` that is stated without `of_expected` is a rule for every item as it stands."""
+    limits: dict[str, tuple[float, ...]] = {}
     for word, values in (given or {}).items():
         name = text.find(word.replace("-", "_"), list(DEFAULTS), "limit")
         several = isinstance(values, Iterable) and not isinstance(values, str)
@@ -44,7 +47,9 @@ def with_defaults(given: GivenLimits | None) -> Limits:
                 hint=f"the default is `{name}={spelled(DEFAULTS[name])}`",
             )
         limits[name] = tuple(sorted(valid, reverse=name in FROM_BELOW))
-    return limits
+    is_plain = "item_rest" in limits and "of_expected" not in limits
+    names = (name for name in DEFAULTS if not (is_plain and name == "of_expected"))
+    return {name: limits.get(name, DEFAULTS[name]) for name in names}
 
 
 def checked_formats(given: str | Sequence[str]) -> list[Literal["svg", "pdf", "png"]]:

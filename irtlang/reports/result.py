@@ -35,9 +35,12 @@ _CHECKS = {
     "infit": "Weighted mean square over the limit, with t over 2",
     "infit_t": "Its t over the limit, in either direction",
     "item_rest": "Item-rest correlation under the limit",
-    "distractor": "A distractor's correlation with the total over the limit",
+    "of_expected": "For that flag, the correlation with ability must be under this share of a "
+    "sound item's among the same persons, and lower by more than chance",
+    "distractor": "A distractor's correlation with the total over the limit, and that with "
+    "ability too, by more than chance on a sound item",
     "dif": "DIF over the limit in logits, with an adjusted p under 0.05",
-    "q3": "Adjusted Q3 over the limit, and more than chance among all pairs",
+    "q3": "Posterior Q3 over the limit, and more than chance among all pairs",
     "correlation": "Correlation between a rival's dimensions under the limit",
     "share": "A class's share under the limit",
     "mean_posterior": "Mean probability of a class, among those put in it, under the limit",

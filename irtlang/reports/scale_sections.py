@@ -17,6 +17,7 @@ from irtlang.reports.flags import levels
 from irtlang.reports.limits import Limits
 from irtlang.results import plots
 from irtlang.statistics import curves
+from irtlang.terminal.classical import TARGETED
 
 _LARGEST_PAIRS = 10
 
@@ -78,6 +79,7 @@ def reliability(evidence: Evidence) -> Iterator[Block]:
         "The EAP reliability is the variance of the EAPs over that plus the mean posterior "
         "variance. SEM is the standard error of measurement of the total score."
     )
+    note += f" {TARGETED}" * evidence.is_targeted
     yield Listing("reliability", "Reliability", table, note, single)
     kinds = ("mean", "variance", "covariance", "correlation", "regression")
     table = fit.parameters[[row["kind"] in kinds for row in fit.summary["parameters"]]]
@@ -109,18 +111,19 @@ def dependence(evidence: Evidence, limits: Limits) -> Iterator[Block]:
     if pairs.empty:
         return
     marks = levels("q3", evidence.q3, limits)[pairs.index]
-    order = pairs.assign(level=marks).sort_values(["level", "q3_adjusted"], ascending=False).index
+    order = pairs.assign(level=marks).sort_values(["level", "q3_posterior"], ascending=False).index
     top = order[: max(_LARGEST_PAIRS, (marks > 0).sum())]
     note = (
         "Q3 correlates two items' residuals. It is slightly negative where they are independent, "
-        f"so the adjusted Q3 has the mean of all {counted(len(pairs), 'pair')} "
-        "taken off."
+        f"so the adjusted Q3 has the mean of all {counted(len(pairs), 'pair')} taken off. The "
+        "posterior Q3 is 0 on average for independent items however they were chosen, and so "
+        "decides the flags."
     )
-    hidden, marked = ["n_effective", "q3_wle", "q3_wle_adjusted"], {"q3_adjusted": marks[top]}
+    hidden, marked = ["n_effective", "q3_wle", "q3_wle_adjusted", "p"], {"q3_posterior": marks[top]}
     yield Listing("q3_largest", "The most dependent pairs", pairs.loc[top], note, hidden, marked)
     yield Listing("q3", "All pairs", evidence.q3, on_page=False)
     caption = (
-        "Adjusted Q3 of each pair of items. Grey pairs have none; a long test has only some names."
+        "Posterior Q3 of each pair of items. Grey pairs have none; a long test names only some."
     )
     yield Drawing(
         "q3", caption, partial(plots.q3, evidence.fit.schema, evidence.q3, limits["q3"][0])

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from irtlang import text
-from irtlang.analyses.classical import itanal
+from irtlang.analyses.classical import item_analysis_of
 from irtlang.analyses.differential import study
 from irtlang.analyses.fitting import conclude, estimate, final_model
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
@@ -112,12 +112,13 @@ def _evidence(fit: Fit, spec: Spec, table: Table, studied: Dif | None) -> Eviden
     calibration = fit.calibration
     assert calibration is not None
     names = [f"wle_{dimension.name}" for dimension in fit.schema.dimensions]
+    abilities = fit.persons[names if len(names) > 1 else ["wle"]]
     factors = (factor for term in fit.schema.terms for factor in term.factors)
     facets = dict.fromkeys(f.name for f in factors if f.source == "column" and not f.numeric)
     return Evidence(
         fit,
         calibration,
-        itanal(spec, table, abilities=fit.persons[names if len(names) > 1 else ["wle"]]),
+        item_analysis_of(spec, table, abilities=abilities, screens_complete=True),
         missing_responses(spec, table),
         item_fit(calibration),
         {x: item_fit(calibration, x).rename(columns={heading(x): "level"}) for x in facets},

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from irtlang import text
+from irtlang.binding import names
 from irtlang.binding.model import Bound
 from irtlang.graph.arrays import Floats
 from irtlang.results.parameters import ParameterRow
-from irtlang.statistics.scales import fitted_items
+from irtlang.statistics.flagging import critical
+from irtlang.statistics.scales import fitted_items, reversed_items
 
 Row = dict[str, Any]
+NEGATIVE_REST, NEGATIVE_SLOPE = "negative item-rest correlation", "negative slope"
+NEGATIVE_WITH_ABILITY = "negative correlation with ability"
 _COLUMNS = {"item": "location", "slope": "slope", "guess": "guess", "difficulty": "difficulty"}
 _COLUMNS |= {"slip": "slip"}
 # By column, for each item: the `classical_figures`, and the mean squares.
@@ -21,7 +25,9 @@ Figures = tuple[Mapping[str, Floats], Mapping[str, Floats]]
 
 
 def classical_figures(bound: Bound) -> dict[str, Floats]:
-    return fitted_items(bound.schema, bound.encoded, bound.sample)
+    data = bound.schema, bound.encoded, bound.sample
+    rests = fitted_items(*data)
+    return rests | {"reversed": 1.0 * reversed_items(*data, bound.design, rests)}
 
 
 def item_rows(
@@ -31,7 +37,7 @@ def item_rows(
     classical, squares = figures or (classical_figures(bound), {})
     own: dict[str, Row] = {item.name: {} for item in bound.schema.items}
     nominal = {item.name for item in bound.schema.items if item.family == "nominal"}
-    falling = set()
+    falling = _falling(bound, parameters)
     for row in parameters:
         if row["kind"] in _COLUMNS and row["levels"][0] not in nominal:
             if row["kind"] == "slope" and bound.schema.diagnosis:
@@ -42,8 +48,6 @@ def item_rows(
             elif bound.schema.n_classes:
                 at = row["group"]
                 own[name] |= {f"{column}_{at}": row["estimate"], f"{column}_se_{at}": row["se"]}
-            if row["kind"] == "slope" and (row["estimate"] or 0) < 0:
-                falling.add(name)
     columns = dict.fromkeys(column for found in own.values() for column in found)
     testlets = {dimension.name for dimension in bound.schema.dimensions if dimension.nested}
     rows = []
@@ -51,11 +55,12 @@ def item_rows(
         count, mean, rest = (float(classical[name][i]) for name in ("n", "mean", "item_rest"))
         if item.family == "categorical":  # its categories have no direction
             mean = rest = np.nan
+        is_reversed = classical["reversed"][i] and not np.isnan(rest)
         reversed_slope = item.name in falling and testlets.isdisjoint(item.dimensions)
         flags = [
             bound.schema.dropped.get(item.name),
-            "negative slope" if reversed_slope else None,
-            "negative item-rest correlation" if rest < 0 else None,
+            NEGATIVE_SLOPE if reversed_slope else None,
+            reversal(rest) if is_reversed else None,
         ]
         rows.append(
             {
@@ -73,6 +78,37 @@ def item_rows(
             }
         )
     return rows
+
+
+def reversal(item_rest: float) -> str:
+    """The flag of an item on which abler persons score lower."""
+    return NEGATIVE_REST if item_rest < 0 else NEGATIVE_WITH_ABILITY
+
+
+def item_cautions(items: Sequence[Row]) -> Iterator[str]:
+    """A sentence for each flag that points to a wrong key."""
+    every = [row["item"] for row in items]
+    for flag in (NEGATIVE_REST, NEGATIVE_WITH_ABILITY, NEGATIVE_SLOPE):
+        if chosen := [row["item"] for row in items if flag in (row["flag"] or "")]:
+            where = names.runs(chosen, every)
+            yield f"{flag.capitalize()}: {where}. Abler persons score lower there; check the key."
+
+
+def _falling(bound: Bound, parameters: Sequence[ParameterRow]) -> set[str]:
+    """The items with a slope that is negative, and under the usual one by more than chance.
+
+    The few and like persons who take an item of an adaptive test leave its slope wide open.
+    """
+    nominal = {item.name for item in bound.schema.items if item.family == "nominal"}
+    slopes = [
+        (row["levels"][0], row["estimate"], row["se"] or 0.0)
+        for row in parameters
+        if row["kind"] == "slope" and row["estimate"] is not None and not bound.schema.diagnosis
+        if row["levels"][0] not in nominal
+    ]
+    usual = np.median([abs(slope) for _, slope, _ in slopes] or 0.0)
+    errors = critical(len(slopes), bound.design.df if bound.design else np.inf)
+    return {item for item, slope, se in slopes if slope < min(0, usual - errors * se)}
 
 
 def plain(value: float) -> float | None:

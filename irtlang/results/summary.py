@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import irtlang
-from irtlang.binding import names, notes
+from irtlang.binding import notes
 from irtlang.binding.model import Bound
 from irtlang.estimation.maximum import Maximum
 from irtlang.grammar.diagnostics import listed
-from irtlang.results.items import Figures, Row, code_rows, item_rows
+from irtlang.results.items import Figures, Row, code_rows, item_cautions, item_rows
 from irtlang.results.parameters import UNDETERMINED, ParameterRow, parameter_rows
 from irtlang.results.reporting import scale_parameters, share_rows
 from irtlang.results.sampling import design_cautions, sample_row
@@ -107,13 +107,7 @@ def summarise(
 def _cautions(
     bound: Bound, items: Sequence[Row], parameters: Sequence[ParameterRow]
 ) -> Iterator[str]:
-    every = [item.name for item in bound.schema.items]
-    clearly = [r["item"] for r in items if (r["item_rest"] or 0) * math.sqrt(r["n"]) < -2]
-    falling = [row["item"] for row in items if "negative slope" in (row["flag"] or "")]
-    for problem, chosen in (("item-rest correlation", clearly), ("slope", falling)):
-        if chosen:
-            where = names.runs(chosen, every)
-            yield f"Negative {problem}: {where}. Abler persons score lower there; check the key."
+    yield from item_cautions(items)
     if open_ended := [row["name"] for row in parameters if row["note"] == UNDETERMINED]:
         open_ended.sort(key=lambda name: not name.startswith("prevalence"))  # the most often read
         yield f"Do not interpret {listed(open_ended)}: {UNDETERMINED}."

@@ -2,7 +2,8 @@
 
 Persons are compared by their *standing*: the mean of their item scores, each less that item's mean.
 With complete data it is the total in another unit, so every statistic is the usual one. With
-booklets it depends neither on how many items a person got nor on how hard they were.
+booklets given at random it depends neither on how many items a person got nor on how hard they
+were. `discrimination` has the statistics that hold when they were not.
 """
 
 from __future__ import annotations
@@ -61,6 +62,23 @@ class Responses:
         """(persons,): how many persons each one is."""
         return self.weights if self.frequencies else 1.0 * (self.weights > 0)
 
+    @property
+    def design_effect(self) -> float:
+        """Kish's: by how much unequal sampling weights shrink the sample."""
+        weights = self.weights[self.weights > 0]
+        return 1.0 if self.frequencies else float(np.mean(weights**2) / np.mean(weights) ** 2)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether all who have a score have one on the same items, so that totals compare them."""
+        answered, held = np.zeros(len(self.adds)), []
+        for batch in entry_batches(self):
+            counting = self.weights[batch.persons] > 0
+            answered += batch.shares.T @ counting
+            lengths = np.round(batch.shares @ self.adds)[counting]
+            held.append(lengths[lengths > 0])
+        return bool((np.concatenate(held) == (self.by_line(answered, self.adds) > 0).sum()).all())
+
     def by_line(self, values: Floats, among: Flags) -> Floats:
         return np.bincount(self.line_of[among], values[among], len(self.item)).astype(float)
 
@@ -86,7 +104,7 @@ class Analysis:
 
 
 @dataclass(frozen=True, slots=True)
-class _Batch:
+class Entries:
     """Some persons, and one entry for each of their responses."""
 
     persons: slice
@@ -112,7 +130,7 @@ class _Batch:
         return np.asarray(values)
 
 
-def _batches(responses: Responses) -> Iterator[_Batch]:
+def entry_batches(responses: Responses) -> Iterator[Entries]:
     width = responses.scores.shape[1]
     for persons, ones in indicator_batches(responses.chosen, width):
         share = place = None
@@ -124,33 +142,33 @@ def _batches(responses: Responses) -> Iterator[_Batch]:
             )
             place = np.unique(person * len(responses.item) + item, return_inverse=True)[1]
             share = adds / np.maximum(np.bincount(place, adds), 1)[place]
-        yield _Batch(persons, ones, share, place)
+        yield Entries(persons, ones, share, place)
 
 
 @dataclass(frozen=True, slots=True)
 class _Standing:
     """A batch's scores, each less its item's mean."""
 
-    batch: _Batch
+    batch: Entries
     n: Floats  # (persons,): their scored items
     total: Floats  # (persons,)
     own: Floats  # (entries,): the score on the entry's item, or 0 without one
     others: Floats  # (entries,): the number of other scored items
 
 
-def _centred(responses: Responses) -> Floats:
+def centred_scores(responses: Responses) -> Floats:
     """For each outcome that adds, its score less its item's mean."""
     adds, scores = responses.adds, np.nan_to_num(responses.scores.ravel())
     mass = np.zeros(len(adds))
-    for batch in _batches(responses):
+    for batch in entry_batches(responses):
         mass += batch.shares.T @ responses.weights[batch.persons]
     means = ratio(responses.by_line(mass * scores, adds), responses.by_line(mass, adds))
     return np.asarray(adds * (scores - np.nan_to_num(means)[responses.line_of]))
 
 
 def _standings(responses: Responses) -> Iterator[_Standing]:
-    centred, counts = _centred(responses), 1.0 * responses.adds
-    for batch in _batches(responses):
+    centred, counts = centred_scores(responses), 1.0 * responses.adds
+    for batch in entry_batches(responses):
         n, total = np.round(batch.shares @ counts), batch.shares @ centred
         others = batch.spread(n)
         others -= batch.pooled(counts)
@@ -178,9 +196,9 @@ def item_rests(responses: Responses) -> dict[str, Floats]:
             responses, np.asarray(sum(_rest_sums(x, responses) for x in _standings(responses)))
         )
     # The rest is (total − own) / others, and `own` is the outcome's: no sum needs single entries.
-    own, counts, heads = _centred(responses), 1.0 * responses.adds, responses.heads
+    own, counts, heads = centred_scores(responses), 1.0 * responses.adds, responses.heads
     sums = np.zeros((len(own), 8))
-    for batch in _batches(responses):
+    for batch in entry_batches(responses):
         others = np.diff(batch.ones.indptr) - 1 if counts.all() else batch.ones @ counts - 1
         t, w = batch.ones @ own, responses.weights[batch.persons]
         once = w * (others > 0) / np.maximum(others, 1)
@@ -196,13 +214,13 @@ def item_rests(responses: Responses) -> dict[str, Floats]:
 def _basics(responses: Responses, sums: Floats) -> dict[str, Floats]:
     heads, mass, *rest = sums
     n = np.round(responses.by_line(heads, responses.valid.ravel()))
-    mean = _mean_score(responses, mass)
-    variance = _mean_score(responses, mass, power=2) - mean**2
+    mean = mean_score(responses, mass)
+    variance = mean_score(responses, mass, power=2) - mean**2
     return {
         "n": n,
         "mean": mean,
         "sd": np.sqrt(np.maximum(variance, 0) * ratio(n, n - 1)),
-        "item_rest": _score_correlation(responses, *rest),
+        "item_rest": score_correlation(responses, *rest),
     }
 
 
@@ -231,7 +249,7 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
     by_person = np.vstack([by_person, extremes, responses.heads * known])
     # Rows 0-2 are powers of standing, 3-5 of ability, 6-7 the extremes, 8 who has an ability.
     sums = np.zeros((len(by_person), len(adds)))
-    for batch in _batches(responses):
+    for batch in entry_batches(responses):
         sums += (batch.ones.T @ by_person[:, batch.persons].T).T
     if responses.implies_last:
         unlisted = _unlisted(responses, sums, by_person)
@@ -243,9 +261,9 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
     alpha, error = _alpha(everything, mass)
     without = _alpha(everything[:, None] - by_item * np.c_[[1, 1, 2, 2]], mass)[0]
     lines = _basics(responses, rests) | {
-        "item_total": _score_correlation(responses, *sums[:3]),
-        "upper": _mean_score(responses, sums[6]),
-        "lower": _mean_score(responses, sums[7]),
+        "item_total": score_correlation(responses, *sums[:3]),
+        "upper": mean_score(responses, sums[6]),
+        "lower": mean_score(responses, sums[7]),
         "alpha_without": np.where(by_item[0] > 0, without, np.nan),
     }
     test = _moments(totals, weights, float(responses.heads @ (n > 0)))
@@ -279,7 +297,7 @@ def _code_statistics(
     def point_biserial(powers: Floats) -> Floats:
         """A response is set against the other responses, and a missing code against all."""
         w, y, yy = (np.where(valid, of_valid(values), of_all(values)) for values in powers)
-        return _correlation(w, powers[0], powers[0], y, yy, powers[1])
+        return correlation(w, powers[0], powers[0], y, yy, powers[1])
 
     mean = ratio(sums[4], sums[3])
     variance = np.maximum(ratio(sums[5], sums[3]) - mean**2, 0) * ratio(sums[8], sums[8] - 1)
@@ -346,20 +364,20 @@ def _powers(values: Floats, weights: Floats) -> list[Floats]:
     return [w, w * x, w * x * x]
 
 
-def _mean_score(responses: Responses, mass: Floats, power: int = 1) -> Floats:
+def mean_score(responses: Responses, mass: Floats, power: int = 1) -> Floats:
     scores = responses.scores.ravel()
     scored = ~np.isnan(scores)
     return ratio(responses.by_line(mass * scores**power, scored), responses.by_line(mass, scored))
 
 
-def _score_correlation(responses: Responses, w: Floats, y: Floats, yy: Floats) -> Floats:
+def score_correlation(responses: Responses, w: Floats, y: Floats, yy: Floats) -> Floats:
     """Of each line's score with a value whose weighted powers are summed for each outcome."""
     x = responses.scores.ravel()
     sums = (responses.by_line(v, ~np.isnan(x)) for v in (w, w * x, w * x * x, y, yy, x * y))
-    return _correlation(*sums)
+    return correlation(*sums)
 
 
-def _correlation(w: Floats, x: Floats, xx: Floats, y: Floats, yy: Floats, xy: Floats) -> Floats:
+def correlation(w: Floats, x: Floats, xx: Floats, y: Floats, yy: Floats, xy: Floats) -> Floats:
     spread_x, spread_y = w * xx - x * x, w * yy - y * y
     varies = (spread_x > 1e-12 * w * xx) & (spread_y > 1e-12 * w * yy + (TIE * w) ** 2)
     return np.clip(ratio(w * xy - x * y, np.sqrt(np.where(varies, spread_x * spread_y, 0))), -1, 1)

@@ -14,9 +14,15 @@ from irtlang.binding.answers import BLANK, Answers, ratings
 from irtlang.binding.encoding import Encoded
 from irtlang.binding.responses import Read, counted_rows
 from irtlang.binding.schema import Coding, Dimension, Schema
-from irtlang.graph.arrays import Floats, Ints, Sparse, distinct_rows
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
+from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import Sample
 from irtlang.statistics.classical import Responses, item_rests
+from irtlang.statistics.discrimination import discrimination
+from irtlang.statistics.flagging import CLEARLY
+
+# Where every item-rest correlation is over this, none is reversed, and a fit is spared the search.
+_PLAINLY_RISING = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +48,38 @@ def scales(dimensions: Sequence[Dimension]) -> list[str]:
 
 def fitted_items(schema: Schema, encoded: Encoded, sample: Sample) -> dict[str, Floats]:
     """`item_rests` for each item of a model, within its first dimension."""
+    found: dict[str, Floats] = {}
+    for members, responses in _fitted_scales(schema, encoded, sample):
+        for column, values in item_rests(responses).items():
+            found[column] = np.where(members, values, found.get(column, values))
+    return found
+
+
+def reversed_items(
+    schema: Schema,
+    encoded: Encoded,
+    sample: Sample,
+    design: SampleDesign | None,
+    rests: Mapping[str, Floats],
+) -> Flags:
+    """The items on which abler persons score lower. `rests` is what `fitted_items` gave."""
+    rest, falls = rests["item_rest"], np.zeros(len(schema.items), bool)
+    z = rest * np.sqrt(rests["n"])
+    in_doubt = (rest < _PLAINLY_RISING) | (z < CLEARLY)
+    if not in_doubt.any():
+        return falls
+    for members, responses in _fitted_scales(schema, encoded, sample):
+        if responses.is_complete:
+            falls[members] = z[members] < -CLEARLY * responses.design_effect**0.5
+        elif judged := discrimination(responses, design):
+            falls[members] = judged.reversed[members]
+    return falls
+
+
+def _fitted_scales(
+    schema: Schema, encoded: Encoded, sample: Sample
+) -> Iterator[tuple[Flags, Responses]]:
+    """Each scale's items and its scores, the first scale last."""
     number = {item.name: i for i, item in enumerate(schema.items)}
     line = np.array([number[cell.item.name] for cell in encoded.cells])
     responses = Responses(
@@ -54,17 +92,14 @@ def fitted_items(schema: Schema, encoded: Encoded, sample: Sample) -> dict[str, 
         schema.rows.frequencies,
         any(not facet.of_person for facet in schema.facets),
     )
-    found: dict[str, Floats] = {}
     for name in reversed(scales(schema.dimensions)):
         scores = responses.scores.copy()
         for c, (cell, steps) in enumerate(zip(encoded.cells, encoded.steps)):
             if name in cell.item.dimensions and cell.item.family != "nominal":
                 own = cell.item.coding.dimension_scores.get(name, cell.item.coding.scores)
                 scores[c, : len(steps.categories)] = [own[k] for k in steps.categories]
-        members = [name in item.dimensions for item in schema.items]
-        for column, values in item_rests(replace(responses, scores=scores)).items():
-            found[column] = np.where(members, values, found.get(column, values))
-    return found
+        members = np.array([name in item.dimensions for item in schema.items])
+        yield members, replace(responses, scores=scores)
 
 
 def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list[Line], Responses]:

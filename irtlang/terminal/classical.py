@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from irtlang.grammar.diagnostics import counted, printable
+from irtlang.grammar.diagnostics import counted, listed, printable
 from irtlang.terminal.layout import number, paragraph, section, table
 
 Row = Mapping[str, Any]
 _INCOMPLETE = (
-    "Some responses are missing, and add nothing to a total. Correlations and the upper-lower "
-    "index compare persons on the items that they answered; alpha and the error of measurement "
-    "are those of a test of average length."
+    "Some responses are missing, and add nothing to a total. The correlations with the total and "
+    "the upper-lower index compare persons on the items that they answered. The flags rest on "
+    "the correlations with ability, which hold however the items were chosen."
+)
+_AVERAGE_LENGTH = "Alpha and the error of measurement are those of a test of average length."
+TARGETED = (
+    "Abler persons answered other items than the less able did, so totals do not compare them. "
+    "Alpha and the error of measurement are left out; a fit's EAP reliability takes their place. "
+    "p does not rank the items, and even sound items correlate little with the total."
 )
 _ITEM_COLUMNS = {
     "p": "p",
@@ -20,6 +26,8 @@ _ITEM_COLUMNS = {
     "item_rest": "item-rest",
     "upper_lower": "upper-lower",
     "alpha_without": "alpha without",
+    "item_ability": "r ability",
+    "item_ability_expected": "expected",
 }
 
 
@@ -44,17 +52,28 @@ def item_analysis(found: Row) -> str:
         row["n_items"] - (row["mean_responses"] or 0) > 1e-6 for row in found["summary"]
     )
 
+    targeted = [row for row in found["summary"] if row["targeted"]]
+    notes = [*found["notes"], *[_INCOMPLETE] * incomplete]
+    notes += [_AVERAGE_LENGTH] * (incomplete and len(targeted) < len(found["summary"]))
+    where = f"{listed(map(part, targeted))}: " if targeted and len(found["summary"]) > 1 else ""
+
     lines = [printable(found["title"] or "Item analysis")]
     lines += section("Needs attention", _bullets([*found["cautions"], *flags]))
     lines += section("Total score", _totals(found["summary"], part))
+    lines += paragraph(where + TARGETED) if targeted else []
     if bands := found["bands"]:
         lines += section(f"Cut score {bands[0]['cut']:g}", _bands(bands, part))
     for name, (items, codes) in by_part.items():
         lines += section(f"Items{f': {name}' * bool(name)}", _items(items))
         lines += section(f"Codes{f': {name}' * bool(name)}", _codes(codes, found["has_abilities"]))
     lines += ["", "  p: the proportion correct, or the mean over the range"]
+    if any(row["item_ability"] is not None for row in found["items"]):
+        lines += paragraph(
+            "r ability: the correlation with ability as the person's other items show it; "
+            "expected: that of a sound item among the same persons"
+        )
     lines += ["  * the key"] * any(row["key"] for row in found["items"])
-    lines += section("Notes", _bullets([*found["notes"], *[_INCOMPLETE] * incomplete]))
+    lines += section("Notes", _bullets(notes))
     return "\n".join(lines)
 
 
@@ -184,10 +203,11 @@ def _codes(rows: Sequence[Row], has_abilities: bool) -> list[str]:
                 f"{row['count']:,}",
                 *(_percent(row[name]) for name in ("share", "share_valid")),
                 *(number(row[name]) for name in ("point_biserial", "point_biserial_rest")),
+                number(row["point_biserial_ability"]),
                 number(row["mean_ability"], 2),
             ]
         )
     if all(row["share"] == row["share_valid"] for row in rows):
         cells = [[*row[:5], "", *row[6:]] for row in cells]
-    header = ["item", "code", "score", "count", "%", "% valid", "r total", "r rest"]
+    header = ["item", "code", "score", "count", "%", "% valid", "r total", "r rest", "r ability"]
     return table([*header, "mean ability" if has_abilities else "mean total"], cells, (0, 1))
