@@ -18,7 +18,7 @@ from irtlang.binding.differential import Split
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, batches, distinct_rows, membership
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import outcomes
-from irtlang.statistics.mantel_haenszel import Tables, mantel_haenszel
+from irtlang.statistics.mantel_haenszel import Sampled, Tables, mantel_haenszel
 
 _COMMON = 200  # persons with one set of items, from which they are matched among themselves
 _BAND = 20  # responses to an item in a band of equivalent totals
@@ -56,7 +56,11 @@ def matched_statistics(
             for power in (1, 1 + weighted)
         ]
         reference, focal = (Tables(*(table[side] for table in tables)) for side in pairs)
-        yield i, mantel_haenszel(reference, focal, scores, weighted)
+        cells = split.grouping.index[persons], stratum * len(scores) + score
+        drawn = split.design and Sampled(
+            split.design, persons, weights[persons], *cells, pairs, split.df(*pairs)
+        )
+        yield i, mantel_haenszel(reference, focal, scores, weighted, drawn)
 
 
 def _criteria(split: Split) -> Iterator[tuple[bytes, int]]:
