@@ -12,6 +12,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.binding import names
+from irtlang.binding.equations import rounding
 from irtlang.binding.references import DERIVED, Finder, Pattern, pattern
 from irtlang.binding.scale import SCALE_ROWS, Scale
 from irtlang.binding.schema import Coding, Note, Schema
@@ -19,6 +20,7 @@ from irtlang.binding.stored import read_schema
 from irtlang.data.reading import read_rows, read_table
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Source, Span, counted, listed, refusal, suggestion
+from irtlang.graph.parameters import Parameter
 from irtlang.spec.values import File, Free, Reference
 
 _NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
@@ -60,6 +62,13 @@ def anchor_table(file: File) -> Table:
 def read_values(table: Table, span: Span | None) -> list[Value]:
     """The rows of a table like `parameters.csv`, but for values that follow from other rows."""
     return _estimates(_rows(table, span))
+
+
+def item_rows(file: File) -> list[tuple[Reference, float]]:
+    """The file's values, with NaN for each step that it lists as not estimable."""
+    rows = _rows(anchor_table(file), file.span)
+    lacked = [r for (r, _, _), status in rows if status == "not estimable" and "step" in r.kind]
+    return [*((r, value) for r, value, _ in _estimates(rows)), *((r, np.nan) for r in lacked)]
 
 
 def _estimates(rows: Sequence[tuple[Value, str]]) -> list[Value]:
@@ -114,7 +123,7 @@ def read_anchors(schema: Schema, file: File) -> Anchors:
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
     anchors, anchored, skipped = [], set[str](), dict[str, None]()
-    rows, earlier = _rows(table, file.span), _earlier_schema(file)
+    rows, earlier = _rows(table, file.span), earlier_schema(file)
     for reference, value, origin in _estimates(rows):
         kind = text.folded("*".join(reference.kind))
         if kind in OF_POPULATION:
@@ -194,7 +203,7 @@ def _refuse_other_model(schema: Schema, reference: Reference, origin: str) -> No
         )
 
 
-def _earlier_schema(file: File) -> Schema | None:
+def earlier_schema(file: File) -> Schema | None:
     folder = file.path if file.path.is_dir() else file.path.parent
     is_result = file.rows is None and (file.path.is_dir() or file.path.name == "parameters.csv")
     return read_schema(folder) if is_result and (folder / "model.json").is_file() else None
@@ -334,7 +343,7 @@ def _slope_cautions(
 def anchored_values(
     schema: Schema, finder: Finder, anchors: Sequence[tuple[Pattern, float]]
 ) -> list[tuple[int, Pattern, float]]:
-    """Each anchor with its parameter. An anchored item must have exactly the anchor's steps."""
+    """Each anchor with its parameter. An anchored item must have the anchor's steps."""
     step_kinds = {term.kind for term in schema.step_terms}
 
     def parameter(wanted: Pattern) -> int:
@@ -343,8 +352,7 @@ def anchored_values(
             raise refusal(
                 f"the data give no step `{wanted}`{wanted.origin}",
                 wanted.span,
-                "code the item as it was calibrated; if nobody reached that category, "
-                "list it in `codes`",
+                "code the item as it was calibrated, and leave no category out of `codes`",
             )
         if len(found := found or finder.require(wanted)) > 1:
             example = finder.parameters[found[0]].key
@@ -355,25 +363,43 @@ def anchored_values(
             )
         return found[0]
 
-    used = [(p, value) for p, value in anchors if not schema.dropped.keys() & set(p.levels)]
+    def is_idle(wanted: Pattern, value: float) -> bool:
+        """Printed tables give a 0/1 item a single step of 0, where the model has none."""
+        is_single = wanted.kind in step_kinds and value == 0 and "1" in wanted.levels
+        is_dropped = bool(schema.dropped.keys() & set(wanted.levels))
+        return is_dropped or (is_single and not finder.find(wanted))
+
+    used = [(p, value) for p, value in anchors if not is_idle(p, value)]
     values = [(i, *anchor) for i, anchor in zip(names.each(parameter, (p for p, _ in used)), used)]
-    held = {i for i, _, _ in values}
-    source = {
-        finder.parameters[i].item: p
-        for i, p, _ in values
-        if finder.parameters[i].role == "location" and finder.parameters[i].key.group is None
-    }
-    item_steps = {term.kind for term in schema.step_terms if term.sources == {"item", "step"}}
-    for i, own in enumerate(finder.parameters):
-        if (
-            own.key.kind in item_steps
-            and own.item in source
-            and own.key.group is None
-            and i not in held
-        ):
-            raise refusal(
-                f"`{own.item}` is anchored, but the anchors lack its step `{own.key}`",
-                source[own.item].span,
-                "code the item as it was calibrated, or add the step to the file",
-            )
+    _refuse_lacking_steps(schema, finder.parameters, values)
     return values
+
+
+def _refuse_lacking_steps(
+    schema: Schema, parameters: Sequence[Parameter], values: Sequence[tuple[int, Pattern, float]]
+) -> None:
+    """Steps sum to 0, so a table may leave out the last. Those that do so already leave none."""
+    held = {i: value for i, _, value in values}
+    located = {
+        parameters[i].item: p
+        for i, p, _ in values
+        if parameters[i].role == "location" and parameters[i].key.group is None
+    }
+    places = {t.kind: t.place("step") for t in schema.step_terms if "column" not in t.sources}
+    sets: dict[tuple[object, ...], list[int]] = {}
+    for i, own in enumerate(parameters):
+        if (at := places.get(own.key.kind)) is not None and own.key.group is None:
+            others = own.key.levels[:at] + own.key.levels[at + 1 :]
+            sets.setdefault((own.key.kind, *others), []).append(i)
+    for steps in sets.values():
+        given, lacking = [held[i] for i in steps if i in held], [i for i in steps if i not in held]
+        is_closed = len(given) > 1 and abs(sum(given)) <= rounding(given, len(given))
+        item = parameters[steps[0]].item
+        if lacking and (is_closed or (item and item in located and lacking != steps[-1:])):
+            wanted = located.get(item) or next(p for i, p, _ in values if i in steps)
+            raise refusal(
+                f"{f'`{item}` is' if item else 'the steps are'} anchored, but the anchors lack "
+                f"the step `{parameters[lacking[0]].key}`",
+                wanted.span,
+                "code the item as it was calibrated, or add the step to the file; steps sum to 0",
+            )

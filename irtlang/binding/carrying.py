@@ -10,6 +10,7 @@ from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.anchors import Anchors
 from irtlang.binding.cells import Cell, step_ends
+from irtlang.binding.held import Held
 from irtlang.binding.owning import Freeing
 from irtlang.binding.references import Pattern
 from irtlang.binding.schema import Column, Item, Note, Schema
@@ -162,7 +163,13 @@ def regrouped(anchors: Anchors, found: Mapping[str, Origin], schema: Schema) -> 
     )
 
 
-def usable(anchors: Anchors, schema: Schema, cells: Sequence[Cell], counts: Floats) -> Anchors:
+def usable(
+    anchors: Anchors,
+    schema: Schema,
+    cells: Sequence[Cell],
+    counts: Floats,
+    known: Mapping[str, Held],
+) -> Anchors:
     """Without the values that no response needs, or that lack a category which is now reached."""
     seen: dict[tuple[str | None, str | None], set[int]] = {}
     for cell, own in zip(cells, counts):
@@ -182,13 +189,19 @@ def usable(anchors: Anchors, schema: Schema, cells: Sequence[Cell], counts: Floa
 
     held, lacked = steps([p for p, _ in anchors.values]), steps(anchors.unestimated)
     items: dict[str | None, Item] = {item.name: item for item in schema.items}
+
+    def calibrated(unit: tuple[str | None, str | None]) -> Set[int]:
+        item, group = unit
+        pair = known[item].pair if item in known and group is None else None
+        return pair or _joined(held.get(unit) or {"1"} - {*lacked.get(unit, ())})
+
     outgrown = {
         (p.owner, p.group): None
         for p, _ in anchors.values
         if (unit := (p.owner, p.group)) in seen and p.kind != "slope" and places
         if unit in lacked or p.group or any("-" in label for label in held.get(unit, ()))
         if items[p.owner].family != "nominal"
-        if not seen[unit] <= _joined(held.get(unit) or {"1"} - {*lacked.get(unit, ())})
+        if not seen[unit] <= calibrated(unit)
     }
 
     def stays(wanted: Pattern) -> bool:

@@ -6,18 +6,25 @@ A value that the spec does not declare is taken as a category only where nothing
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 
 from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.codes import Recoding, Seen, codes_of, unanswered
+from irtlang.binding.held import Held
+from irtlang.binding.ranges import (
+    calibrated_codes,
+    item_ranges,
+    known_origins,
+    whole,
+)
 from irtlang.binding.schema import Coding, Note
-from irtlang.binding.scores import collapsed, score_statements, scored
+from irtlang.binding.scores import collapsed, merged_as, score_statements, scored
 from irtlang.binding.suspects import SHORT, missing_codes, strays
 from irtlang.grammar.diagnostics import Diagnostic, counted, refusal, refuse_any
-from irtlang.spec.values import FamilyName, Score, Spec
+from irtlang.spec.values import Collapse, FamilyName, Score, Spec
 
 MOST_CATEGORIES = 101
 _MOST_SCORES_SUGGESTED = 21
@@ -30,6 +37,7 @@ def codings(
     recodings: Mapping[str, Recoding],
     counts: Mapping[str, Counter[str]],
     families: Mapping[str, FamilyName],
+    held: Mapping[str, Held],
     share_steps: bool,
 ) -> tuple[dict[str, Coding], list[Note]]:
     """`counts` are those of the persons who calibrate; `seen` has everyone's."""
@@ -42,17 +50,46 @@ def codings(
         for item in items
         if item not in collapses
     }
-    _vet(seen, {i: recodings[i] for i in items if not listing.get(i)}, families)
+    unlisted = {i: recodings[i] for i in items if not listing.get(i)}
+    ordered = {i: own for i, own in unlisted.items() if families[i] != "nominal"}
+    calibrated = {
+        i: _before_merging(held[i], own, collapses[i][1] if i in collapses else None)
+        for i, own in ordered.items()
+        if i in held and not own.complete
+    }
+    _vet(seen, unlisted, families, calibrated)
     used = {item: _by_value(recodings[item], counts[item]) for item in items}
-    ranges = _ranges(
-        {i: recodings[i] for i in items if not listing.get(i) and families[i] != "nominal"},
-        used,
+
+    def numbers(item: str, shown: Counter[str]) -> set[int]:
+        values = map(whole, (*shown, *recodings[item].declared))
+        return {value for value in values if value is not None}
+
+    everyones = {
+        i: numbers(i, _by_value(own, seen.counts[i]))
+        for i, own in ordered.items()
+        if calibrated and not own.complete
+    }
+    origins, notes = known_origins({i: held[i] for i in calibrated}, calibrated, everyones)
+    known = {
+        i: range(origin, origin + (len(calibrated[i]) if i in collapses else held[i].count))
+        for i, origin in origins.items()
+    }
+    whole_ranges = {i for i in known if held[i].is_whole}
+    ranges = item_ranges(
+        {i: numbers(i, used[i]) for i in ordered},
+        {i for i, own in ordered.items() if own.complete},
+        known,
+        whole_ranges,
         share_steps,
+        MOST_CATEGORIES,
     )
     _refuse_scoring_missing(listing, recodings)
-    _refuse_unclear_lowest(ranges, recodings, counts)
-    ordered = {item: recodings[item] for item in ranges}
-    notes = [*_rare_ends(ordered, used), *_partial_reversals(ordered, seen)]
+    _refuse_unclear_lowest(ranges, recodings, counts, known.keys())
+    guessed = {item: own for item, own in ordered.items() if item not in known}
+    notes += [*_rare_ends(guessed, used), *_partial_reversals(ordered, seen)]
+    lists = {i: tuple(map(str, ranges[i])) for i, own in ordered.items() if own.complete}
+    lists |= {i: codes_of(statement.codes) for i, statement in listing.items() if statement}
+    own_range = _with_own_range(lists, recodings) | whole_ranges
 
     def coding(item: str) -> Coding:
         recoding = recodings[item]
@@ -61,7 +98,7 @@ def codings(
         elif item in ranges:
             labels = tuple(map(str, ranges[item]))
         else:
-            labels = tuple(text.in_level_order(used[item]))
+            labels = _nominal_labels(item, recoding, used[item], held.get(item))
         if len(labels) > MOST_CATEGORIES:
             raise refusal(
                 f"`{item}` would have {len(labels):,} categories, and the most is "
@@ -71,18 +108,24 @@ def codings(
         number = {label: k for k, label in enumerate(labels)}
         categories = {c: number[v] for c, v in recoding.values.items() if v in number}
         scores = tuple(map(float, range(len(labels))))
-        found = Coding(categories, recoding.missing, scores, labels, stated=recoding.stated)
+        found = Coding(categories, recoding.missing, scores, labels, stated=item in own_range)
         lowest = [code for code in recoding.wrong if code not in recoding.values]
         if lowest and families[item] == "nominal":
             raise refusal(
                 f"`{item}` is nominal, so it has no lowest category for `missing ... ! wrong`",
                 hint="limit that statement with `! items(...)`, or make the code a category",
             )
-        if item in collapses:
-            ranged = recoding.complete or share_steps
+        earlier = held[item].earlier if item in held else None
+        shown = [c for c in seen.counts[item] if c in recoding.values]
+        is_by_count = item in collapses and collapses[item][1].below is not None
+        if earlier and is_by_count and earlier.categories.keys() >= set(shown):
+            found = merged_as(found, earlier)
+        elif item in collapses:
+            ranged = recoding.complete or share_steps or item in known
             sizes = used[item] + Counter({labels[0]: sum(counts[item][c] for c in lowest)})
             found = collapsed(item, found, collapses[item][1], sizes, ranged, notes.append)
-        shown = [c for c in seen.counts[item] if c in recoding.values]
+        elif earlier and item in origins and origins[item] == calibrated[item].start:
+            _refuse_other_meaning(item, shown, found, held[item])
         if statement and (unscored := [(item, c) for c in shown if c not in categories]):
             hint = "give it a score, or write `missing {code};`"
             complaints = seen.complaints(unscored, "has no score", hint)
@@ -94,6 +137,69 @@ def codings(
     return dict(zip(items, names.each(coding, items))), notes
 
 
+def _before_merging(held: Held, recoding: Recoding, collapse: Collapse | None) -> range:
+    """The values of a held item. Its parameters count the categories that `collapse` leaves."""
+    codes = calibrated_codes(held)
+    if collapse is None:
+        return codes
+    count = len(codes) + sum(len(group) - 1 for group in collapse.groups)
+    then = held.earlier.categories if held.earlier else {}
+    values = {
+        value: k
+        for code, k in then.items()
+        if code not in recoding.wrong
+        if (value := whole(recoding.values.get(code, code))) is not None
+    }
+    first = min(values) - values[min(values)] if values else 0
+    return range(first, max(first + count, max(values, default=0) + 1))
+
+
+def _with_own_range(
+    lists: Mapping[str, tuple[str, ...]], recodings: Mapping[str, Recoding]
+) -> set[str]:
+    """The items that are known to run as far as their list of codes, however it was scoped.
+
+    Where every item has a list, the longest is the test's alphabet, of which an item may use less.
+    """
+    marked = {item for item, recoding in recodings.items() if recoding.stated}
+    alphabet = max(map(len, lists.values()), default=0) if len(lists) == len(recodings) else 0
+    sharing = {item for item, own in lists.items() if 2 < len(own) == alphabet} - marked
+    return marked | (lists.keys() - (sharing if len(sharing) > 1 else set()))
+
+
+def _nominal_labels(
+    item: str, recoding: Recoding, used: Counter[str], held: Held | None
+) -> tuple[str, ...]:
+    """Parameters name every category but the first, which the result or `codes` can add."""
+    if held is None or not held.named:
+        return tuple(text.in_level_order(used))
+    labels = text.in_level_order({*used, *held.named})
+    if held.earlier is None and labels[0] in held.named:
+        if not (others := recoding.declared - held.named):
+            raise refusal(
+                f"nobody chose the first category of `{item}`, which its parameters do not name",
+                held.span,
+                f"list all its codes, with `codes ... ! items({item});`",
+            )
+        labels = text.in_level_order({*labels, text.in_level_order(others)[0]})
+    return tuple(labels)
+
+
+def _refuse_other_meaning(item: str, shown: Sequence[str], now: Coding, held: Held) -> None:
+    """A few responses cannot show whether the file has been recoded as the earlier spec did."""
+    then = held.earlier.categories if held.earlier else {}
+    plain = [code for code in shown if now.labels[now.categories[code]] == code]
+    odd = [code for code in plain if then.get(code, now.categories[code]) != now.categories[code]]
+    if odd and len(shown) < len(set(then.values())):
+        raise refusal(
+            f"the code `{odd[0]}` of `{item}` was calibrated as category {then[odd[0]]}, and would "
+            f"be category {now.categories[odd[0]]} here",
+            held.span,
+            "give it the same `recode` or `collapse` as then; if the file is recoded already, list "
+            "its `codes`",
+        )
+
+
 def _by_value(recoding: Recoding, counts: Counter[str]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for code, value in recoding.values.items():
@@ -101,12 +207,12 @@ def _by_value(recoding: Recoding, counts: Counter[str]) -> Counter[str]:
     return +totals
 
 
-def _whole(value: str) -> int | None:
-    number = text.number(value)
-    return int(number) if number is not None and number == int(number) else None
-
-
-def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, FamilyName]) -> None:
+def _vet(
+    seen: Seen,
+    recodings: Mapping[str, Recoding],
+    families: Mapping[str, FamilyName],
+    calibrated: Mapping[str, range],
+) -> None:
     shown = [
         (item, code, recoding.values[code])
         for item, recoding in recodings.items()
@@ -115,22 +221,23 @@ def _vet(seen: Seen, recodings: Mapping[str, Recoding], families: Mapping[str, F
     ]
     wholes = {item: Counter[int]() for item in recodings}
     for item, code, value in shown:
-        if (whole := _whole(value)) is not None and whole >= 0:
-            wholes[item][whole] += seen.counts[item][code]
+        if (number := whole(value)) is not None and number >= 0:
+            wholes[item][number] += seen.counts[item][code]
     everywhere = sum(wholes.values(), Counter[int]())
     suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
     apart = {item: {*suspects, *strays(own, everywhere)} for item, own in wholes.items()}
     wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
     words, fractions, negatives, distant = (list[tuple[str, str]]() for _ in range(4))
     for item, code, value in shown:
-        whole, declared = _whole(value), value in recodings[item].declared
-        if whole is None and families[item] == "nominal" and (declared or not wholes[item]):
+        number = whole(value)
+        declared = value in recodings[item].declared or number in calibrated.get(item, ())
+        if number is None and families[item] == "nominal" and (declared or not wholes[item]):
             continue
-        if whole is None:
+        if number is None:
             (words if text.number(value) is None else fractions).append((item, code))
-        elif whole < 0 and not declared:
+        elif number < 0 and not declared:
             negatives.append((item, code))
-        elif not declared and whole in apart[item]:
+        elif not declared and number in apart[item]:
             distant.append((item, code))
     missing = "if it means no response, write `missing {code};`"
     refuse_any(
@@ -193,10 +300,11 @@ def _refuse_unclear_lowest(
     ranges: Mapping[str, range],
     recodings: Mapping[str, Recoding],
     counts: Mapping[str, Counter[str]],
+    known: Collection[str],
 ) -> None:
     """An essay that is marked from 0 may show no 0 but for its omissions, which must not get 1."""
     lowest = min((own.start for own in ranges.values()), default=0)
-    for item, own in ranges.items():
+    for item, own in ((item, own) for item, own in ranges.items() if item not in known):
         recoding = recodings[item]
         scored_wrong = [c for c in recoding.wrong if c not in recoding.values and counts[item][c]]
         if scored_wrong and own.start == 1 and lowest == 0 and not recoding.complete:
@@ -244,36 +352,3 @@ def _partial_reversals(recodings: Mapping[str, Recoding], seen: Seen) -> Iterato
             f"`recode` reorders the codes of {names.runs(affected, list(seen.answers))}, but "
             "leaves the lowest or the highest where it was. Check that it lists them all.",
         )
-
-
-def _ranges(
-    recodings: Mapping[str, Recoding], used: Mapping[str, Counter[str]], share_steps: bool
-) -> dict[str, range]:
-    """The codes that each item could take. The first is category 0.
-
-    Items start where the test starts, so that an easy item is not shifted down. Several items that
-    end on one code and all start higher are a scale of their own, such as 1 to 4 among 0/1 items.
-    """
-
-    def wholes(values: Sequence[str]) -> list[int]:
-        return [whole for whole in map(_whole, values) if whole is not None]
-
-    known = {i: wholes([*used[i], *r.declared]) for i, r in recodings.items()}
-    unstated = {i: known[i] for i, r in recodings.items() if not r.complete and known[i]}
-    varied = [values for values in unstated.values() if len(set(values)) > 1] or unstated.values()
-    lowest, highest = min(map(min, varied), default=0), max(map(max, varied), default=1)
-    starts: dict[int, list[int]] = {}
-    for values in varied:
-        starts.setdefault(max(values), []).append(min(values))
-    ranges = {}
-    for item, values in known.items():
-        low, high = lowest, highest
-        if recodings[item].complete and values:
-            low, high = min(values), max(values)
-        elif len(set(values)) > 1 and not share_steps and len(starts[max(values)]) > 1:
-            low = min(min(starts[max(values)]), max(lowest, 1))
-            high = max(values) if low > lowest else high  # or shifted codes would suit anchors
-        low = min([low, *values])
-        high = min(high, low + MOST_CATEGORIES - 1)  # only the item that is too wide is refused
-        ranges[item] = range(low, max(high, low + 1, *values) + 1)
-    return ranges

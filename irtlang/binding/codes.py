@@ -29,7 +29,7 @@ class Recoding:
     missing: dict[str, str]  # code → reason
     declared: frozenset[str]  # values that the spec names, and that need no vetting
     complete: bool  # the spec lists every value that the item can take
-    stated: bool  # and does so for this very item
+    stated: bool  # its range is its own, as that of an item marked right or wrong
     wrong: dict[str, str] = field(default_factory=dict)  # code → reason: no response, yet scored
 
 
@@ -114,24 +114,24 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
         is_logical = not (
             has_words or item in valid or {"true", "false"}.isdisjoint(seen.counts[item])
         )
-        recode, scoped = recodes.get(item, (_LOGICAL if is_logical else {}, False))
+        recode = recodes.get(item, _LOGICAL if is_logical else {})
         recode, reasons = _with_declared(recode, codebooks[item].missing, missing[item])
         reasons = reasons if BLANK in recode else {BLANK: "blank", **reasons}
         if item in dropped:
             return Recoding({}, reasons, frozenset(), False, False)
-        listing, statement = valid.get(item, (None, None))
+        listing = valid[item][0] if item in valid else None
         codes = [*seen.counts[item], *sorted(listing or ()), *recode]
         values = {code: recode.get(code, code) for code in codes if code not in reasons}
         lost = {code: "missing" for code, value in values.items() if value == BLANK}
         values = {code: value for code, value in values.items() if code not in lost}
         if listing is not None:
             values = {c: v for c, v in values.items() if c in listing or c == BLANK}
-        covered = scoped and recode.keys() >= values.keys()
+        is_marked = recode.keys() >= values.keys() and set(values.values()) == {"0", "1"}
         if item in keys:
             values = _keyed(item, values, keys[item][0], listing is not None)
-        complete = listing is not None or covered
+        complete = listing is not None or is_marked
         declared = frozenset(v for c, v in values.items() if complete or c in recode)
-        stated = covered or item in keys or (statement is not None and statement.items is not None)
+        stated = is_marked or item in keys
         if listing is not None:
             lost = {code: reason for code, reason in lost.items() if code in listing}
         wrong = {code: reasons[code] for code in sorted(scored_wrong[item] & reasons.keys())}
@@ -276,10 +276,8 @@ def in_known_codes(
     return {item: heeding(item, answers) for item, answers in given.items()}
 
 
-def _recodes(
-    statements: Sequence[Recode], items: Sequence[str]
-) -> dict[str, tuple[dict[str, str], bool]]:
-    """Each item's mapping, and whether it names the item. Statements of one rank add up."""
+def _recodes(statements: Sequence[Recode], items: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each item's mapping. Statements that name it add up, and override those that do not."""
     held: dict[str, tuple[dict[str, str], bool]] = {}
     source: dict[tuple[str, str], Recode] = {}
     for statement in sorted(statements, key=lambda s: s.items is not None):
@@ -292,7 +290,7 @@ def _recodes(
                     about = f"the code `{old}` of `{item}`"
                     raise names.contradiction(about, source[item, old].span, statement.span)
                 source[item, old] = statement
-    return held
+    return {item: mapping for item, (mapping, _) in held.items()}
 
 
 def _refuse_recoding_missing(recode: Recode, missing: Missing, items: Sequence[str]) -> None:

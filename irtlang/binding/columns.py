@@ -13,14 +13,13 @@ from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.codes import codes_of, with_labelled
 from irtlang.binding.schema import MISSING_LEVEL, Column, Note
-from irtlang.binding.suspects import CUSTOMARY, missing_codes
+from irtlang.binding.suspects import missing_codes
 from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal, suggestion
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
 from irtlang.spec.values import Spec
 
 _MOST_LABELS = 100
-USUAL_MISSING = CUSTOMARY[(CUSTOMARY > 0) | (CUSTOMARY < -6)]
 
 
 def describe(spec: Spec, table: Table, name: str, missing: str | None = None) -> Column:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from irtlang.binding import names
 from irtlang.binding.cells import ANY_STEP, Cell, design_rows, is_used, step_ends, steps_of, takes
+from irtlang.binding.held import Held
 from irtlang.binding.references import Finder, Pattern
 from irtlang.binding.schema import Schema, Term
 from irtlang.grammar.diagnostics import Span, listed, refusal
@@ -22,14 +24,40 @@ _FILLED = 20  # responses that a category would be expected to have
 Observed = Sequence[tuple[Cell, frozenset[int]]]
 
 
+@dataclass(frozen=True)
+class Stated:
+    """What holds whatever the data show."""
+
+    pinned: Sequence[Pattern]  # the parameters that a value or a prior holds
+    held: Mapping[str, Held]
+    listed: Collection[str]  # the items whose codes the spec lists
+
+    @cached_property
+    def _owners(self) -> set[str | None]:
+        return {wanted.owner for wanted in self.pinned}
+
+    def categories(self, cell: Cell, seen: frozenset[int], term: Term | None = None) -> set[int]:
+        """Those that are `seen`, and those that the known values imply without naming them."""
+        item = cell.item
+        if (held := self.held.get(item.name)) is None or cell.own_location is not None:
+            return set(seen)
+        if item.family == "nominal":
+            return {*seen, *(range(len(item.coding.labels)) if held.named else ())}
+        # A table cannot show that its two categories had an empty one between them.
+        has_gap = held.earlier is None and len(seen) == 2 and max(seen) - min(seen) > 1
+        pair = held.pair if item.name in self._owners and not has_gap else ()
+        implied = {*pair, *held.implied.get(term.kind if term else "", ())}
+        return {*seen, *implied.intersection(range(len(item.coding.scores)))}
+
+
 def learn(
     schema: Schema,
     cells: Sequence[Cell],
     counts: Floats,
-    pinned: Sequence[Pattern],
+    stated: Stated,
     model: Span | None,
 ) -> Schema:
-    """`pinned` are the parameters that a value or a prior holds, whatever the data show."""
+    """The schema with its sets of steps, and with what takes no part."""
     observed = [
         (c, frozenset(np.flatnonzero(n).tolist())) for c, n in zip(cells, counts) if n.any()
     ]
@@ -40,8 +68,8 @@ def learn(
     seen: dict[str, set[int]] = {}
     for cell, categories in observed:
         seen.setdefault(cell.item.name, set()).update(categories)
-    for item in schema.items:
-        if not item.has_terms and len(seen.get(item.name, "..")) == 1:
+    for item in (item for item in schema.items if item.name in seen and not item.has_terms):
+        if len(stated.categories(Cell(item, {}), frozenset(seen[item.name]))) == 1:
             dropped[item.name] = "every response is the same"
     schema = replace(schema, dropped=dropped)
     shown: dict[str, tuple[int, ...]] = {}
@@ -53,8 +81,10 @@ def learn(
         observed = [(cell, found) for cell, found in pooled if len(found) > 1]
     while True:  # leaving out one level can leave another with nothing but extreme responses
         observed = [(cell, categories) for cell, categories in observed if is_used(schema, cell)]
-        schema = _with_step_sets(schema, observed, pinned)
-        extremes = (_extremes(schema, term, observed, pinned) for term in schema.location_terms)
+        schema = _with_step_sets(schema, observed, stated)
+        extremes = (
+            _extremes(schema, term, observed, stated.pinned) for term in schema.location_terms
+        )
         if not (extreme := next(filter(None, extremes), None)):
             break
         schema = replace(schema, extreme=schema.extreme | extreme)
@@ -70,27 +100,30 @@ def learn(
         if item.name not in left and item.name not in dropped
     }
     schema = replace(schema, step_sets=schema.step_sets | shown)
-    _check_steps(schema, observed, dict(zip(map(id, cells), counts)), model)
+    _check_steps(schema, observed, dict(zip(map(id, cells), counts)), stated.listed, model)
     return replace(schema, dropped=dropped | gone)
 
 
-def _with_step_sets(schema: Schema, observed: Observed, pinned: Sequence[Pattern]) -> Schema:
+def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schema:
     schema = replace(schema, step_sets={})
     for term in schema.step_terms:
         if schema.by_cell:
             schema = replace(schema, step_sets=schema.step_sets | _longest(schema, term, observed))
             continue
-        members: dict[Key, list[tuple[Cell, frozenset[int], tuple[int, ...]]]] = {}
+        members: dict[Key, list[tuple[Collection[int], tuple[int, ...]]]] = {}
         for cell, categories in observed:
             if takes(schema, cell, steps := steps_of(schema, cell), term):
-                members.setdefault(cell.key(term), []).append((cell, categories, steps.categories))
-        named = _named_categories(term, list(members), pinned)
+                known = (
+                    categories
+                    if "column" in term.sources
+                    else stated.categories(cell, categories, term)
+                )
+                members.setdefault(cell.key(term), []).append((known, steps.categories))
+        named = _named_categories(term, list(members), stated.pinned)
         sets = {}
         for key, group in members.items():
-            possible = set().union(*(known for _, _, known in group))
-            found = set().union(*(seen for _, seen, _ in group)) | (
-                named.get(key, set()) & possible
-            )
+            possible = set().union(*(known for _, known in group))
+            found = set().union(*(seen for seen, _ in group)) | (named.get(key, set()) & possible)
             if not schema.parents[term] or found == possible or "column" not in term.sources:
                 sets[str(key)] = _at_least_two(found)
         schema = replace(schema, step_sets=schema.step_sets | sets)
@@ -99,7 +132,9 @@ def _with_step_sets(schema: Schema, observed: Observed, pinned: Sequence[Pattern
         if not steps_of(schema, cell).sets:
             designed = {row.category for row in design_rows(schema, cell)}
             designed &= set(range(len(cell.item.coding.scores)))
-            unstepped.setdefault(cell.own_set, set()).update(categories, designed)
+            unstepped.setdefault(cell.own_set, set()).update(
+                stated.categories(cell, categories), designed
+            )
     sets = {name: _at_least_two(found) for name, found in unstepped.items()}
     return replace(schema, step_sets=schema.step_sets | sets)
 
@@ -169,7 +204,11 @@ def _extremes(
 
 
 def _check_steps(
-    schema: Schema, observed: Observed, counts: dict[int, Floats], model: Span | None
+    schema: Schema,
+    observed: Observed,
+    counts: dict[int, Floats],
+    with_codes: Collection[str],
+    model: Span | None,
 ) -> None:
     """Refuses steps that cannot suit an item, rather than fit a model that nobody meant."""
     items = [item.name for item in schema.items]
@@ -216,7 +255,9 @@ def _check_steps(
     for name, (item, term, found) in short.items():
         shares = totals[name] / totals[name].sum()
         dichotomous = not shares[2:].any() and shares[1] > 0.1 and totals[name].sum() > 30
-        is_doubtful = (dichotomous or name in apart) and not item.coding.stated
+        is_doubtful = (dichotomous or name in apart) and not (
+            item.coding.stated or name in with_codes
+        )
         if found[-1] >= len(item.coding.scores) or is_doubtful:
             shown = listed(item.coding.labels[k] for k in np.flatnonzero(shares))
             raise refusal(

@@ -27,7 +27,9 @@ from irtlang.binding.components import covariate_matrix, with_components
 from irtlang.binding.covariates import learn_covariates, lone_products
 from irtlang.binding.discrete import with_classes
 from irtlang.binding.encoding import Encoded, assemble
+from irtlang.binding.estimable import Stated
 from irtlang.binding.groups import group_of, learn_groups, person_levels
+from irtlang.binding.held import about_last_steps, refuse_surplus_steps
 from irtlang.binding.persons import Persons
 from irtlang.binding.responses import read_responses
 from irtlang.binding.schema import Column, Groups, Item, Note, Schema
@@ -104,12 +106,16 @@ def learn(spec: Spec, table: Table) -> Learned:
 
     width = max(2, int(by_row.data.max(initial=0)))
     cell_counts = owning.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
-    anchors = [carrying.usable(own, schema, cells, cell_counts) for own in anchors]
+    refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
+    anchors = [carrying.usable(own, schema, cells, cell_counts, read.held) for own in anchors]
+    notes += about_last_steps(read.held, items)
     notes += [note for own in anchors for note in own.notes]
     # A diagnostic model has no locations to keep finite, and its names are not known yet.
     pinned = [] if spec.kind == "diagnostic" else statements.pinning(spec, schema)
     pinned += [p for own in anchors for p, _ in own.values]
-    schema = estimable.learn(schema, cells, cell_counts, pinned, span_of(spec.model))
+    schema = estimable.learn(
+        schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
+    )
     if spec.kind == "diagnostic":
         schema = skills.with_skills(spec, schema)
         with_skills = {item.name: item for item in schema.items}

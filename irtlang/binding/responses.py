@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang import text
-from irtlang.binding import columns, joining, roles, selection, structure
+from irtlang.binding import columns, joining, names, roles, selection, structure
 from irtlang.binding.answers import BLANK, Answers, answered_rows, read_answers
 from irtlang.binding.categories import codings
 from irtlang.binding.codes import Seen, recodings, unanswered
 from irtlang.binding.covariates import Formula, person_numbers, read_formula
 from irtlang.binding.encoding import Presence, presence
 from irtlang.binding.groups import learn_levels, person_levels
+from irtlang.binding.held import Held, held_items
 from irtlang.binding.lineup import line_up, resolved
 from irtlang.binding.persons import Persons, find_persons, read_weights, senate_weights
 from irtlang.binding.preparation import combined_recoding, prepare, source_codings
@@ -49,6 +50,8 @@ class Read:
     seen: Seen  # the items, once prepared
     subtasks: dict[str, Answers]
     codings: dict[str, Coding]
+    held: dict[str, Held]
+    listed: frozenset[str]  # the items whose codes the spec lists
     families: dict[str, FamilyName]
     dimensions: tuple[Dimension, ...]
     dimensions_of: dict[str, tuple[str, ...]]
@@ -128,8 +131,11 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         if any(text.number(value) is None for value in recoded[item].values.values()):
             families[item] = "nominal"  # classes need no order of categories
     share_steps = any(term.has_steps and "item" not in term.sources for term in terms)
+    held = held_items(spec, items, terms, properties)
+    listed = {item for item in items if recoded[item].complete}
+    listed |= {item for s in spec.scores if s.codes for item in names.scope(s, items)}
     coded, notes = codings(
-        spec, seen, {i: recoded[i] for i in items}, counts, families, share_steps
+        spec, seen, {i: recoded[i] for i in items}, counts, families, held, share_steps
     )
     notes += _all_omitted(seen, coded, persons, row_counts > 0, rows)
     notes += _absent_rows(seen, coded, persons) if rows.item else []
@@ -144,6 +150,8 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         seen,
         prepared.subtasks,
         coded,
+        held,
+        frozenset(listed),
         families,
         dimensions,
         dimensions_of,

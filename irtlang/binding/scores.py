@@ -62,7 +62,18 @@ def collapsed(
         },
         scores=tuple(map(float, range(max(2, len(merged))))),
         labels=tuple(map(str, range(max(2, len(merged))))),
-        stated=coding.stated or statement.items is not None,
+        stated=coding.stated or len(merged) == 2 < len(labels),
+    )
+
+
+def merged_as(coding: Coding, earlier: Coding) -> Coding:
+    """An anchored item keeps the merges of its calibration, whatever today's counts are."""
+    numbers = range(len(earlier.labels))
+    return replace(
+        coding,
+        categories={c: k for c, k in earlier.categories.items() if c not in earlier.wrong},
+        scores=tuple(map(float, numbers)),
+        labels=tuple(map(str, numbers)),
     )
 
 
@@ -131,5 +142,5 @@ def scored(
         scores=tuple(p[0] for p in order),
         labels=tuple(label_of[p] for p in order),
         dimension_scores={str(d): tuple(p[1 + i] for p in order) for i, d in enumerate(table)},
-        stated=coding.stated or bool(statement.codes and statement.items is not None),
+        stated=coding.stated or bool(statement.codes and len(order) == 2),
     )

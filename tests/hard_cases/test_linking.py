@@ -72,9 +72,11 @@ def test_an_empty_rater_and_task_cell_is_not_estimable(backend):
 
 def test_one_rater_for_each_person_assumes_random_allocation():
     data = ratings(lambda p: "abc"[p % 3])
-    assert "random allocation" in str(irtlang.check(RATERS + "model item + rater;", data))
+    assert "random allocation" in " ".join(
+        irtlang.check(RATERS + "model item + rater;", data).notes
+    )
     crossed = irtlang.check(RATERS + "model item + rater;", ratings(lambda p: "abc"))
-    assert "random allocation" not in str(crossed)
+    assert "random allocation" not in " ".join(crossed.notes)
     with pytest.raises(irtlang.Refusal, match=r"(?s)rater.*population"):
         irtlang.check(RATERS + "model item + rater; population rater;", data)
 

@@ -173,7 +173,8 @@ def test_teams_of_raters_that_share_no_script_are_named(rated):
     spec = RATED + "model item + step + rater;"
     assert "No person links" not in notes(spec, rated)
     teams = rated.assign(rater=rated.rater + rated.land)
-    assert "(Au and Bu) and (Av and Bv)" in notes(spec, teams)
+    refused(spec, teams, re.escape("(Au and Bu) and (Av and Bv)"))
+    assert "(Au and Bu) and (Av and Bv)" in notes(spec + "facet rater ! of=test;", teams)
     assert "No person links" not in notes(spec + "fix rater[Au] = 0; fix rater[Av] = 1;", teams)
 
 
@@ -333,7 +334,8 @@ def test_anchored_items_are_not_shifted_down_in_an_able_sample(earlier):
     data = polytomous_data(n=200).clip(upper=2).assign(new=np.resize([0, 1, 2, 3], 200))
     data[["q1", "q2"]] = data[["q1", "q2"]].clip(lower=1)
     spec = earlier.replace(SIX, "items q1, q2, new;")
-    refused(spec.replace('";', '" ! items(q1, q2);'), data, "list it in `codes`")
+    codes = irtlang.check(spec.replace('";', '" ! items(q1, q2);'), data).codes
+    assert list(codes[codes.item == "q1"].score) == [1, 2]
 
 
 def test_groups_without_a_finite_or_measured_mean_are_refused_by_name():
@@ -342,7 +344,7 @@ def test_groups_without_a_finite_or_measured_mean_are_refused_by_name():
     refused(spec, pd.concat([data, (data[items][:9] * 0).assign(g="c")]), "group `c` is in its low")
     data.loc[data.g == "b", items[5:]] = np.nan
     spec += "dimension u ! items(q1 to q5); dimension v ! items(q6 to q10);"
-    refused(spec, data, "nobody in that group answered")
+    refused(spec, data, "nobody in the group `b` answered")
 
 
 @pytest.mark.parametrize(
