@@ -1,7 +1,6 @@
 """The program as a process: the encoding of its output, Ctrl-C, and a lack of memory."""
 
 import os
-import signal
 import subprocess
 import sys
 from textwrap import dedent
@@ -17,12 +16,13 @@ SPEC = ROOT / "specs/reading/dif.irt"
 
 def program(*arguments, before="", **settings):
     """`irtlang ARGUMENTS`, in a process that first runs the code `before`."""
-    code = f"{dedent(before)}\nfrom irtlang.cli import run; run()"
+    # A test run in the background would hand down its deafness to Ctrl-C.
+    hearing = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    code = f"{hearing}\n{dedent(before)}\nfrom irtlang.cli import run; run()"
     return subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)],
         capture_output=True,
         env=os.environ | {"PYTHONPATH": str(ROOT)} | settings,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         timeout=60,
         check=False,
     )
