@@ -108,7 +108,7 @@ def _has_two_digits(counts: Mapping[float, int]) -> bool:
     if not tens or any(x % 1 for x in counts) or not tens.keys() <= _CREDITS.keys():
         return False
     if tens[7]:
-        return not tens[0] and (79 in counts or 70 in counts) and len(counts) < MOST_POINTS
+        return not tens[0] and bool(tens[1] or tens[2] or counts.keys() <= {70, 71, 72, 73, 79})
     is_credited = tens.total() - tens[0] > max(2, _RARE * tens.total())
     return bool(tens[0] and tens[1]) and is_credited and all(x % 10 < 5 for x in counts)
 

@@ -217,7 +217,7 @@ def _outsiders(family: Sequence[Item], is_numbered: bool) -> dict[str, str]:
             return "coded unlike the items" + ", and hardly related to them" * bool(weak[k])
         if gapless[k]:
             return "less related to the items than they are, and without their gaps"
-        if weak[k] and not related[k] and not is_numbered:
+        if weak[k] and not related[k] and not is_numbered and len(scores) >= _TOO_FEW_TO_TELL:
             return "related to none of the items"
         return None
 
@@ -241,7 +241,7 @@ def _joined(families: Mapping[str, Sequence[Item]]) -> tuple[list[str], bool]:
         return [first], False
     stems = [first, *(stem for stem in families if stem not in (first, _UNNUMBERED))]
     r, error = association.trait_correlations([scores[stem] for stem in stems])
-    may_be_same = r + 2 * error >= _SAME_TRAIT
+    may_be_same = r + association.CLEAR * error >= _SAME_TRAIT
 
     def is_rating(stem: str) -> bool:
         """A questionnaire beside a test is no part of it, however closely they are related."""
