@@ -2,8 +2,9 @@
 
     python -m benchmarks.coverage [--designs rasch dif ...] [--replications 250] [--persons 1000]
 
-An interval is the estimate plus or minus 1.96 standard errors. The true values and the shape of
-the data are the same in every replication of a design, so its compiled code is reused.
+An interval is the estimate plus or minus 1.96 standard errors, or under a sample design as many as
+t has on its degrees of freedom. The true values and the shape of the data are the same in every
+replication of a design, so its compiled code is reused.
 """
 
 from __future__ import annotations
@@ -13,12 +14,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy import special
 
 import irtlang
 from benchmarks.markdown import table
@@ -26,7 +27,6 @@ from benchmarks.markdown import table
 Floats = NDArray[np.float64]
 Truth = dict[str, dict[str, float]]  # by kind of parameter, then by name
 
-_Z = NormalDist().inv_cdf(0.975)
 _ITEMS = [f"i{number}" for number in range(1, 21)]
 _LOCATIONS = np.linspace(-2.0, 2.0, len(_ITEMS))
 
@@ -37,6 +37,7 @@ class Design:
     statements: str
     truth: Truth
     draw: Callable[[Generator, int], pd.DataFrame]
+    df: float = np.inf
 
     @property
     def names(self) -> list[str]:
@@ -127,12 +128,37 @@ def _weights() -> Design:
     return Design("Weights, log-SD 1.2", "weight w;", truth, draw)
 
 
+def _schools(title: str, statements: str, df: float = np.inf) -> Design:
+    """40 schools, which hold 30% of the residual variance. Half of them are in a higher track."""
+    count, gap, between = 40, 0.5, 0.3
+
+    def draw(rng: Generator, n: int) -> pd.DataFrame:
+        school, track = np.arange(n) % count, rng.permutation(count) % 2
+        means = gap * track + rng.normal(0, between**0.5, count)
+        ability = means[school] + rng.normal(0, (1 - between) ** 0.5, n)
+        weight = rng.uniform(10, 30, count)[school]
+        data = _answers(rng, ability[:, None]).assign(school=school, track=track[school], w=weight)
+        # The jackknife for strata of four schools.
+        raised = np.where(school[:, None] // 4 == np.arange(count) // 4, 4 / 3, 1.0)
+        replicates = weight[:, None] * raised * (school[:, None] != np.arange(count))
+        return data.join(pd.DataFrame(replicates, columns=[f"rw{r + 1}" for r in range(count)]))
+
+    truth = _ITEM_TRUTH | {
+        "school covariate": {"regression[track]": gap},
+        "variance": {"variance": 1.0},
+    }
+    return Design(title, f"regression track; {statements}", truth, draw, df)
+
+
 DESIGNS = {
     "rasch": _rasch(),
     "dif": _dif(),
     "dimensions": _dimensions(),
     "2pl": _slopes(),
     "weights": _weights(),
+    "independent": _schools("40 schools, taken as independent", ""),
+    "clusters": _schools("40 schools, as clusters", "sample ! clusters=school;", 39),
+    "jackknife": _schools("40 schools, JKn weights", "weight w;", 30),
 }
 
 
@@ -154,12 +180,14 @@ def replicate(name: str, count: int, persons: int, seed: int) -> tuple[pd.DataFr
     return pd.DataFrame(estimates, columns=design.names), pd.DataFrame(errors, columns=design.names)
 
 
-def summarise(truth: dict[str, float], estimates: pd.DataFrame, errors: pd.DataFrame) -> list[str]:
+def summarise(
+    truth: dict[str, float], estimates: pd.DataFrame, errors: pd.DataFrame, df: float = np.inf
+) -> list[str]:
     """Coverage, mean SE over SD, and bias, each averaged over the parameters in `truth`."""
     deviations, errors = estimates[list(truth)] - pd.Series(truth), errors[list(truth)]
     # A missing standard error is a miss. The intervals of one fit are dependent, so the Monte
     # Carlo error comes from the spread between replications.
-    covered = (deviations.abs() <= _Z * errors).mean(axis=1)
+    covered = (deviations.abs() <= special.stdtrit(df, 0.975) * errors).mean(axis=1)
     return [
         f"{100 * covered.mean():.1f}% ± {100 * covered.std() / np.sqrt(len(covered)):.1f}",
         f"{(errors.mean() / deviations.std()).mean():.3f}",
@@ -173,7 +201,13 @@ def _rows(name: str, options: argparse.Namespace) -> list[list[str]]:
     converged = f"{len(estimates)} of {options.replications}"
     print(f"{name}: {converged} converged in {time.perf_counter() - began:.0f} s", file=sys.stderr)
     return [
-        [design.title, kind, str(len(truth)), *summarise(truth, estimates, errors), converged]
+        [
+            design.title,
+            kind,
+            str(len(truth)),
+            *summarise(truth, estimates, errors, design.df),
+            converged,
+        ]
         for kind, truth in design.truth.items()
     ]
 
