@@ -151,7 +151,8 @@ class Identification:
         """Cautions on what holds the items together: few persons, or only an assumption."""
         n_persons, n_items = self.design.sample.responses.shape[0], len(self.schema.items)
         notes = []
-        if n_items > 3 * n_persons and n_persons < 100:
+        is_estimated = any(self.graph.parameters[i].item for i in self.graph.constraints.free)
+        if is_estimated and n_items > 3 * n_persons and n_persons < 100:
             words = f"{counted(n_persons, 'row')} for {n_items:,} items: are the data transposed?"
             notes.append(Note("caution", words))
         if self._unlinked:

@@ -23,6 +23,7 @@ from irtlang.binding.predictors import predictors
 from irtlang.binding.sampled import design_of
 from irtlang.binding.scaling import Plan, plan_scales
 from irtlang.binding.schema import Note, Schema
+from irtlang.binding.sparsity import check_responses_per_location
 from irtlang.binding.structure import check_design
 from irtlang.binding.symmetries import Design
 from irtlang.data.table import Table
@@ -100,6 +101,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         refuse_collinear(schema, graph, sample, levels)
         identification.check()
         found += identification.links()
+        found += check_responses_per_location(learned.spec, graph, sample)
     if checked:
         found += mistaken.dependent_cells(
             learned.spec, schema, encoded.cells, encoded.steps, sample.responses

@@ -18,6 +18,8 @@ from irtlang.estimation.lattice import LatticeBackend, OnLattice, adaptive_rule
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.origin import Origin, choose_origin
 from irtlang.estimation.pilot import pilot_sample
+from irtlang.estimation.priors import check_pull
+from irtlang.estimation.profile import best_along_profile
 from irtlang.estimation.sandwich import Covariance
 from irtlang.estimation.search import ROUGH, Checked, Progress, Search
 from irtlang.estimation.start import reoriented
@@ -112,13 +114,17 @@ def _from(
 ) -> Maximum:
     objective, graph = search.objective, search.objective.graph
     best = min(map(search.climb, starts), key=lambda found: found.descent.state.value)
+    best = best_along_profile(search, starts[0], best)
     if (mirror := reoriented(graph, best.descent.state.position.values)) is not None:
         x = objective.coordinates.of(mirror)
         if objective.allows(objective.coordinates.at(x)):
             turned = search.climb(x)
             if turned.descent.state.value < best.descent.state.value + 0.1:
                 best = turned
-    return _maximum(*search.confirm(best, score_weights), search, origin)
+    maximum = _maximum(*search.confirm(best, score_weights), search, origin)
+    if graph.priors and not maximum.failure:
+        check_pull(graph, objective.sample, maximum.values)
+    return maximum
 
 
 def _among_states(

@@ -7,8 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from irtlang.estimation.start import slopes_on
+from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Tensor
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Distribution, Prior
+from irtlang.graph.sample import Sample
+
+_NEGLIGIBLE = 0.1  # of the SD of ability
 
 # `logitnormal` is a normal density on the logit, with no Jacobian, as in mirt.
 _PENALTIES: dict[Distribution, Callable[[Tensor, Floats, Floats], Tensor]] = {
@@ -41,3 +47,40 @@ def penalty(priors: Sequence[Prior], values: Floats) -> Penalty:
             total += float(function(x, a, b).sum())
             gradient[index], curvature[index] = slope, (above - below) / (2 * step)
     return Penalty(total, gradient, curvature)
+
+
+def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:
+    """Refuses priors on many items that outweigh the persons in setting the unit or the origin.
+
+    At the maximum, the priors' pull on a stretch or a shift of all items balances that of the
+    population. So it tells how far the abilities are from the variance or the mean that is fixed.
+    """
+    pull, latent = penalty(graph.priors, values).gradient, graph.latent
+    is_fixed = np.diff(graph.constraints.matrix.indptr) == 0
+    is_item = np.array([parameter.key.kind == "item" for parameter in graph.parameters])
+    loadings = graph.cells.coefficients(values)[:, :, 1:]
+    stated = graph.cells.coefficients(graph.constraints.offset)  # anchors hold the scale too
+    intercepts = graph.cells.design[:: 1 + latent.n_dimensions]
+    for d in latent.primary:
+        slopes, variances = slopes_on(graph, d), latent.factor_index[:, d, d]
+        means, own = latent.mean_index[:, 0, d], loadings[:, :, d].ravel()
+        if (n := sample.group_sizes @ is_fixed[variances]) and not stated[:, :, 1 + d].any():
+            sd = np.sqrt(max(1 + pull[slopes] @ values[slopes] / n, 1e-4))
+            if abs(np.log(sd)) > max(_NEGLIGIBLE, 2 / np.sqrt(2 * n)):
+                name = graph.parameters[variances[is_fixed[variances]][0]].key
+                raise refusal(
+                    f"the priors on the slopes outweigh the persons: abilities would have "
+                    f"{sd:.2f} times the SD that `{name}` is fixed at",
+                    hint="such data need `random slope;`, which irtlang does not have yet. Let "
+                    f"the priors set the unit with `free {name};`, or use the Rasch model",
+                )
+        if (n := sample.group_sizes @ is_fixed[means]) and not (is_fixed & is_item).any():
+            shift = is_item * (own @ intercepts) / (intercepts.power(2).sum(axis=0) + 1e-300)
+            away = abs(pull @ shift) * np.sqrt(values[variances[is_fixed[means]]].mean()) / n
+            if away > max(2 * _NEGLIGIBLE, 2 / np.sqrt(n)):
+                name = graph.parameters[means[is_fixed[means]][0]].key
+                raise refusal(
+                    f"the priors on the items outweigh the persons: abilities would lie "
+                    f"{away:.2f} SD from where `{name}` is fixed",
+                    hint=f"let the priors set the origin with `free {name};`",
+                )

@@ -1,0 +1,79 @@
+"""Looks along the profile over the spread of ability for a better maximum.
+
+Where responses decide which item comes next, everyone gets about half right. A wide population on
+items far apart then fits nearly as well as a narrow one on items alike, and there can be a maximum
+for each. Random starts seldom cross from one to the other, since all items have to move together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from irtlang.estimation.descent import Descent
+from irtlang.estimation.search import Checked, Search
+from irtlang.grammar.diagnostics import Refusal
+from irtlang.graph.arrays import Floats
+from irtlang.graph.parameters import Prior
+
+_RIDGE = 0.2  # observed over expected curvature; fixed forms have over 0.5, adaptive tests 0.1
+_SDS = (1.6, 0.9, 0.2)  # at which ability is held, relative to the usual start
+_NEAR = 20.0  # in deviance, a held fit that may lie beside a better maximum
+_HELD_WITHIN = 0.01  # the SD of the priors that hold, relative to the value
+_ROUGH = 0.02  # the decrement at which the maxima are compared
+
+
+def best_along_profile(search: Search, start: Floats, first: Checked) -> Checked:
+    """The `first` maximum, unless it lies on a ridge that has a higher one."""
+    sample = search.objective.sample
+    taken = np.bincount(sample.tally.group, minlength=sample.n_groups)
+    if (sample.lengths == taken[sample.group]).all() or _flatness(first.descent) > _RIDGE:
+        return first
+    best = first
+    for k, held in enumerate(_held_fits(search, start)):
+        if k and 2 * (held.state.value - best.descent.state.value) > _NEAR:
+            continue
+        with suppress(Refusal):
+            freed = replace(search, pilot=None, label="from another spread, ")
+            integration, rough = freed.explore(held.state.x, _ROUGH)
+            if rough.state.value < best.descent.state.value - _ROUGH:
+                best = min(best, freed.finish(integration, rough), key=_value)
+    return best
+
+
+def _value(checked: Checked) -> float:
+    return checked.descent.state.value
+
+
+def _flatness(descent: Descent) -> float:
+    """The least curvature that the steps met, over what random assignment of items would give."""
+    lower = descent.metric.factored.lower
+    ratios = (moved @ change / np.sum((moved @ lower) ** 2) for moved, change in descent.pairs)
+    return float(min(ratios, default=1.0))
+
+
+def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:
+    """The best locations for each spread in turn. Free slopes carry it, and else variances."""
+    objective, graph = search.objective, search.objective.graph
+    coordinates, free = objective.coordinates, graph.constraints.free
+    power = np.select([graph.roles == "slope", graph.roles == "variance"], [1, 2])
+    for index in np.einsum("gdd->dg", graph.latent.factor_index):
+        power[index] *= np.isin(index, free).all()
+    scaled = free[power[free] > 0]
+    usual = coordinates.at(start).values
+    values = usual.copy()
+    for sd in _SDS:
+        values[scaled] = usual[scaled] * sd ** power[scaled]
+        holds = [
+            Prior(i, "normal", (values[i], _HELD_WITHIN * abs(values[i]) + 1e-9)) for i in scaled
+        ]
+        priors = *(p for p in graph.priors if not power[p.parameter]), *holds
+        holding = replace(objective, graph=replace(graph, priors=priors))
+        with suppress(Refusal):
+            own = replace(search, objective=holding, pilot=None, label="along the profile, ")
+            descent = own.explore(coordinates.of(values), 10 * _ROUGH)[1]
+            values = descent.state.position.values.copy()
+            yield descent
