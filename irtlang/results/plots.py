@@ -179,7 +179,7 @@ def score_curve(bank: Bank) -> Figure:
 def q3(schema: Schema, pairs: pd.DataFrame, limit: float) -> Figure:
     items = [item.name for item in schema.items if item.name not in schema.dropped]
     return q3_map(
-        items, pairs.assign(value=pairs["q3_adjusted"], flagged=dependent(pairs, limit)), limit
+        items, pairs.assign(value=pairs["q3_posterior"], flagged=dependent(pairs, limit)), limit
     )
 
 
