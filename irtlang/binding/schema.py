@@ -52,6 +52,7 @@ class Column:
     valid: tuple[float, ...] = ()  # values of a covariate that only look like missing codes
     extent: tuple[float, ...] = ()  # a covariate's least and greatest value in the calibration
     crossed: tuple[Column, ...] = ()  # the columns whose cells are its levels: `country*cycle`
+    by_group: tuple[tuple[str, ...], ...] = ()  # under `regression ! by`: the levels in each group
     of: FacetRole | None = None  # whose effect a facet is, where the spec says so
 
     @property
