@@ -118,9 +118,9 @@ def test_teams_of_raters_that_nobody_links_get_the_offer_of_a_facet(sample, is_l
         data = data.melt(["pid", "rater"], var_name="item", value_name="score")
     spec = irtlang.init(data)
 
-    assert "2 sets that no person links" in spec.replace("\n# ", " ")
+    assert "no person links" in spec.needs[0]
     assert "facet" not in stated(data)
-    assert len(irtlang.check(spec.replace("# facet", "facet"), data).items) == 3
+    assert len(irtlang.check(spec.replace("# facet rater", "facet rater", 1), data).items) == 3
 
 
 @pytest.mark.parametrize("correlation", [0, 0.3])
@@ -218,3 +218,18 @@ def test_schools_are_offered_as_clusters(sample):
     assert len(irtlang.check(spec.replace("# sample", "sample"), data).items) == 12
     assert "sample !" not in irtlang.init(sample.scored().assign(school_type=rows % 3))
     assert understood(data).summary["n_persons"] == N
+
+
+def test_ratings_of_one_criterion_scale_the_raters(sample):
+    data = rated(sample, ["crit1"], [(np.arange(N) + k) % 50 for k in (0, 1)])
+
+    assert "id pid; responses crit1 ! item=rater;" in stated(data)
+
+
+def test_an_empty_id_among_ratings_does_not_make_each_row_a_person(sample):
+    data = rated(sample, ITEMS[:2], [(np.arange(N) + k) % 5 for k in (0, 1)]).reset_index(drop=True)
+    data.loc[3, "pid"] = None
+    data["q2"], data["remark"] = data["q2"].clip(lower=1), np.where(data.index % 9, None, "seen")
+
+    assert "id pid ! per=rater; items q1, q2;" in stated(data)
+    assert "pid" in irtlang.init(data).needs[0]

@@ -53,7 +53,8 @@ def identity(table: Table, others: Sequence[Profile]) -> Identity:
         why = comment(f"`{chosen.name}` differs in every row, so it is taken as the id.")
         return Identity([why, statement(f"id {identifier(chosen.name)};")], chosen, rater)
     for person in called_id or sorted(keys, key=lambda p: -p.n_distinct)[:1]:
-        if rater and not person.n_blank and not repeats(table, [person, rater]):
+        # Empty ids among several rows a person are for the user to fill in.
+        if rater and repeats(table, [person, rater]) < max(person.n_blank, 1):
             why = comment(f"Each {person.name} has a row for each {rater.name}.")
             line = statement(f"id {identifier(person.name)} ! per={identifier(rater.name)};")
             return Identity([why, line], person, rater)

@@ -199,7 +199,7 @@ def _outsiders(family: Sequence[Item], is_numbered: bool) -> dict[str, str]:
     def reason(k: int, item: Item) -> str | None:
         role, kind, (low, high) = item.profile.role, _kind(item), item.span
         is_wider = item.form == "points" and not any(a <= low and high <= b for a, b in scales)
-        is_alone = kinds[kind] < min(FEWEST, max(kinds.values()))
+        is_alone = kinds[kind] < (FEWEST if kind == "words" else min(FEWEST, max(kinds.values())))
         # Among numbered marks a longer item is usual, and nobody may have scored 0 on an easy one.
         is_open = is_numbered and kind == "from 0" and not kinds["from 1"] > len(family) / 2
         is_odd = (is_wider and not is_open) or (is_alone and kind != "from 1")

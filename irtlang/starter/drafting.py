@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
@@ -15,7 +16,7 @@ from irtlang.spec.spelling import identifier, word
 from irtlang.starter import association, background, coding, sampling
 from irtlang.starter.answers import Item, scores_of
 from irtlang.starter.choosing import FEWEST, LONGEST_SCALE, Test, choose
-from irtlang.starter.long import Long, count_teams, find_long, items_of
+from irtlang.starter.long import Long, find_long, items_of
 from irtlang.starter.profiles import Profile, is_key, profiles
 from irtlang.starter.rows import Aside, asides, persons_of
 from irtlang.starter.wording import comment, named, offer, runs, statement
@@ -57,6 +58,9 @@ def init(data: DataSource) -> Starter:
     body = "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
 
     needs = tuple(coding.needs(items)) or _refusals(body, whole)
+    # Only the user knows how persons came to raters whom nobody links.
+    for line in re.findall(r"`(facet .*? ! of=test;)`", " ".join(needs))[:1]:
+        body += f"\n{offer(line, 'only if persons were allocated at random')}\n"
     size = f"{counted(table.n_rows, 'row')} and {counted(len(columns), 'column')}"
     heading = [
         comment(f"A starter spec for {PurePath(table.name).name}, which has {size}."),
@@ -131,7 +135,7 @@ def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
     rest = [p for p in rest if p.name not in {*copies, *drawn}]
     offered, left = background.offers(rest, order, total, "" if who.rater else "item + item*step")
     foot = [
-        [*_model(test.items, who.rater), *_allocation(table, who.id, who.rater)],
+        list(_model(test.items, who.rater)),
         list(_dimensions(test)),
         *offered,
         list(background.left_out(left | doubted | drawn, order)),
@@ -157,14 +161,17 @@ def _long(table: Table, columns: Sequence[Profile], long: Long) -> Draft:
     model = "" if long.facet else "item + item*step"
     offered, left = background.offers(rest, table.columns, None, model)
     left |= {p.name: "differs within a person" for p in others if p not in of_persons}
-    modelled = [*_model((), long.facet), *_allocation(table, long.id, long.facet)]
     doubts = list(weight.doubts)
     if (long.item.role, long.response.role) != ("item", "score"):
         doubts.append(
             f"Check the layout: {long.item.name} is taken to name the item, and "
             f"{long.response.name} to hold the response."
         )
-    foot = [modelled, *offered, list(background.left_out(left | drawn, table.columns))]
+    foot = [
+        list(_model((), long.facet)),
+        *offered,
+        list(background.left_out(left | drawn, table.columns)),
+    ]
     return [layout, [*weight.lines, *design]], foot, doubts
 
 
@@ -185,16 +192,6 @@ def _model(items: Sequence[Item], facet: Profile | None) -> Iterator[str]:
     same_scale = len({item.span for item in items}) == 1 and not any(item.key for item in items)
     if facet is None and not is_binary and same_scale:
         yield offer("model item + step;", "a rating scale: the same steps for all items")
-
-
-def _allocation(table: Table, person: Profile | None, facet: Profile | None) -> Iterator[str]:
-    if facet is not None and (teams := count_teams(table, person, facet)) > 1:
-        yield comment(
-            f"The levels of {facet.name} fall into {teams:,} sets that no person links, so a "
-            "severe set cannot be told from one with weaker persons."
-        )
-        line = f"facet {identifier(facet.name)} ! of=test;"
-        yield offer(line, "only if persons were allocated at random")
 
 
 def _has_dimensions(test: Test) -> bool:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from irtlang import text
 from irtlang.data.table import MISSING, Table
@@ -56,7 +54,8 @@ def find_long(table: Table, profiles: Sequence[Profile], by_name: bool) -> Long 
         keys = [raters[0]]
 
     def tell_rows_apart(columns: Sequence[Profile]) -> bool:
-        return not repeats(table, columns) if named else is_key(table, columns)
+        """Without a name to go by, it must be more than chance."""
+        return not repeats(table, columns) if named or columns[1].role else is_key(table, columns)
 
     for item in items:
         if tell_rows_apart([person, item]):
@@ -67,15 +66,6 @@ def find_long(table: Table, profiles: Sequence[Profile], by_name: bool) -> Long 
             return Long(person, item, response, facet)
     is_named = items[0].role == "item" and response.role == "score"
     return Long(person, items[0], response, next(iter(raters), None)) if is_named else None
-
-
-def count_teams(table: Table, person: Profile | None, facet: Profile) -> int:
-    """How many sets of the facet's levels there are that no person links."""
-    level = table.identities(facet.name)[0]
-    who = table.identities(person.name)[0] if person else np.arange(table.n_rows)
-    known = (level >= 0) & (who >= 0)
-    met = sparse.csr_array((np.ones(known.sum()), (who[known], level[known])))
-    return len(set(connected_components(met.T @ met)[1][level[known]]))
 
 
 def items_of(table: Table, long: Long) -> list[Item]:
