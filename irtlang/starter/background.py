@@ -21,7 +21,7 @@ from irtlang.starter.wording import codes, comment, named, offer, runs, statemen
 
 _MOST_OFFERS = 8
 _MOST_LEVELS, _MOST_NUMBERED_LEVELS = 100, 12
-_SMALLEST_GROUP = 5
+_SMALLEST_GROUP, _SMALLEST_FOR_DIF = 5, 50  # persons
 _UNLIKE = "named or coded unlike them, and so taken as background"
 _REASONS = {
     "process": "times or other process data",
@@ -178,9 +178,9 @@ def _groups(groups: Sequence[Profile], model: str) -> Iterator[str]:
         else:
             keep = " ! missing=group;" if lacking >= _SMALLEST_GROUP else " ! missing=drop;"
             yield offer(f"population {name}{keep if lacking else ';'}", why)
-    first = groups[0]
-    name, ending = identifier(first.name), " ! missing=drop;" if _lacks_values(first) else ";"
-    if model:
+    large = [p for p in groups if model and p.n_rows >= _SMALLEST_FOR_DIF * len(_levels(p))]
+    for p in large[:1]:
+        name, ending = identifier(p.name), " ! missing=drop;" if _lacks_values(p) else ";"
         yield offer(f"model {model} + {name} + item*{name}{ending}", "or DIF, in place of that")
 
 
