@@ -155,6 +155,8 @@ def test_under_weight_a_fit_finds_replicates_and_zones(data, stratified):
     assert found.summary["sample"]["df"] == 18
     rescaled = irtlang.fit(MODEL + "weight senwt;", replicated.assign(senwt=data["w"] / 7))
     np.testing.assert_allclose(errors(rescaled), errors(stratified), rtol=1e-4)
+    equal = irtlang.fit(MODEL + "population sex; weight ! senate;", replicated)
+    assert equal.summary["sample"]["df"] == 18
     declined = irtlang.fit(MODEL + "weight w; sample ! replicates=none;", replicated)
     assert declined.summary["sample"] is None
 
@@ -352,7 +354,7 @@ def test_simulated_data_have_the_columns_of_the_design(design):
         ("sample ! zones=region, halves=school;", None, "24 values"),
         ("sample ! replicates(school, region), factors(1, 1, 1);", None, "3 factors for 2"),
         ("sample ! replicates(school, region), fay=1;", None, "under 1"),
-        ("sample ! replicates(school, w);", None, "`weight COLUMN;`"),
+        ("sample ! replicates(school, region);", None, "`weight COLUMN;`"),
         ("weight w;", lambda d: d.assign(JKZONE=d["region"]), "sample ! halves="),
         ("sample ! clusters=school; classes 1 to 2 ! bootstrap=19;", None, "cannot imitate"),
     ],

@@ -8,6 +8,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,6 +20,7 @@ from irtlang.binding.schema import Column, Sampling
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal, Span, counted, listed, refusal
 from irtlang.graph.arrays import Floats
+from irtlang.graph.replication import Method, recognised
 from irtlang.spec.values import Selection, Spec, Word
 
 NONE = "none"
@@ -43,6 +45,7 @@ _LIKE_REPLICATE = re.compile(
 _PARTS_OF_A_WEIGHT = ("wgtfac", "wgtadj")  # numbered by the stage of sampling, in TIMSS
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 _ROWS_TRIED = 200
+_FEWEST_FOR_A_FIT = 5  # fewer columns are the weights of waves or stages, unless they are named
 
 
 @dataclass(frozen=True)
@@ -190,7 +193,7 @@ def find_sampling(
             stated,
             samples,
             replicates=tuple(found),
-            weight=_full_weight(table, found, weight, samples),
+            weight=_full_weight(table, found, weight) if weight or say.in_spec else None,
             method=choices.method,
             fay=choices.fay,
             factors=tuple(map(float, choices.factors)),
@@ -269,11 +272,14 @@ def _found_replicates(
         # Beside `wt1`, `wt2` is the weight of another wave; beside `w0`, `w1` is a replicate.
         rest = [x for x in numbered.get(text.folded(parts[1]), ()) if x != weight.name]
         numbered = numbered | {text.folded(parts[1]): rest * (int(parts[2]) == 0)}
-    if not (numbered := {prefix: own for prefix, own in numbered.items() if own[1:]}):
+    fewest = _FEWEST_FOR_A_FIT if say.in_spec else 2
+    if not (numbered := {prefix: own for prefix, own in numbered.items() if len(own) >= fewest}):
         return []
     some, weights = _some_rows(table, weight)
     by_name = [own for prefix, own in numbered.items() if _LIKE_REPLICATE.search(prefix)]
-    others = [own for own in numbered.values() if own not in by_name and len(set(weights)) > 1]
+    # Equal weights would take ratings for replicates, and beside zones there is no need to look.
+    looks_on = len(set(weights)) > 1 and not known(table, " ".join(ZONES))
+    others = [own for own in numbered.values() if own not in by_name and looks_on]
     fitting = [own for own in by_name if _average_to(some, own, weights)]
     fitting = fitting or [own for own in others if _average_to(some, own, weights)]
     if len(candidates := fitting or by_name) > 1:
@@ -293,31 +299,30 @@ def _some_rows(table: Table, weight: Column | None) -> tuple[Table, Floats]:
     return table.take(some), weights[some]
 
 
-def _average_to(table: Table, headers: Sequence[str], weights: Floats) -> bool:
+def _ratios(table: Table, headers: Sequence[str], weights: Floats) -> Floats | None:
+    """(rows, columns): each over the weight; None for columns that cannot be replicates of it."""
     try:
-        if np.isnan(first := table.numbers(headers[0])).all() or (first < 0).any():
-            return False
-        ratios = np.array([table.numbers(name) for name in headers]) / weights
+        first = table.numbers(headers[0])
+        if (first < 0).any() or not weights.sum() / 4 < np.nansum(first) < weights.sum() * 4:
+            return None
+        return np.transpose([table.numbers(name) / weights for name in headers])
     except Refusal:
+        return None
+
+
+def _average_to(table: Table, headers: Sequence[str], weights: Floats) -> bool:
+    """The mean of bootstrap weights does so only within chance, so their structure decides."""
+    if (ratios := _ratios(table, headers, weights)) is None:
         return False
-    # The mean of bootstrap weights is the full weight only within chance.
-    chance = 2 * ratios.std(axis=0) / np.sqrt(len(headers)) * (len(headers) >= 20)
-    near = np.abs(ratios.mean(axis=0) - 1) < np.maximum(0.1, chance)
-    return bool(near.mean() > 0.8)
+    near = (np.abs(ratios.mean(axis=1) - 1) < 0.1).mean() > 0.8
+    return bool(near) or recognised(ratios - 1) == Method("bootstrap")
 
 
-def _full_weight(
-    table: Table, replicates: Sequence[str], weight: Column | None, samples: Sequence[Column]
-) -> Column | None:
-    """The weight that the replicates vary. The one in use may rescale it, as a senate weight."""
-    some, weights = _some_rows(table, weight)
-    if weight is None or _average_to(some, replicates, weights):
-        return weight
-    sample = list(zip(*(columns.labels(some, column).index for column in samples))) or [()]
-    for name in known(table, WEIGHTS):
-        if ((full := some.numbers(name)) > 0).all() and _average_to(some, replicates, full):
-            ratios, first = weights / full, dict[object, float]()
-            keys = sample * (len(ratios) // len(sample))
-            if np.allclose([first.setdefault(*pair) for pair in zip(keys, ratios)], ratios, 0.01):
-                return Column(name)
+def _full_weight(table: Table, replicates: Sequence[str], weight: Column | None) -> Column | None:
+    """The weight that the replicates vary. Another, such as a senate weight, varies like it."""
+    for candidate in (weight, *map(Column, known(table, WEIGHTS))):
+        with suppress(Refusal):
+            some, weights = _some_rows(table, candidate)
+            if _average_to(some, replicates, weights):
+                return candidate
     return weight
