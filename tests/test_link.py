@@ -81,7 +81,7 @@ def searched(method, kept, new):
 @pytest.mark.parametrize("new", [NEW, DRIFTED])
 @pytest.mark.parametrize("method", METHODS[2:])
 def test_curve_methods_and_their_jackknife(method, new):
-    found = constants(table(*BASE), table(*new, mean=0.7)).loc[method]
+    found = constants(table(*BASE), table(*new, mean=0.7), keep_drifted=True).loc[method]
     line = searched(method, range(5), new)
     np.testing.assert_allclose(found[["slope", "shift"]].astype(float), line, atol=1e-6)
     moved = [(searched(method, set(range(5)) - {k}, new) - line) @ [0.7, 1] for k in range(5)]

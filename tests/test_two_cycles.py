@@ -85,5 +85,7 @@ def test_a_link_through_a_released_item_is_questioned(fits, link):
     def cautions(link):
         return " ".join(Reporting([fits["2021"], fits["2024"]], [link], (), ()).cautions())
 
-    assert "The link uses t14" in cautions(irtlang.link(fits["2021"], fits["2024-free"]))
+    both = fits["2021"], fits["2024-free"]
+    assert "The link uses t14" in cautions(irtlang.link(*both, keep_drifted=True))
+    assert not cautions(irtlang.link(*both))
     assert not cautions(link)

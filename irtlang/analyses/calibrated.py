@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from irtlang import text
 from irtlang.binding.anchors import OF_POPULATION, read_values
+from irtlang.binding.predictors import dimension_levels
 from irtlang.binding.scale import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import refusal
@@ -36,6 +37,7 @@ class Item:
     is_rasch: bool
     is_fixed: bool
     se: float  # of its difficulty
+    shape: Mapping[str, tuple[float, float]]  # its slope, steps and guessing, with their errors
     levels: tuple[str, ...] = ()  # of the facets that it cannot be told apart from
     properties: Mapping[str, str] = field(default_factory=dict)
 
@@ -88,6 +90,9 @@ def of_fit(fit: Fit, name: str) -> Calibrated:
         bank_of(schema, fit.values),
         {r["name"]: r["se"] for r in fit.summary["parameters"]},
     )
+    estimates = {
+        text.folded(r["name"]): (r["estimate"], r["se"]) for r in fit.summary["parameters"]
+    }
     fixed = {r["name"] for r in fit.summary["parameters"] if r["status"] == "fixed"}
     wide = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
     items = {}
@@ -100,6 +105,7 @@ def of_fit(fit: Fit, name: str) -> Calibrated:
         intercepts, slopes = bank.coefficients[c, :width, 0], bank.slopes[c, :width]
         kind = "item" if item.family == "rasch" else "difficulty"
         levels = tuple(cell.levels.values())
+        named = dimension_levels(schema, *own[:1])
         items[text.folded(item.name), *levels] = Item(
             item.name,
             own[0] if len(own) == 1 else None,
@@ -108,12 +114,23 @@ def of_fit(fit: Fit, name: str) -> Calibrated:
             str(Key("item", (item.name,))) in fixed
             or str(Key("intercept", (item.name, item.coding.labels[-1]))) in fixed,
             errors.get(str(Key(kind, (item.name,)))) or np.nan,
+            _shape(item.name, named, count, estimates),
             levels,
             item.properties,
         )
     scales = {scale.dimension: scale for scale in schema.scales}
     populations = {d: _population(fit, d) for d in wide}
     return Calibrated(name, items, populations, scales, len(schema.dimensions) > 1)
+
+
+def _shape(
+    item: str, dimension: Sequence[str], n_categories: int, known: Mapping[str, Any]
+) -> dict[str, tuple[float, float]]:
+    """`known` has an estimate and a standard error for each folded name of a parameter."""
+    keys = {"slope": Key("slope", (item, *dimension)), "guess": Key("guess", (item,))}
+    keys |= {str(k): Key("item*step", (item, str(k))) for k in range(1, n_categories)}
+    pairs = {label: known.get(text.folded(str(key))) for label, key in keys.items()}
+    return {label: (own[0], own[1] or np.nan) for label, own in pairs.items() if own}
 
 
 def _population(fit: Fit, dimension: str) -> tuple[float, float]:
@@ -147,6 +164,8 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
     ]
     listed_errors = [table.numbers(column) for column in text.matches("se", table.columns)]
     errors = dict(zip(written, listed_errors[0])) if listed_errors else {}
+    estimates = dict(zip(written, table.numbers(text.matches("estimate", table.columns)[0])))
+    known = {name: (estimate, errors.get(name)) for name, estimate in estimates.items()}
     statuses = [table.text(column).to_pylist() for column in text.matches("status", table.columns)]
     fixed = {row for own in statuses for row, status in zip(written, own) if status == "fixed"}
     items: dict[tuple[str, ...], Item] = {}
@@ -170,13 +189,11 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
             curve = Curve(Link.ADJACENT, -places.cumsum(), slope * scores[1:], scores)
         se = errors.get(text.folded(str(Key("difficulty" if "slope" in own else "item", (item,)))))
         is_fixed = text.folded(str(Key("item", (item,)))) in fixed
-        items[key,] = Item(
-            item, "", curve, "slope" not in own, is_fixed, np.nan if se is None else se
-        )
+        shape = _shape(item, (), len(scores), known)
+        items[key,] = Item(item, "", curve, "slope" not in own, is_fixed, se or np.nan, shape)
     of_population = {} if "regression" in of_population else of_population
     means = np.array(of_population.get("mean", [0.0]))
     sd = np.sqrt(np.abs(np.mean(of_population.get("variance", [1.0]))) + means.var())
-    estimates = dict(zip(written, table.numbers(text.matches("estimate", table.columns)[0])))
     intercept, unit = (float(estimates.get(row, np.nan)) for row in SCALE_ROWS)
     scales = {"": Scale("", intercept, unit)} if np.isfinite(intercept) and unit > 0 else {}
     return Calibrated(name, items, {"": (float(means.mean()), float(sd))}, scales)

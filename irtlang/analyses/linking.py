@@ -5,12 +5,11 @@ from __future__ import annotations
 import fnmatch
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from irtlang import text
 from irtlang.analyses.calibrated import (
@@ -27,13 +26,20 @@ from irtlang.graph.families import Link as Family
 from irtlang.results.fit import uses_saved_fits
 from irtlang.results.linking import Link
 from irtlang.spec.values import DISPLACEMENT_LIMIT, RMSD_LIMIT
-from irtlang.statistics.flagging import CHANCE
 from irtlang.statistics.linking import METHODS, Common, Form
+from irtlang.statistics.purifying import Screen
 from irtlang.threads import serial_blas
 
 Pair = tuple[Item, Item]  # in the base calibration and in the new one
 Row = dict[str, Any]
 _FEW_UNITS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Choices:
+    method: str
+    free_slope: bool | None
+    keep_drifted: bool
 
 
 @uses_saved_fits
@@ -46,6 +52,7 @@ def link(
     without: Sequence[str] = (),
     units: str | os.PathLike[str] | pd.DataFrame | None = None,
     free_slope: bool | None = None,
+    keep_drifted: bool = False,
 ) -> Link:
     """The line that takes the `new` calibration to the `base` one's scale, and its link error.
 
@@ -53,6 +60,7 @@ def link(
     common items, by names that may hold `*`. `units` is an item property, or a table with the
     columns `item` and `unit`; the default is the property `unit`, and else each item alone.
     The slope is 1 where all of the items are Rasch items, unless `free_slope` says otherwise.
+    Items that have drifted are left out, unless `keep_drifted`; `constants` has both results.
     """
     first, second = read_calibration(base, "base"), read_calibration(new, "new")
     pairs, notes = _common(first, second)
@@ -64,6 +72,7 @@ def link(
     nominal = any(np.isnan(old.curve.slope) for old, _ in pairs if old.name in chosen)
     default = "haebara" if nominal else "stocking-lord"
     method = text.find((method or default).replace("_", "-"), METHODS, "method")
+    choices = _Choices(method, free_slope, keep_drifted)
 
     tables: tuple[list[Row], ...] = [], [], []
     cautions: list[str] = []
@@ -72,18 +81,18 @@ def link(
         if not any(old.name in chosen for old, _ in own):
             continue
         with serial_blas():  # a jackknife is many searches over two numbers
-            found = _linked(first, second, dimensions, own, unit_of, method, free_slope)
+            found = _linked(first, second, dimensions, own, unit_of, choices)
         for table, rows in zip(tables, found):
             table += rows
-        cautions += _cautions(found[1], found[2][0])
+        cautions += _cautions(found[1], found[2][0], keep_drifted)
     if unlinked := set(second.populations) - {line["new_dimension"] for line in tables[2]}:
         cautions.append(f"No common items, and so no link: {listed(sorted(unlinked))}.")
     if nominal:
         notes.append("Nominal items have no scores, and take part in Haebara's method only.")
     notes.append(
         f"The link error is that of the new population's mean, by a jackknife over {unit_words}. "
-        f"An item drifts if its displacement is over {DISPLACEMENT_LIMIT} logits and more than "
-        f"chance, or if its curves differ by an RMSD over {RMSD_LIMIT}."
+        f"An item drifts if its displacement is over {DISPLACEMENT_LIMIT} logits, or its curves "
+        f"differ by an RMSD over {RMSD_LIMIT}, beyond chance and the scatter of the other items."
     )
     title = f"Link of {second.name} to the scale of {first.name}"
     marks = {"base": first.marks, "new": second.marks}
@@ -171,106 +180,119 @@ def _linked(
     dimensions: tuple[str, str],
     pairs: Sequence[Pair],
     unit_of: Mapping[str, str],
-    method: str,
-    free_slope: bool | None,
+    choices: _Choices,
 ) -> tuple[list[Row], list[Row], list[Row]]:
     """The rows of one dimension in the tables of a `Link`."""
-    used = np.array([old.name in unit_of for old, _ in pairs])
+    method, free_slope = choices.method, choices.free_slope
+    offered = np.array([old.name in unit_of for old, _ in pairs])
     if free_slope is None:
         free_slope = not all(a.is_rasch and b.is_rasch for a, b in pairs if a.name in unit_of)
     forms = (Form.of([item.curve for item in side]) for side in zip(*pairs))
     (centre, spread), (mean, sd) = base.populations[dimensions[0]], new.populations[dimensions[1]]
     every = Common.of(next(forms), next(forms), centre, spread or 1.0, free_slope)
-    common = every.take(used)
-    labels = [text.code(unit_of[old.name]) for old, _ in pairs if old.name in unit_of]
-    unit = np.unique(labels, return_inverse=True)[1]
+    labels = [text.code(unit_of.get(old.name, "")) for old, _ in pairs]
+    unit, screen = np.unique(labels, return_inverse=True)[1], _screen(pairs, every)
+    drifting, sound = screen.drifting(method, offered, unit)
     scale = base.scales.get(dimensions[0])
     origin, points = (scale.intercept, scale.slope) if scale else (np.nan, np.nan)
-    label = {"dimension": dimensions[0] if len(base.populations) > 1 else None}
 
-    constants = []
-    for each in METHODS:
-        line = common.constants(each)
-        covariance, at = common.jackknife(each, line, unit), np.array([mean, 1.0])
-        error, n_units = np.sqrt(abs(at @ covariance @ at)), len(set(unit[common.used(each)]))
-        constants.append(
-            {
-                **label,
-                "method": each,
-                "n_items": int(common.used(each).sum()),
-                "n_units": n_units,
-                "slope": line[0],
-                "shift": line[1],
-                "mean": line @ at,
-                "sd": line[0] * sd,
-                "link_error": error,
-                "mean_points": origin + points * (line @ at),
-                "sd_points": points * line[0] * sd,
-                "link_error_points": points * error,
-            }
+    def solved(each: str, items: Flags) -> tuple[Row, Floats]:
+        """One method's figures through these items, and the covariance of its line."""
+        common = every.take(items)
+        line, at = common.constants(each), np.array([mean, 1.0])
+        covariance = common.jackknife(each, line, unit[items])
+        error = np.sqrt(abs(at @ covariance @ at))
+        return {
+            "n_items": int(common.used(each).sum()),
+            "n_units": len(set(unit[items][common.used(each)])),
+            "slope": line[0],
+            "shift": line[1],
+            "mean": line @ at,
+            "sd": line[0] * sd,
+            "link_error": error,
+            "mean_points": origin + points * (line @ at),
+            "sd_points": points * line[0] * sd,
+            "link_error_points": points * error,
+        }, covariance
+
+    used, other = (offered, sound) if choices.keep_drifted else (sound, offered)
+    results = {each: solved(each, used) for each in METHODS}
+    chosen, covariance = results[method]
+    if np.isnan(chosen["link_error"]):
+        where = f" on `{dimensions[0]}`" * (len(base.populations) > 1)
+        raise refusal(
+            f"{counted(used.sum(), 'item')} in {counted(chosen['n_units'], 'unit')}{where} give no "
+            f"{method} link with an error",
+            hint="it must hold without any one unit: use more items, or another `--method`",
         )
-        if each == method:
-            if np.isnan(error):
-                where = f" on `{dimensions[0]}`" * (len(base.populations) > 1)
-                raise refusal(
-                    f"{counted(used.sum(), 'item')} in {counted(n_units, 'unit')}{where} give no "
-                    f"{method} link with an error",
-                    hint="it must hold without any one unit: use more items, or another `--method`",
-                )
-            chosen = line
-            saved = {
-                **label,
-                "new_dimension": dimensions[1],
-                "suffix": f"_{dimensions[1]}" * new.has_suffixes,
-                "slope": line[0],
-                "shift": line[1],
-                "slope_variance": covariance[0, 0],
-                "shift_variance": covariance[1, 1],
-                "covariance": covariance[0, 1],
-                "df": n_units - 1,
-                "sd": line[0] * sd,
-            }
-    rows = _displacements(pairs, chosen, every.distances(chosen), every.located, unit_of)
+    label = {"dimension": dimensions[0] if len(base.populations) > 1 else None}
+    constants = []
+    for each, (row, _) in results.items():
+        second = dict.fromkeys(row, np.nan) if (used == other).all() else solved(each, other)[0]
+        constants.append(label | {"method": each} | row | {f"other_{x}": second[x] for x in row})
+    saved = {
+        **label,
+        "new_dimension": dimensions[1],
+        "suffix": f"_{dimensions[1]}" * new.has_suffixes,
+        "slope": chosen["slope"],
+        "shift": chosen["shift"],
+        "slope_variance": covariance[0, 0],
+        "shift_variance": covariance[1, 1],
+        "covariance": covariance[0, 1],
+        "df": chosen["n_units"] - 1,
+        "sd": chosen["sd"],
+    }
+    line = np.array([chosen["slope"], chosen["shift"]])
+    rows = _item_rows(pairs, screen, line, unit_of, used, drifting)
     return constants, [label | row for row in rows], [saved]
 
 
-def _displacements(
+def _screen(pairs: Sequence[Pair], common: Common) -> Screen:
+    sides = list(zip(*pairs))
+    labels = dict.fromkeys(["slope", *(x for side in sides for item in side for x in item.shape)])
+    shapes = [[[i.shape.get(x, (np.nan, np.nan)) for i in side] for x in labels] for side in sides]
+    return Screen(
+        common,
+        np.array([[item.curve.difficulty for item in side] for side in sides]),
+        np.array([[item.se for item in side] for side in sides]),
+        np.moveaxis(np.array(shapes, float), 3, 1),
+    )
+
+
+def _item_rows(
     pairs: Sequence[Pair],
+    screen: Screen,
     line: Floats,
-    distances: Floats,
-    located: Flags,
     unit_of: Mapping[str, str],
+    used: Flags,
+    drifting: Flags,
 ) -> Iterator[Row]:
-    critical = -special.ndtri(CHANCE / 2 / len(pairs))
-    for (old, now), distance, has_place in zip(pairs, distances, located):
-        linked = line[0] * now.curve.difficulty + line[1]
-        moved, errors = linked - old.curve.difficulty, np.array([old.se, line[0] * now.se])
-        se = np.sqrt(np.nansum(errors**2)) or np.nan
-        moved, se = (moved, se) if has_place else (np.nan, np.nan)
-        displaced = abs(moved) > DISPLACEMENT_LIMIT and not abs(moved) < critical * se
+    (moved, se), distances = screen.displacements(line), screen.common.distances(line)
+    for k, (old, now) in enumerate(pairs):
         yield {
             "item": old.name,
             "levels": ", ".join(old.levels) or None,
             "unit": unit_of.get(old.name),
-            "used": old.name in unit_of,
+            "used": bool(used[k]),
             "base_difficulty": old.curve.difficulty,
             "new_difficulty": now.curve.difficulty,
-            "linked_difficulty": linked,
-            "displacement": moved,
-            "se": se,
+            "linked_difficulty": line[0] * now.curve.difficulty + line[1],
+            "displacement": moved[k],
+            "se": se[k],
             "base_slope": old.curve.slope,
             "linked_slope": now.curve.slope / line[0],
-            "rmsd": distance,
-            "drift": bool(displaced or distance > RMSD_LIMIT),
+            "rmsd": distances[k],
+            "drift": bool(drifting[k]),
         }
 
 
-def _cautions(items: Sequence[Row], line: Row) -> Iterator[str]:
-    if drifting := list(dict.fromkeys(r["item"] for r in items if r["drift"] and r["used"])):
-        yield (
-            f"Likely drift: {listed(drifting, 20)}. The link still uses "
-            f"{'it' if len(drifting) == 1 else 'them'}; see what `--without` changes."
-        )
+def _cautions(items: Sequence[Row], line: Row, keep_drifted: bool) -> Iterator[str]:
+    offered = [row for row in items if row["drift"] and row["unit"] is not None]
+    if gone := list(dict.fromkeys(row["item"] for row in offered if not row["used"])):
+        yield f"Drifted, and so left out of the link: {listed(gone, 20)}."
+    if held := list(dict.fromkeys(row["item"] for row in offered if row["used"])):
+        why = "`--keep-drifted` asks" if keep_drifted else "too few items or units would be left"
+        yield f"Drifted, but still in the link, as {why}: {listed(held, 20)}."
     flat = (r for r in items if np.isnan(r["displacement"]) and not np.isnan(r["base_slope"]))
     if names := list(dict.fromkeys(r["item"] for r in flat if r["used"])):
         yield (

@@ -31,6 +31,7 @@ def _listed(name: str, metavar: str, words: str, kind: Any = str) -> Callable[[F
 )
 @_listed("--items", "ITEM", "Link through these only; `*` matches anything.")
 @_listed("--without", "ITEM", "Leave these out of the link.")
+@click.option("--keep-drifted", is_flag=True, help="Link through the items that drift, too.")
 @click.option(
     "--units",
     metavar="PROPERTY|FILE",

@@ -36,14 +36,29 @@ def remarks(summary: Row) -> list[str]:
 
 def _constants(rows: Sequence[Row], method: str) -> list[str]:
     chosen = next(row for row in rows if row["method"] == method)
+    lines = [*paragraph(f"{_line(chosen)}."), "", *_methods(rows, chosen)]
+    if chosen.get("other_slope") is None:
+        return lines
+    others = [{**row, **{x: row[f"other_{x}"] for x in row if f"other_{x}" in row}} for row in rows]
+    other = others[rows.index(chosen)]
+    words = "With" if other["n_items"] >= chosen["n_items"] else "Without"
+    words += f" the drifted items it would be {_line(other)}."
+    return [*lines, "", *paragraph(words), "", *_methods(others, None)]
+
+
+def _line(row: Row) -> str:
     words = (
-        f"base = {number(chosen['slope'], 4)} * new {'-' if chosen['shift'] < 0 else '+'} "
-        f"{number(abs(chosen['shift']), 4)}, from {counted(chosen['n_items'], 'item')}"
+        f"base = {number(row['slope'], 4)} * new {'-' if row['shift'] < 0 else '+'} "
+        f"{number(abs(row['shift']), 4)}, from {counted(round(row['n_items']), 'item')}"
     )
-    words += f" in {chosen['n_units']} units" * (chosen["n_units"] < chosen["n_items"])
-    words += f". Link error: {number(chosen['link_error'])} logits"
-    if chosen["link_error_points"] is not None:
-        words += f", or {number(chosen['link_error_points'], 2)} score points"
+    words += f" in {row['n_units']:.0f} units" * (row["n_units"] < row["n_items"])
+    words += f". Link error: {number(row['link_error'])} logits"
+    if row["link_error_points"] is not None:
+        words += f", or {number(row['link_error_points'], 2)} score points"
+    return words
+
+
+def _methods(rows: Sequence[Row], chosen: Row | None) -> list[str]:
     cells = [
         [
             row["method"],
@@ -57,7 +72,7 @@ def _constants(rows: Sequence[Row], method: str) -> list[str]:
     ]
     header = ["method", "slope", "shift", "new mean", "new SD", "link error"]
     header += ["mean, points", "error, points", ""]
-    return [*paragraph(f"{words}."), "", *table(header, cells, (0, 8))]
+    return table(header, cells, (0, 8))
 
 
 def _items(rows: Sequence[Row]) -> list[str]:
