@@ -48,7 +48,9 @@ def with_classes(spec: Spec, schema: Schema) -> Schema:
     covariates = [Covariate(tuple(map(Part, columns, cell))) for cell in cells]
     for covariate in schema.covariates:
         by = covariate.by
-        within = [(Part(by, level),) for level in columns[by].levels] if by else [()]
+        has = (cell for g, cell in enumerate(groups.cells) if g not in covariate.absent)
+        levels = {dict(zip(columns, cell))[by] for cell in has} if by else set()
+        within = [(Part(by, x),) for x in columns[by].levels if x in levels] if by else [()]
         covariates += [Covariate((*covariate.parts, *own)) for own in within]
     columns |= {column.name: column for column in schema.covariate_columns}
     return replace(schema, covariates=tuple(covariates), covariate_columns=tuple(columns.values()))
