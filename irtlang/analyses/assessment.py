@@ -30,14 +30,18 @@ def group_fit(
     """The RMSD and MD of each item in each group that took it.
 
     `fit` is a `Fit` or its folder; a saved one needs `data`. The groups are the population's, or
-    the levels of the columns `by`. `noise` is the RMSD that sampling alone would give, and a pair
-    is `flagged` if its RMSD is over `limit` and clearly over that.
+    the levels of the columns `by`. `gap` is the RMSD from the curve that the item has in most
+    groups, and `noise` the RMSD that sampling alone would give. A pair is `flagged` if its `rmsd`
+    or its `gap` is over `limit`, beyond chance.
     """
     if not 0 < limit < 1:
         raise refusal(f"the limit {limit} is not between 0 and 1", hint="the usual one is 0.12")
-    calibration = calibration_of(fit, data)
+    calibration = calibration_of(fit := load(fit), data)
+    known = {row["name"]: row["status"] for row in fit.summary["parameters"]}
+    statuses = [known.get(str(own.key), "not estimable") for own in calibration.graph.parameters]
+    columns = [by] if isinstance(by, str) else by or ()
     with serial_blas():
-        return groupfit.group_fit(calibration, [by] if isinstance(by, str) else by or (), limit)
+        return groupfit.group_fit(calibration, statuses, columns, limit)
 
 
 def plot_group_fit(table: pd.DataFrame, statistic: Literal["rmsd", "md"] = "rmsd") -> Figure:

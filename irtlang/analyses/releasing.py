@@ -59,7 +59,7 @@ def in_rounds(spec: Spec, table: Table, fitter: Fitter, say: Progress) -> tuple[
         tell("item fit in each group")
         found = traces(calibration, bound.sample.group, bound.sample.n_groups)
         now = first.search and Round(
-            found, first.search, freed, anchored_units(bound.anchors).keys()
+            found, bound.statuses, first.search, freed, anchored_units(bound.anchors).keys()
         )
         checked = drifts(found, bound.anchors, now.typical if now else None)
         leaving = list(_leaving(first, checked, released))
@@ -136,6 +136,7 @@ def _pair_row(choice: Choice, number: int) -> Row:
         "n": round(choice.n),
         "rmsd": choice.rmsd,
         "md": plain_number(choice.md),
+        "gap": choice.gap,
         "was_anchored": bool(choice.unanchored),
     }
 

@@ -73,7 +73,8 @@ def about(spec: Spec, schema: Schema, search: Search | None) -> Iterator[Note]:
         yield Note(
             "model",
             f"Misfit: {items} get their own parameters, in rounds, where {by} is {where} "
-            f"and their RMSD there is over {search.statement.rmsd:g}, beyond chance."
+            f"and their RMSD there is over {search.statement.rmsd:g}, beyond chance, from the "
+            "fitted curve or from that of most groups."
             + " Groups that deviate alike share them."
             * (not search.statement.apart),
         )

@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 
 _NUMBERS = ("se", "lower", "upper", "p", "entropy", "bootstrap_p")  # columns that can be all None
 _DRIFT_FIGURES = "rmsd", "md", "displacement", "se"
+_MISFIT_FIGURES = "rmsd", "md", "gap"
 # The tables of the summary that only some fits have.
 _OPTIONAL = {
     "drift": ("item", "group", "n", *_DRIFT_FIGURES, "drifted", "round"),
-    "released": ("item", "group", "round", "n", "rmsd", "md", "was_anchored", "shared_with"),
+    "released": ("item", "group", "round", "n", *_MISFIT_FIGURES, "was_anchored", "shared_with"),
     "shares": ("group", "items", "common", "shared", "unique", "share_common"),
     **COLUMNS,
 }

@@ -12,10 +12,10 @@ from irtlang.binding.anchors import Anchors
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, membership
 from irtlang.scoring.responses import slope
 from irtlang.spec.values import File
-from irtlang.statistics.traces import Traces, deviations
+from irtlang.statistics.traces import BY_CHANCE, Traces, deviations
 
 Unit = tuple[str, str | None]  # an item, and the level whose own parameters these are
-_BEYOND_CHANCE = -special.ndtri(0.0005)
+_BEYOND_CHANCE = -special.ndtri(BY_CHANCE / 2)
 _STEPS = 12
 _LONGEST_STEP = 1.0  # in units of the item's own slope
 
@@ -51,8 +51,10 @@ def drifts(found: Traces, anchors: Sequence[Anchors], heeded: Flags | None = Non
     row = row if heeded is None else np.where(heeded, row, -1)
     pooled = deviations(found, row, len(units), of_takers=True)
     displacement, se = _displacements(found, row, len(units))
+    se = se * np.sqrt(pooled.effect)
     rmsd, beyond_noise = pooled.rmsd, pooled.misfits(0.0)
-    moved = np.where(np.abs(displacement) > _BEYOND_CHANCE * se, np.abs(displacement), 0.0)
+    chance = _BEYOND_CHANCE * se * np.sqrt(pooled.allowance)
+    moved = np.where(np.abs(displacement) > chance, np.abs(displacement), 0.0)
     result = []
     for k, unit in enumerate(units):
         file = files[unit]

@@ -10,20 +10,26 @@ import pandas as pd
 from irtlang import text
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints, distinct_rows, membership
+from irtlang.graph.parameters import Status
 from irtlang.statistics.calibration import Calibration
+from irtlang.statistics.gaps import gaps
 from irtlang.statistics.labels import MOST_LEVELS, person_groups
 from irtlang.statistics.traces import deviations, traces
 
 EVERYONE = "all"
 
 
-def group_fit(calibration: Calibration, by: Sequence[str], limit: float) -> pd.DataFrame:
+def group_fit(
+    calibration: Calibration, statuses: Sequence[Status], by: Sequence[str], limit: float
+) -> pd.DataFrame:
     """One row for each group and each item that it took. Without `by`, the population's groups."""
     name, levels, level = _groups(calibration, by)
     found, items = traces(calibration, level, len(levels)), calibration.schema.items
     item = calibration.item_of[found.cell]
     row, first = distinct_rows(found.level, item)
     pooled = deviations(found, row, len(first))
+    reference = 0 if by else calibration.schema.groups.reference
+    apart = gaps(found, statuses, row, 1.0 * (found.level[first] == reference))
     is_common = np.array([cell.own is None for cell in calibration.encoded.cells])[found.cell]
     table = pd.DataFrame(
         {
@@ -33,8 +39,9 @@ def group_fit(calibration: Calibration, by: Sequence[str], limit: float) -> pd.D
             "rmsd": pooled.rmsd,
             "md": pooled.md,
             "noise": pooled.noise,
+            "gap": apart.rmsd,
             "own": membership(row, len(first)).T @ is_common == 0,
-            "flagged": pooled.misfits(limit),
+            "flagged": pooled.misfits(limit) | apart.misfits(limit),
         }
     )
     order = [items[i].name for i in np.unique(item)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,9 @@ import numpy as np
 from irtlang.binding.carrying import time_place
 from irtlang.binding.releasing import Search
 from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
+from irtlang.graph.parameters import Status
 from irtlang.statistics.drift import Unit
+from irtlang.statistics.gaps import gaps
 from irtlang.statistics.traces import Deviations, Traces, deviations
 
 WITH_THE_WORST = 0.7  # a lesser misfit may only be the echo of a worse one, and waits a round
@@ -31,6 +33,7 @@ class Choice:
     n: float
     rmsd: float
     md: float
+    gap: float
 
 
 def fewest_links(count: int) -> int:
@@ -101,6 +104,7 @@ class Round:
     """`found` is by the population's groups. A row is a level of the search with an item."""
 
     found: Traces
+    statuses: Sequence[Status]
     search: Search
     freed: Freed  # by the earlier rounds
     anchored: Set[Unit]
@@ -123,13 +127,25 @@ class Round:
         return deviations(self.found, self._rows[0], len(self._names))
 
     @cached_property
+    def _gaps(self) -> Deviations:
+        """Of two groups either could be freed. One that may not be keeps the common value, and
+        else the reference does.
+        """
+        (row, level, _), groups = self._rows, self.found.calibration.schema.groups
+        is_reference = level == self.search.level_of[groups.reference]
+        return gaps(self.found, self.statuses, row, 2.0 * ~self._in_scope + is_reference)
+
+    def _over(self, limit: float) -> Flags:
+        return (self._pooled.misfits(limit) | self._gaps.misfits(limit)) & self._in_scope
+
+    @cached_property
     def _in_scope(self) -> Flags:
         search = self.search
         return np.array([i in search.items and k in search.chosen for i, k in self._names])
 
     @cached_property
     def _flagged(self) -> Flags:
-        return self._pooled.misfits(self.search.statement.rmsd) & self._in_scope
+        return self._over(self.search.statement.rmsd)
 
     @cached_property
     def _is_common(self) -> Flags:
@@ -151,15 +167,12 @@ class Round:
 
     def choices(self) -> list[Choice]:
         """For each item its worst group, with the others that deviate like it."""
-        (_, level, item), rmsd = self._rows, self._pooled.rmsd
+        (_, level, item), gap = self._rows, self._gaps.rmsd
         links, chosen = Links(self.found), dict[int, Choice]()
         worst, leader, waiting = dict[int, float](), dict[int, int](), set[int]()
-        # Of two groups either could be freed, and the reference keeps the common value.
-        reference = self.search.level_of[self.found.calibration.schema.groups.reference]
-        defers = (level == reference) & (np.bincount(item, self._is_common)[item] == 2)
         flagged = np.flatnonzero(self._flagged).tolist()
-        for r in sorted(flagged, key=lambda r: (defers[r], -rmsd[r])):
-            is_echo = rmsd[r] < WITH_THE_WORST * worst.get(level[r], 0.0)
+        for r in sorted(flagged, key=lambda r: -gap[r]):
+            is_echo = gap[r] < WITH_THE_WORST * worst.get(level[r], 0.0)
             if is_echo and item[r] not in leader:
                 waiting.add(item[r])  # or the groups that it pulled off the curve would go first
             if r in chosen or is_echo or item[r] in waiting:
@@ -168,7 +181,7 @@ class Round:
                 continue
             if choice := self._choice(r, chosen, links):
                 chosen[r] = choice
-                worst.setdefault(level[r], rmsd[r])
+                worst.setdefault(level[r], gap[r])
                 leader.setdefault(item[r], r)
                 for s in self._other_cycles(r):
                     if s not in chosen and (choice := self._choice(s, chosen, links)):
@@ -195,12 +208,12 @@ class Round:
         joins = self._is_common[r] and not self.search.statement.apart
         alike = (v for v, own in members.items() if joins and all(self._alike(r, s) for s in own))
         value = next(alike, max(members, default=0) + 1)
-        figures = self._pooled.n[r], self._pooled.rmsd[r], self._pooled.md[r]
+        figures = self._pooled.n[r], self._pooled.rmsd[r], self._pooled.md[r], self._gaps.rmsd[r]
         return Choice(name, level, -1 if held else value, held, *map(float, figures))
 
     def _alike(self, r: int, s: int) -> bool:
         """Their observed curves differ by under half the limit, where both have persons."""
-        pooled = self._pooled
+        pooled = self._gaps
         weights = np.sqrt(pooled.density[r] * pooled.density[s])
         weights = weights * np.minimum(pooled.density[r], pooled.density[s])
         gap = (pooled.observed[r] - pooled.observed[s]) ** 2
@@ -225,5 +238,4 @@ class Round:
 
     @cached_property
     def _deviates(self) -> Flags:
-        clearly = self._pooled.misfits(self.search.statement.rmsd / 2)
-        return np.asarray(clearly & self._in_scope & self._is_common)
+        return self._over(self.search.statement.rmsd / 2) & self._is_common

@@ -12,19 +12,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from irtlang.backends.lattice import TooFine
 from irtlang.backends.queries import Query, placed
 from irtlang.estimation import quadrature
-from irtlang.graph.arrays import Flags, Floats, Ints, membership
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, membership
 from irtlang.graph.rule import Rule
 from irtlang.graph.sample import person_batches
 from irtlang.statistics.calibration import Calibration
 from irtlang.statistics.observed import bin_shares, cell_axes, fine_rule
 
 BINS = 56
+BY_CHANCE = 0.001  # how often an item that fits is taken for one that does not
 BEYOND_NOISE = 5.0  # RMSD² over its mean by chance, which a fitting item passes 1 time in 1,000
+BEYOND_DOUBT = 10.8  # the same for an estimated standard, whose error is one number: chi-square
 _OUTER_EDGE = 4.2  # SDs from the mean
 _SPACING, _REACH = 0.14, 6.65  # of shared nodes, in SDs of the group
 _VALUES_AT_A_TIME = 3_000_000
@@ -44,11 +46,38 @@ class Traces:
     sizes: Floats  # (pairs, 2): the number of persons, and the sum of their squared weights
     theta: Floats  # (pairs, bins)
     density: Floats  # (pairs, bins): the level's weight, whether or not they took the cell
+    residuals: Sparse | None  # (persons, pairs), under a sample design
 
     @cached_property
     def model(self) -> Floats:
         """(pairs, categories, bins)."""
         return self.calibration.cell_bank.probabilities(self.theta, self.cell).swapaxes(0, 1)
+
+    def clustering(self, row: Ints, n_rows: int) -> tuple[Floats, Floats]:
+        """How much the sample design enlarges the variance of each row's mean residual, beyond what
+        the weights do; and how much a squared critical value grows as that rests on few clusters.
+
+        It is large where an item is taught in some schools and not in others.
+        """
+        design, weights = self.calibration.design, self.calibration.sample.weights
+        if design is None or self.residuals is None:
+            return np.ones(n_rows), np.ones(n_rows)
+        terms = sparse.coo_array(self.residuals @ membership(row, n_rows))
+        persons, rows = terms.coords
+
+        def total(values: Floats) -> Floats:
+            return np.bincount(rows, values, n_rows) + _TINY
+
+        means = total(weights[persons] * terms.data) / total(weights[persons])
+        terms.data = weights[persons] * (terms.data - means[rows])
+        effect = design.variances(terms) / total(terms.data**2 / self.calibration.counts[persons])
+        n_clusters = np.bincount(
+            rows[distinct_rows(rows, design.clusters[persons])[1]], None, n_rows
+        )
+        df = np.clip(n_clusters - 1, 1, design.df)
+        wider = (special.stdtrit(df, BY_CHANCE / 2) / special.ndtri(BY_CHANCE / 2)) ** 2
+        effect = np.where(n_clusters > 1, effect, 0.0)  # one school is judged as itself
+        return np.maximum(effect, 1), np.maximum(effect * wider, 1) / np.maximum(effect, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +91,11 @@ class Deviations:
     density: Floats  # (rows, bins), summing to 1
     n_categories: Ints
     md: Floats
+    effect: Floats  # of `Traces.clustering`; `variance` holds it already
+    allowance: Floats  # for few clusters, from the same
+    doubt: Floats | float = (
+        0.0  # the mean square error of `expected`, where that is estimated apart
+    )
 
     def mean_square(self, squares: Floats) -> Floats:
         total = np.einsum("rkb,rb->r", squares, self.density)
@@ -77,8 +111,8 @@ class Deviations:
         return np.sqrt(self.mean_square(self.variance))
 
     def misfits(self, limit: float) -> Flags:
-        rmsd = self.rmsd
-        return np.asarray((rmsd > limit) & (rmsd**2 > BEYOND_NOISE * self.noise**2))
+        chance = self.allowance * (BEYOND_NOISE * self.noise**2 + BEYOND_DOUBT * self.doubt)
+        return np.asarray(self.rmsd**2 > np.maximum(limit**2, chance))
 
 
 def traces(calibration: Calibration, level: Ints, n_levels: int) -> Traces:
@@ -93,10 +127,14 @@ def traces(calibration: Calibration, level: Ints, n_levels: int) -> Traces:
 
     sums = np.zeros((len(of_level) * width, 2 * BINS + 2))
     totals = np.zeros((len(axes), n_levels, 2 * BINS))
-    for persons, shares in _binned(calibration, axes, axis, level):
+    edges, residuals = _edges(calibration, axes), list[tuple[Floats, Ints, Ints]]()
+    for persons, shares in _binned(calibration, axes, axis, edges, level):
         weights, counts = sample.weights[persons, None], calibration.counts[persons, None]
         given = answered[persons]
         target = number[level[persons].repeat(np.diff(given.indptr)), given.indices]
+        if calibration.design is not None:
+            values = _residuals(calibration, given, shares, axis, edges)
+            residuals.append((values, persons.repeat(np.diff(given.indptr)), target))
         target = target * width + (given.data - 1)
         low, high = target.min(), target.max() + 1
         for a, own in enumerate(shares):
@@ -112,7 +150,34 @@ def traces(calibration: Calibration, level: Ints, n_levels: int) -> Traces:
     density, moment = np.split(totals[axis[of_cell], of_level], 2, axis=1)
     found = by_pair[..., :BINS], by_pair[..., BINS:-2], by_pair[..., -2:].sum(axis=1)
     theta = moment / (density + _TINY)
-    return Traces(calibration, of_level, of_cell, axis[of_cell], *found, theta, density)
+    table = None
+    if residuals:
+        values, *places = map(np.concatenate, zip(*residuals))
+        table = sparse.csr_array((values, places), (len(sample), len(of_level)))
+    return Traces(calibration, of_level, of_cell, axis[of_cell], *found, theta, density, table)
+
+
+def _edges(calibration: Calibration, axes: Floats) -> Floats:
+    """(axes, bins - 1)."""
+    mean, covariance = calibration.population
+    spread = np.sqrt((axes @ covariance * axes).sum(axis=1))
+    steps = np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1)
+    return np.asarray((axes @ mean)[:, None] + spread[:, None] * steps)
+
+
+def _residuals(
+    calibration: Calibration, given: Sparse, shares: Floats, axis: Ints, edges: Floats
+) -> Floats:
+    """For each of these responses, its category's number less the posterior mean of that."""
+    cells, place = np.unique(given.indices, return_inverse=True)
+    middles = np.array([_middles(own)[0] for own in edges])[axis[cells]]
+    p = calibration.cell_bank.probabilities(middles, cells)
+    expected = np.tensordot(np.arange(len(p)), p, 1)
+    persons = np.arange(given.shape[0]).repeat(np.diff(given.indptr))
+    means = np.empty((given.shape[0], len(cells)))
+    for a, own in enumerate(shares):
+        means[:, axis[cells] == a] = own[:, :BINS] @ expected[axis[cells] == a].T
+    return np.asarray(given.data - 1 - means[persons, place])
 
 
 def _rule(rule: Rule) -> Rule:
@@ -126,14 +191,10 @@ def _rule(rule: Rule) -> Rule:
 
 
 def _binned(
-    calibration: Calibration, axes: Floats, axis: Ints, level: Ints
+    calibration: Calibration, axes: Floats, axis: Ints, edges: Floats, level: Ints
 ) -> Iterator[tuple[Ints, Floats]]:
     """Some persons, and (axes, persons, 2 × bins): their shares of each bin, and those times θ."""
     graph, sample, rule = calibration.graph, calibration.sample, _rule(calibration.rule)
-    mean, covariance = calibration.population
-    spread = np.sqrt((axes @ covariance * axes).sum(axis=1))
-    steps = np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1)
-    edges = (axes @ mean)[:, None] + spread[:, None] * steps
     testlet = graph.testlet[np.unique(axis, return_index=True)[1]]
     persons, shares, wanted = list[Ints](), list[Floats](), level >= 0
     # Nodes that differ between the persons of a level must not fall into bins whole: that is noise.
@@ -198,10 +259,13 @@ def _smoothed(mass: Floats, along: Floats, edges: Floats) -> Floats:
     return np.hstack([shares, shares * middles])
 
 
-def deviations(found: Traces, row: Ints, n_rows: int, of_takers: bool = False) -> Deviations:
+def deviations(
+    found: Traces, row: Ints, n_rows: int, of_takers: bool = False, standard: Floats | None = None
+) -> Deviations:
     """Pools the pairs of each `row`, which are of one item; -1 leaves a pair out.
 
-    Bins weigh as in the row's level, or else as among its `takers`.
+    Bins weigh as in the row's level, or else as among its `takers`. A `standard` takes the place of
+    the model's probabilities as what is expected.
     """
     calibration, (_, width, _) = found.calibration, found.counts.shape
     category = np.full(calibration.scores.shape, -1)
@@ -217,7 +281,8 @@ def deviations(found: Traces, row: Ints, n_rows: int, of_takers: bool = False) -
 
     p, takers = found.model, found.counts.sum(axis=1, keepdims=True)
     total = (by_row @ takers[:, 0])[:, None]
-    observed, expected = (pooled(x) / (total + _TINY) for x in (found.counts, takers * p))
+    standard = p if standard is None else standard
+    observed, expected = (pooled(x) / (total + _TINY) for x in (found.counts, takers * standard))
     density = total[:, 0] if of_takers else (by_row @ found.density) * (total[:, 0] > _TINY**0.5)
     density = density / (density.sum(axis=1, keepdims=True) + _TINY)
 
@@ -229,7 +294,8 @@ def deviations(found: Traces, row: Ints, n_rows: int, of_takers: bool = False) -
         for x in (squares * p * (1 - p), found.squares * (1 - 2 * p) + squares * p**2)
     )
     is_larger = np.einsum("rkb,rb->r", by_model - by_data, density) > 0
-    variance = np.where(is_larger[:, None, None], by_model, by_data)
+    effect, allowance = found.clustering(row, n_rows)
+    variance = np.where(is_larger[:, None, None], by_model, by_data) * effect[:, None, None]
 
     present = pooled(np.ones(category.shape))[..., 0]
     scores = pooled(calibration.scores[found.cell])[..., 0] / np.maximum(present, 1)
@@ -238,4 +304,5 @@ def deviations(found: Traces, row: Ints, n_rows: int, of_takers: bool = False) -
     gap = np.einsum("rkb,rb,rk->r", observed - expected, density, scores)
     md = gap / np.where(reach > 0, reach, np.nan)
     n = by_row @ found.sizes[:, 0]
-    return Deviations(n, observed, expected, variance, density, (present > 0).sum(axis=1), md)
+    n_categories = (present > 0).sum(axis=1)
+    return Deviations(n, observed, expected, variance, density, n_categories, md, effect, allowance)
