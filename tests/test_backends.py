@@ -24,6 +24,7 @@ from irtlang.estimation.expected import expected
 from irtlang.estimation.integration import Integration
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.start import starting_values
+from irtlang.graph.design import Clustered
 from tests.support import ROOT, base_data
 
 SPECS = sorted(s for data in ROOT.glob("specs/*/data.csv") for s in data.parent.glob("*.irt"))
@@ -163,10 +164,15 @@ def test_derivatives_match_finite_differences(model):
             curvature.hessian @ direction, change, rtol=1e-5, atol=1e-6 * np.abs(change).max()
         )
 
-    products = 0.0
+    cluster, one = np.arange(len(weights)) % 7, np.zeros(7, int)
+    products, totals = 0.0, np.zeros((7, len(x)))
     for persons in plain.backend._passes(state.position.point, rule):
         scores = persons.scores @ state.position.d_point
         products = products + (scores.T * weights[persons.index]) @ scores
+        np.add.at(totals, cluster[persons.index], scores * fast.sample.weights[persons.index, None])
+    found = fast.curvature(state, Clustered("", cluster, one, one, 1.0 + one)).meat.between
+    expected = (totals - totals.mean(axis=0)) * np.sqrt(7 / 6)
+    np.testing.assert_allclose(found, expected, atol=1e-9 * np.abs(expected).max())
     np.testing.assert_allclose(
         curvature.score_products, products, atol=1e-9 * np.abs(products).max()
     )

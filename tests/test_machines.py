@@ -66,11 +66,13 @@ def files(tmp_path):
 def test_two_machines_give_the_results_of_one(port):
     rng = np.random.default_rng(1)
     data = two_groups().assign(w=rng.uniform(0.5, 2, 500), x=rng.normal(size=500))
+    data = data.assign(school=np.arange(500) % 20)
     data = data.sample(frac=1, random_state=rng)  # so that dealing by booklet reorders the persons
     anchors = "".join(f"fix item[q{i + 1}] = {x};" for i, x in enumerate(np.arange(10) / 3 - 1.5))
     models = [
         (RASCH, "jax"),
         (RASCH + "population g; weight w;", "numpy"),  # the sandwich, and a group on each machine
+        (RASCH + "population g; sample ! clusters=school;", "jax"),  # clusters on both
         (RASCH + "regression x; estimate ! nodes=12;", "jax"),  # adaptive nodes
         (RASCH + "regression x;", "jax"),  # the lattice
         (RASCH + "classes 2; regression x; estimate ! starts=1;", "numpy"),
