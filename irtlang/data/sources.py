@@ -12,7 +12,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -140,12 +140,13 @@ def _decompressing(source: Source) -> Any:
 
 def _unpacked(stream: IO[bytes], source: Source) -> IO[bytes]:
     """On disk, so that neither a large table nor a refused one takes the memory."""
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with stream:
+    with stream, ExitStack() as unless_whole:
+        copy = unless_whole.enter_context(tempfile.TemporaryFile())
         while block := stream.read(1 << 20):
             _check_size(copy.tell() + len(block), source)
             copy.write(block)
-    copy.flush()
+        copy.flush()
+        unless_whole.pop_all()
     return copy
 
 
