@@ -69,7 +69,7 @@ def _foreign_content(path: Path, step: Writer) -> bytes:
 
 
 def _starts_alike(earlier: bytes, step: Writer) -> bool:
-    if isinstance(step, steps.Put):
+    if not isinstance(step, steps.Output):
         return False
     is_csv = step.filetype == "csv" or getattr(step, "format", None) == "export"
     if is_csv and re.match(_HEADER, earlier[:99].replace(b'"', b"")):
