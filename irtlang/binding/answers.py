@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from irtlang import text
+from irtlang.binding.markers import names_in
 from irtlang.binding.schema import Rows
 from irtlang.data.column import narrowed
 from irtlang.data.table import Table
-from irtlang.grammar.diagnostics import counted, refusal
+from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, batches, members_of
 from irtlang.graph.sample import IN_CACHE
 
@@ -99,7 +100,8 @@ def _holding(categories: Sequence[Mapping[str, int]]) -> np.dtype[np.signedinteg
 
 
 def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[str, Answers]:
-    """`columns` gives each item's header in wide data; long data name their own items."""
+    """`columns` gives each item's header in wide data. Long data name their own items, which a
+    fit may know."""
 
     def codes(labels: Sequence[str]) -> tuple[str, ...]:
         return (*map(text.code, labels), BLANK)
@@ -107,13 +109,13 @@ def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[s
     if rows.response is None or rows.item is None:
         found = {item: table.levels(column, keep_declared=True) for item, column in columns.items()}
         return {i: Answers(codes(x.labels), x.index, slice(None)) for i, x in found.items()}
-    item = table.levels(rows.item, keep_na=True)
+    item = names_in(table, rows.item, columns)
     response = table.levels(rows.response, keep_declared=True)
     if len(nameless := np.flatnonzero((item.index < 0) & (response.index >= 0))):
         raise refusal(
             f"`{rows.item}` of {table.name} names no item for "
-            f"{counted(len(nameless), 'response')}, first on {table.place(nameless[0])}",
-            hint="fill in the item, or delete the row",
+            f"{counted(len(nameless), 'response')}: {listed(map(table.place, nameless))}",
+            hint="fill in the item, or delete the row; `NA` and `.` mean no value",
         )
     parts = members_of(narrowed(item.index, len(item.labels) + 1) + 1, len(item.labels) + 1)
     rows_of, shared = dict(zip(item.labels, parts[1:])), codes(response.labels)

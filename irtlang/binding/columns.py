@@ -12,6 +12,7 @@ import numpy as np
 from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.codes import codes_of, with_labelled
+from irtlang.binding.markers import among_capitals
 from irtlang.binding.schema import MISSING_LEVEL, Column, Note
 from irtlang.binding.suspects import missing_codes
 from irtlang.data.table import Levels, Table
@@ -57,7 +58,7 @@ def labels(table: Table, column: Column) -> Levels:
     # NA is Namibia among codes of two capitals, and elsewhere a missing value. A row to score
     # cannot show which, but the fit's levels do.
     company = {*raw.labels, *column.levels} - {MISSING_LEVEL}
-    is_code = all(len(label) == 2 and label.isupper() for label in company)
+    is_code = among_capitals(company)
     is_code |= "NA" in column.levels or "na" in map(text.code, column.recode)
     gone = {*column.missing, *_declared(table, column.name, column.recode)}
     gone |= set() if is_code else {"na"}

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from irtlang.binding import columns
+from irtlang.binding import baselines, columns
 from irtlang.binding.groups import person_levels
 from irtlang.binding.persons import Persons
 from irtlang.binding.schema import Column, Components, Covariate, Groups, Part, Projection, Schema
@@ -79,6 +79,8 @@ def covariate_matrix(
                     centred = _about(coder.unfilled(used, who), centre)
                     matrix[who, first : first + projection.count] = centred.T @ loadings
         first += own.most
+    for column in schema.covariate_columns:
+        matrix[baselines.foreign(column, persons, group)] = np.nan
     return matrix
 
 
@@ -101,7 +103,7 @@ def with_components(
         with serial_blas():  # the matrices are too small for threads to pay
             projections = tuple(
                 _project(own, sharing, coder, present, members, weights)
-                for sharing in _sharing(schema.groups, own.by)
+                for sharing in baselines.sharing(schema.groups, own.by).values()
             )
         own, first = replace(own, projections=projections), len(schema.covariates) - len(direct)
         added = tuple(
@@ -122,14 +124,6 @@ def with_components(
 def _members(group: Ints, groups: Groups) -> list[Ints]:
     """Without those in no group."""
     return members_of(group + 1, len(groups.cells) + 1)[1:]
-
-
-def _sharing(groups: Groups, by: str | None) -> list[tuple[int, ...]]:
-    """The sets of groups that have one regression."""
-    sets: dict[str | None, list[int]] = {}
-    for g, cell in enumerate(groups.cells):
-        sets.setdefault(by and cell[[c.name for c in groups.columns].index(by)], []).append(g)
-    return [tuple(members) for members in sets.values()]
 
 
 def _project(
@@ -215,12 +209,13 @@ def in_words(schema: Schema) -> Iterator[str]:
 
     direct = [covariate for covariate in schema.covariates if not covariate.component]
     for by in dict.fromkeys(covariate.by for covariate in direct):
-        yield f"{within(by)} {listed((c for c in direct if c.by == by), 12)}."
+        used = (c for c in direct if c.by == by and len(c.absent) < len(schema.groups.cells))
+        yield f"{within(by)} {listed(used, 12) or 'nothing that varies there'}."
     named = {part.column for covariate in direct for part in covariate.parts}
     named -= {column.name for column in schema.groups.columns if schema.n_classes}
     for column in schema.covariate_columns:
         if column.levels and column.name in named:
-            yield f"The baseline of {column.name} is {column.levels[0]}."
+            yield baselines.in_words(column, direct, schema.groups)
     for own in schema.components:
         variables = dict.fromkeys(part.column for c in own.columns for part in c.parts)
         least = min(projection.count for projection in own.projections)

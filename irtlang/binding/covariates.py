@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from irtlang import text
 from irtlang.binding import columns, mistaken, names
+from irtlang.binding.baselines import sharing
 from irtlang.binding.groups import group_of, learn_levels, person_levels
 from irtlang.binding.persons import Persons
 from irtlang.binding.schema import (
@@ -204,9 +206,8 @@ def _complete_groups(
     groups: Groups, by: str, persons: Persons, active: Flags, blank: Flags
 ) -> tuple[int, ...]:
     """Those in whose level of `by` nobody is `blank`, which has a value for the `active`."""
-    place = [column.name for column in groups.columns].index(by)
-    lacking = {groups.cells[g][place] for g in np.unique(group_of(groups, persons)[active][blank])}
-    return tuple(g for g, cell in enumerate(groups.cells) if cell[place] not in lacking)
+    lacking = set(np.unique(group_of(groups, persons)[active][blank]).tolist())
+    return tuple(g for own in sharing(groups, by).values() if lacking.isdisjoint(own) for g in own)
 
 
 def _extent(values: Floats) -> tuple[float, ...]:
@@ -295,22 +296,40 @@ def refuse_collinear(
             strata[where] = facet_levels[facet.name] + 1
     numeric = {column.name for column in schema.covariate_columns if column.numeric}
     for where, stratum in strata.items():
-        if involved := dependent_within(graph, sample, stratum):
-            shown = list(
-                dict.fromkeys(f"`{Key(key.levels[0], (), key.group)}`" for key in involved)
-            )
-            # A level or an indicator is no term that could be taken out.
-            last = involved[-1]
-            is_term = last.group is None and last.levels[0] in numeric
-            held = replace(last, levels=last.levels[:1])
-            raise refusal(
-                f"the covariate {shown[0]} is constant{where}"
-                if len(shown) == 1
-                else f"the covariates {listed(shown, 12)} are linearly dependent{where}",
-                hint=f"take `{last.levels[0]}` out of `regression`; the constant is always there"
-                if is_term
-                else f"leave this one coefficient out with `fix {held} = 0;`",
-            )
+        if dependences := _dependences(graph, sample, stratum):
+            raise _collinear(dependences, where, numeric, schema)
+
+
+def _collinear(
+    dependences: Sequence[Sequence[Key]], where: str, numeric: Collection[str], schema: Schema
+) -> Refusal:
+    """Names the first dependence, with a remedy for them all."""
+    involved, last = dependences[0], dependences[0][-1]
+    shown = list(dict.fromkeys(f"`{Key(key.levels[0], (), key.group)}`" for key in involved))
+    spare = [own[-1] for own in dependences]
+    # The coefficients of all dimensions go together, unless only some persons answered one.
+    count = Counter((key.levels[0], key.group) for key in spare)
+    wide = sum(not dimension.nested for dimension in schema.dimensions)
+    spare = [
+        replace(key, levels=key.levels[:1]) if count[key.levels[0], key.group] == wide else key
+        for key in spare
+    ]
+    if spare[0].levels[1:]:
+        where += f" among those who answered `{spare[0].levels[1]}`"
+    fixes = list(dict.fromkeys(f"fix {key} = 0;" for key in spare))
+    which = "these coefficients" if fixes[1:] else "this one coefficient"
+    hint = f"leave {which} out with `{' '.join(fixes)}`"
+    if last.group is None and last.levels[0] in numeric and not spare[0].levels[1:]:
+        hint = f"take `{last.levels[0]}` out of `regression`; the constant is always there"
+    elif last.group is None and "each group" in where and len(involved) > 1:
+        by = schema.groups.columns[0].name
+        hint = f"if each group has levels of its own, add `! by={by}`; or {hint}"
+    return refusal(
+        f"the covariate {shown[0]} is constant{where}"
+        if len(shown) == 1
+        else f"the covariates {listed(shown, 12)} are linearly dependent{where}",
+        hint=hint,
+    )
 
 
 def centred(covariates: Floats, stratum: Ints) -> Floats:
@@ -322,6 +341,11 @@ def centred(covariates: Floats, stratum: Ints) -> Floats:
 
 def dependent_within(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[Key]:
     """Coefficients that can change together, as constraints allow, and move only whole strata."""
+    return next(iter(_dependences(graph, sample, stratum)), [])
+
+
+def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[Key]]:
+    """Each such set of coefficients. Its last is in no other, so holding those ends them all."""
     parts = find_parts(graph, sample)
     if (largest := max(len(part.free) for part in parts)) > MOST_PARAMETERS:
         raise refusal(
@@ -339,24 +363,35 @@ def dependent_within(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[K
             return []
         if len(graph.constraints.free) <= MOST_PARAMETERS:
             parts = [whole(graph)]
-    found = (_dependent(submodel(graph, sample, part), stratum) for part in parts)
-    return next(filter(None, found), [])
+    return [own for part in parts for own in _dependent(submodel(graph, sample, part), stratum)]
 
 
-def _dependent(model: Submodel, stratum: Ints) -> list[Key]:
-    graph, sample = model.graph, model.sample
+def _dependent(model: Submodel, stratum: Ints) -> list[list[Key]]:
+    """A coefficient meets only the persons who answered an item of its dimension."""
+    graph, sample, stratum = model.graph, model.sample, stratum[model.persons]
     if not sample.covariates.shape[1]:
         return []
-    within = centred(sample.covariates, stratum[model.persons])
     coefficients = np.flatnonzero(graph.roles == "regression")
     gram = np.zeros((len(coefficients),) * 2)
-    for who, by_dimension in zip(sample.members, graph.latent.mean_index[:, 1:]):
-        members = within[who]
-        products = members.T @ members
-        for index in by_dimension.T[list(graph.latent.primary)]:
+    for d in graph.latent.primary:
+        within = _centred_among(sample, stratum, graph.cells.loads[:, d])
+        for who, index in zip(sample.members, graph.latent.mean_index[:, 1:, d]):
+            members = within[who][:, index >= 0]
             at = np.searchsorted(coefficients, index[index >= 0])
-            gram[np.ix_(at, at)] += products[np.ix_(index >= 0, index >= 0)]
+            gram[np.ix_(at, at)] += members.T @ members
     free = np.setdiff1d(coefficients, [prior.parameter for prior in graph.priors])
     moves = graph.constraints.matrix[coefficients][:, np.isin(graph.constraints.free, free)]
-    null = moves @ null_space(moves.T @ gram @ moves)
-    return [graph.parameters[i].key for i in coefficients[null[:, :1].any(axis=1)]]
+    moving = (moves @ null_space(moves.T @ gram @ moves)) != 0
+    is_shared = moving.sum(axis=1) > 1
+    sets = (sorted(np.flatnonzero(own), key=lambda k: not is_shared[k]) for own in moving.T)
+    return [[graph.parameters[i].key for i in coefficients[own]] for own in sets]
+
+
+def _centred_among(sample: Sample, stratum: Ints, cells: Flags) -> Floats:
+    """The covariates of those who answered one of these cells, and 0 for the others."""
+    if cells.all():
+        return centred(sample.covariates, stratum)
+    answered, within = sample.responses @ cells.astype(float) > 0, np.zeros_like(sample.covariates)
+    if answered.any():
+        within[answered] = centred(sample.covariates[answered], stratum[answered])
+    return within

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from irtlang import text
-from irtlang.binding import columns, names
+from irtlang.binding import baselines, columns, names
 from irtlang.binding.answers import Answers, answered_rows, ratings, read_answers
 from irtlang.binding.cells import Cell, Steps, find_cells, is_used, renumbered, steps_of
 from irtlang.binding.codes import Seen, in_known_codes
@@ -18,6 +18,7 @@ from irtlang.binding.components import covariate_matrix
 from irtlang.binding.covariates import person_numbers
 from irtlang.binding.groups import group_of, person_levels, refuse_unknown
 from irtlang.binding.joining import refuse_first_rows_only
+from irtlang.binding.markers import names_in
 from irtlang.binding.persons import Persons, find_persons
 from irtlang.binding.preparation import prepare
 from irtlang.binding.schema import Coding, Column, Note, Rows, Schema
@@ -150,9 +151,8 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     if schema.rows.id not in table.columns:
         schema = replace(schema, rows=replace(schema.rows, id=None))
     items, sources = {item.name: item for item in schema.items}, schema.source_codings
-    given = read_answers(
-        table, schema.rows, {name: name for name in sources if name in table.columns}
-    )
+    present_items = (name for name in sources if schema.rows.item or name in table.columns)
+    given = read_answers(table, schema.rows, {name: name for name in present_items})
     unused = {*schema.dropped, *schema.preparation.dropped}
     if given.keys() <= unused:
         hint = f"they are {listed(sources)}"
@@ -192,6 +192,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     for column in schema.covariate_columns:
         if not column.numeric:
             columns.refuse_new_level(persons.table, column, present.rows)
+            _refuse_foreign_level(schema, persons, column, np.where(active, group, -1))
     covariates = covariate_matrix(schema, persons, numbers, group)
 
     coded = ratings(
@@ -216,6 +217,18 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
         )
     notes = *selected.notes, *prepared.notes, *present.notes, *_unused(schema, table, *found)
     return replace(encoded, notes=notes)
+
+
+def _refuse_foreign_level(schema: Schema, persons: Persons, column: Column, group: Ints) -> None:
+    if (odd := baselines.foreign(column, persons, group)).any():
+        person, levels = int(odd.argmax()), person_levels(persons, column)
+        raise refusal(
+            f"the fit has no {column.name} `{levels.labels[levels.index[person]]}` in the group "
+            f"`{schema.groups.names[group[person]]}`, as on "
+            f"{persons.table.place(persons.first_row[person])} of {persons.table.name}",
+            hint=f"its levels there are {listed(column.by_group[group[person]], 12)}; correct the "
+            "row, or fit again with this person included",
+        )
 
 
 def _unused(schema: Schema, table: Table, cells: Sequence[Cell], by_row: Sparse) -> list[Note]:
@@ -258,7 +271,8 @@ def _with_fit_names(schema: Schema, table: Table) -> Table:
     table = replace(table, cells={x: table.cells[header] for x, header in zip(wanted, headers)})
     if rows.item is None:
         return table
-    found, known = table.levels(rows.item, keep_na=True), list(schema.source_codings)
+    known = list(schema.source_codings)
+    found = names_in(table, rows.item, known)
     items = [text.find(x, known, "item", where=" in the fit") for x in found.labels]
     if items == list(found.labels):
         return table

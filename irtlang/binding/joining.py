@@ -11,6 +11,7 @@ import numpy as np
 from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.answers import Answers
+from irtlang.binding.markers import person_ids
 from irtlang.binding.schema import Column
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import listed, refusal
@@ -27,7 +28,7 @@ def refuse_first_rows_only(table: Table, id_column: str | None, column: Column) 
     filled = table.levels(name, True, keep_declared=True).index >= 0
     if not found or "" in column.recode or filled.all():
         return
-    person, first = table.identities(found[0])
+    person, first = person_ids(table, found[0])
     several = first[np.bincount(person + 1, minlength=len(first) + 1)[1:] > 1]
     if filled[first].sum() == filled[person >= 0].sum() and 2 * filled[several].sum() > len(
         several

@@ -22,6 +22,7 @@ from irtlang.binding import (
 )
 from irtlang.binding.anchors import Anchors, read_anchors
 from irtlang.binding.answers import ratings
+from irtlang.binding.baselines import within_groups
 from irtlang.binding.cells import find_cells
 from irtlang.binding.components import covariate_matrix, with_components
 from irtlang.binding.covariates import learn_covariates, lone_products
@@ -64,6 +65,8 @@ def learn(spec: Spec, table: Table) -> Learned:
     used = {f.name for term in terms for f in term.factors if f.source == "property"}
     counts = weights if rows.frequencies else 1.0 * active
     described, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
+    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
+    described, direct = within_groups(described, direct, groups, persons, numbers, active, fixed)
     schema = Schema(
         rows,
         tuple(

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from irtlang.binding import columns
 from irtlang.binding.answers import Answers
 from irtlang.binding.joining import RESPELLED
+from irtlang.binding.markers import person_ids
 from irtlang.binding.schema import Column, Rows
 from irtlang.binding.suspects import missing_codes
 from irtlang.data.arrays import to_numpy
@@ -86,12 +87,12 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
     everyone = np.arange(table.n_rows)
     if rows.id is None:
         return Persons(table, everyone, everyone)
-    person, first_row = table.identities(rows.id)
+    person, first_row = person_ids(table, rows.id)
     if len(nameless := np.flatnonzero((person < 0) & answered)):
         raise refusal(
             f"`{rows.id}` is empty in {counted(len(nameless), 'row')} of {table.name}, first on "
             f"{table.place(nameless[0])}",
-            hint="give every row with responses an id",
+            hint="give every row with responses an id; `NA` and `.` mean no value",
         )
     twins = _twins(table.take(first_row), rows.id) if rows.joined else None
     if len(first_row) == table.n_rows and twins is None:

@@ -10,6 +10,7 @@ import numpy as np
 from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.cells import Cell, design_rows
+from irtlang.binding.markers import names_in
 from irtlang.binding.schema import DesignRow, Dimension, Factor, Schema, Term
 from irtlang.data.reading import read_rows, read_table
 from irtlang.data.table import Table
@@ -85,8 +86,8 @@ def properties(spec: Spec, items: Sequence[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-def cells_of(table: Table, column: str) -> list[str]:
-    found = table.levels(column, keep_na=True)
+def cells_of(table: Table, column: str, known: Sequence[str] = ()) -> list[str]:
+    found = names_in(table, column, known)
     return [(*found.labels, "")[k] for k in found.index]
 
 
@@ -97,7 +98,7 @@ def item_table(file: File, items: Sequence[str] | None) -> tuple[Table, list[str
     )
     if not (column := text.matches("item", table.columns)):
         raise refusal(f"{table.name} has no column `item`", file.span, "name the first one so")
-    named = cells_of(table, column[0])
+    named = cells_of(table, column[0], items or ())
     known = list(filter(None, named)) if items is None else items
     return table, [next(iter(text.matches(x, known)), None) for x in named]
 

@@ -142,11 +142,11 @@ def test_only_a_group_with_blanks_has_an_indicator():
     )
 
 
-def test_a_level_that_one_group_lacks_is_refused_with_a_remedy_that_works():
+def test_a_level_that_one_group_lacks_may_still_be_fixed_there():
     data = two_groups(n=100).assign(x=["w"] * 20 + ["u", "v"] * 90)
-    spec, remedy = TEN + "population g; regression x ! by=g;", "fix regression[x=w]@b = 0;"
-    refused(spec, data, remedy.replace("[", r"\["))
-    assert irtlang.check(spec + remedy, data).n_parameters == 10 + 3 + 3
+    spec = TEN + "population g; regression x ! by=g;"
+    for more in ("", "fix regression[x=w]@b = 0;"):
+        assert irtlang.check(spec + more, data).n_parameters == 10 + 3 + 3
 
 
 @pytest.mark.parametrize(
