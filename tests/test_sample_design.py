@@ -346,6 +346,7 @@ def test_simulated_data_have_the_columns_of_the_design(design):
     ("statement", "change", "words"),
     [
         ("sample;", None, "needs the columns"),
+        ("sample ! samples=region;", None, "no sample design"),
         ("sample ! clusters=schol;", None, "did you mean `school`"),
         ("sample ! clusters=q1;", None, "among the items"),
         ("sample ! clusters=school;", lambda d: d.assign(school=d["school"].shift()), "is missing"),

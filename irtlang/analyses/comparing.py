@@ -127,17 +127,22 @@ def _test(fit: Fit, others: list[tuple[str, Fit]]) -> dict[str, Any]:
 
 
 def _effects(smaller: Fit, larger: Fit) -> Effects | None:
-    """The mean design effect of the added parameters, as Satorra and Bentler find it."""
+    """The added parameters' design effects, from the fits' totals, after Satorra and Bentler."""
     small, large = (fit.summary.get("sample") or {} for fit in (smaller, larger))
     added = larger.n_parameters - smaller.n_parameters
     if not (added and small.get("design_effect") and large.get("design_effect")):
         return None
     if (small["design"], small["df"]) != (large["design"], large["df"]):
         return None
-    gained = large["design_effect"] * larger.n_parameters
-    gained -= small["design_effect"] * smaller.n_parameters
-    # Where the smaller model is far off, its own effects may be the larger.
-    return Effects(gained / added if gained > 0 else large["design_effect"], large["df"])
+    df, pairs = large["df"], ((small, smaller.n_parameters), (large, larger.n_parameters))
+    totals = [own["design_effect"] * count for own, count in pairs]
+    # Chance alone adds total² / df to the sum of the squares.
+    squares = [own["squared_effect"] * n - x**2 / df for (own, n), x in zip(pairs, totals)]
+    if (gained := totals[1] - totals[0]) <= 0:  # the smaller model is far off
+        return Effects(large["design_effect"], df)
+    return Effects(
+        gained / added, df, gained**2 / max(added * (squares[1] - squares[0]), gained**2)
+    )
 
 
 def likelihood_ratio(

@@ -207,7 +207,7 @@ def _results(
     block = components(n_groups + design.sample.max() + 1, group_of, n_groups + sample_of)
     members = _split(counting, drawn.group[counting])
     plans = {
-        b: design.plan and replicates_of(design.plan, design.weights, own)
+        b: design.plan and replicates_of(design.plan, own)
         for b, own in _split(counting, block[drawn.group[counting]]).items()
     }
     results, cautions = [], []

@@ -155,6 +155,9 @@ def sampling_of(
     )
     describe = partial(columns.describe, spec, table)
     found = find_sampling(table, choices, weight, items, apart, describe, wording_of(spec))
+    if spec.sample and not (found or choices.replicates):
+        hint = "name its `clusters`, `strata`, `replicates` or `zones`"
+        raise refusal(f"{table.name} has no sample design with known names", spec.sample.span, hint)
     return found and replace(found, stated=spec.sample is not None)
 
 

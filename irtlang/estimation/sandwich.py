@@ -45,7 +45,7 @@ class Sandwich:
     between: Floats | Sparse  # (the design's contrasts, coordinates)
     within: Floats | Sparse
     model: Floats | Sparse  # H⁻¹: the covariance for independent persons of equal weight
-    trace: float  # of H⁻¹ C'C: the parameters, each counted by its design effect
+    effects: Floats  # the sum of the design effects, H⁻¹ C'C's eigenvalues, and of their squares
     confined: Ints
 
     __array_ufunc__ = None  # so that NumPy leaves `@` to this class
@@ -60,8 +60,9 @@ Covariance: TypeAlias = "Floats | Sparse | Sandwich"
 
 def sandwich(bread: Floats, meat: Meat) -> Sandwich:
     between, within = meat.between @ bread, meat.within @ bread
-    trace = np.vdot(between, meat.between) + np.vdot(within, meat.within)
-    return Sandwich(between, within, bread, float(trace), meat.confined)
+    ratios = between.T @ meat.between + within.T @ meat.within
+    effects = np.array([np.trace(ratios), np.vdot(ratios, ratios.T)])
+    return Sandwich(between, within, bread, effects, meat.confined)
 
 
 def joined(parts: Sequence[Sandwich], parameters: Sequence[Ints], model: Sparse) -> Sandwich:
@@ -70,6 +71,6 @@ def joined(parts: Sequence[Sandwich], parameters: Sequence[Ints], model: Sparse)
         sparse.hstack([part.between for part in parts], format="csr"),
         sparse.block_diag([sparse.csr_array(part.within) for part in parts], format="csr"),
         model,
-        sum(part.trace for part in parts),
+        np.sum([part.effects for part in parts], axis=0),
         np.concatenate([own[part.confined] for part, own in zip(parts, parameters)]),
     )

@@ -16,12 +16,15 @@ _FEW_DEGREES = 20  # below which 1.96 standard errors make an interval over 6% t
 
 
 def sample_row(bound: Bound, maximum: Maximum | None) -> dict[str, Any] | None:
-    """The design, and its mean effect on the parameters' variances where it gave them."""
+    """The design; where it gave the errors, the mean and the mean square of its effects on them."""
     if bound.design is None:
         return None
     covariance, count = maximum and maximum.covariance, len(bound.graph.constraints.free)
-    effect = covariance.trace / count if isinstance(covariance, Sandwich) and count else None
-    return {"design": bound.design.words, "df": bound.design.df, "design_effect": effect}
+    mean = square = None
+    if isinstance(covariance, Sandwich) and count:
+        mean, square = (covariance.effects / count).tolist()
+    effects = {"design_effect": mean, "squared_effect": square}
+    return {"design": bound.design.words, "df": bound.design.df, **effects}
 
 
 def design_cautions(bound: Bound, maximum: Maximum | None) -> Iterator[str]:

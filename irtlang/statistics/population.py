@@ -5,12 +5,13 @@ Arrays of statistics hold the mean, the SD, each percentile, and the percentage 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from irtlang.graph.arrays import Floats, Ints, batches, membership
+from irtlang.graph.arrays import Floats, Ints, batches, distinct_rows, membership
 from irtlang.graph.design import VALUES_AT_A_TIME
 from irtlang.statistics.replication import Replicates
 
@@ -116,11 +117,11 @@ class Group:
         count, shape = replicates.count, self.statistics.shape
         sums, totals = np.zeros((count, self.statistics.size)), np.zeros(count)
         products = np.zeros((count + 1, count + 1))
-        for some in self._batches(count):
-            weights = replicates.weights(self.persons[some])
-            sums += (self._terms(some).reshape(sums.shape[1], -1) @ weights).T
-            totals += weights.sum(axis=0)
-            with_full = np.column_stack([weights, self.weights[some]])
+        for persons, terms, weights, squares in self._alike(replicates):
+            ratios = replicates.ratios(persons)
+            sums += (terms @ ratios).T
+            totals += weights @ ratios
+            with_full = np.column_stack([ratios, np.ones(len(ratios))]) * np.sqrt(squares)[:, None]
             products += with_full.T @ with_full
         if not (totals > 0).all():  # the whole group is in one cluster
             unknown = np.full((count, *shape), np.nan)
@@ -140,9 +141,10 @@ class Group:
         deviations = np.sqrt(replicates.factors)[:, None, None] * moved
 
         # What the replicates' variance of a mean would have, were the persons alike and normal.
-        contrast = np.vstack([np.diag(1 / totals), np.full(count, -1 / self.total)])
-        contrast *= np.sqrt(replicates.factors / replicates.factors.max())
-        gram = contrast.T @ products @ contrast
+        of_full = products[:-1, -1] / totals / self.total
+        gram = products[:-1, :-1] / np.outer(totals, totals) + products[-1, -1] / self.total**2
+        roots = np.sqrt(replicates.factors / replicates.factors.max())
+        gram = (gram - of_full - of_full[:, None]) * np.outer(roots, roots)
         varies = np.trace(gram) > 1e-10 * products[-1, -1] / self.total**2
         df = np.trace(gram) ** 2 / (gram**2).sum() if varies else np.nan
         deviations = deviations if varies else deviations * np.nan
@@ -166,6 +168,27 @@ class Group:
     @property
     def _of_percentiles(self) -> slice:
         return slice(2, 2 + len(self.wanted.shares))
+
+    def _alike(self, replicates: Replicates) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
+        """Sets whose weights vary alike, in batches.
+
+        Each has one of its persons, and its sums of weighted terms, weights and squared weights.
+        """
+        size = self.statistics.size
+        if replicates.clusters is None:
+            for some in self._batches(replicates.count):
+                weights = self.weights[some]
+                terms = self._terms(some).reshape(size, -1) * weights
+                yield self.persons[some], terms, weights, weights**2
+            return
+        cluster, first = distinct_rows(replicates.clusters[self.persons])
+        sums = np.zeros((size, len(first)))
+        for some in self._batches(1):
+            members = membership(cluster[some], len(first), self.weights[some])
+            sums += self._terms(some).reshape(size, -1) @ members
+        totals, squares = (np.bincount(cluster, self.weights**power) for power in (1, 2))
+        for some in batches(len(first), VALUES_AT_A_TIME // replicates.count):
+            yield self.persons[first[some]], sums[:, some], totals[some], squares[some]
 
     def _batches(self, width: int) -> list[slice]:
         size = VALUES_AT_A_TIME // max(width, self.statistics.size)
@@ -210,7 +233,7 @@ class Group:
         np.put_along_axis(run, self.order, np.arange(size) // length, 1)
         totals = np.zeros((len(run), n_runs + 1, replicates.count))
         for some in self._batches(replicates.count):
-            weights = replicates.weights(self.persons[some])
+            weights = replicates.ratios(self.persons[some]) * self.weights[some, None]
             for m, own in enumerate(run):
                 totals[m, 1:] += membership(own[some], n_runs).T @ weights
         found = []
@@ -218,7 +241,8 @@ class Group:
             target = before[-1, :, None] * self.wanted.shares * _TIE
             first = (before[1:, :, None] < target).sum(axis=0)
             inside = order[np.minimum(first[..., None] * length + np.arange(length), size - 1)]
-            running = replicates.at(self.persons[inside], each[..., None]).cumsum(axis=2)
+            ratios = replicates.at(self.persons[inside], each[..., None])
+            running = (ratios * self.weights[inside]).cumsum(axis=2)
             place = (running < (target - before[first, each])[..., None]).sum(axis=2, keepdims=True)
             found.append(values[np.take_along_axis(inside, place.clip(0, length - 1), 2)[..., 0]])
         return np.stack(found, axis=1)

@@ -19,45 +19,46 @@ class Replicates:
 
     names: tuple[str, ...]
     factors: Floats  # (replicates,)
-    weights: Callable[[Ints], Floats]  # of these persons: (persons, replicates)
-    # Unless it is a jackknife, the weights of (persons, replicates) that are given in pairs.
+    ratios: Callable[[Ints], Floats]  # (persons, replicates): each weight over the full one
+    # Unless it is a jackknife, the ratios of (persons, replicates) that are given in pairs.
     at: Callable[[Ints, Ints], Floats] | None = None
+    clusters: Ints | None = None  # (persons,), where those of one cluster have the same ratios
 
     @property
     def count(self) -> int:
         return len(self.factors)
 
 
-def replicates_of(design: SampleDesign, weights: Floats, persons: Ints) -> Replicates:
+def replicates_of(design: SampleDesign, persons: Ints) -> Replicates:
     """For these persons, who make up whole samples.
 
     Independent samples share the replicates. One whose factor is below the shared one has its
     changes shrunk to match.
     """
     if isinstance(design, Replicated):
-        return _as_given(design, weights, persons)
+        return _as_given(design, persons)
     assert isinstance(design, Clustered)
-    return _jackknife(design, weights, persons)
+    return _jackknife(design, persons)
 
 
-def _as_given(design: Replicated, weights: Floats, persons: Ints) -> Replicates:
+def _as_given(design: Replicated, persons: Ints) -> Replicates:
     samples = np.unique(design.sample[persons])
     factors = design.factors[samples].max(axis=0)
     shrunk = np.sqrt(design.factors / np.where(factors > 0, factors, 1.0))
 
     def of(some: Ints) -> Floats:
         change = design.changes[some] * shrunk[design.sample[some]]
-        return np.asarray(weights[some, None] * (1 + change))
+        return np.asarray(1 + change)
 
     def at(some: Ints, replicate: Ints) -> Floats:
         change = design.changes[some, replicate] * shrunk[design.sample[some], replicate]
-        return np.asarray(weights[some] * (1 + change))
+        return np.asarray(1 + change)
 
     names = tuple(dict.fromkeys(design.methods[s] for s in samples))
     return Replicates(names, factors, of, None if design.jackknife else at)
 
 
-def _jackknife(design: Clustered, weights: Floats, persons: Ints) -> Replicates:
+def _jackknife(design: Clustered, persons: Ints) -> Replicates:
     """One replicate without each cluster; beyond the most, one leaves out several."""
     used = np.flatnonzero(np.isin(design.sample, design.sample[design.cluster[persons]]))
     slot = np.zeros(design.n_totals, int)
@@ -77,11 +78,11 @@ def _jackknife(design: Clustered, weights: Floats, persons: Ints) -> Replicates:
         cluster = design.cluster[some]
         change = raised[design.stratum[cluster]].toarray()
         change[np.arange(len(some)), slot[cluster]] += own_change[cluster]
-        return np.asarray(weights[some, None] * np.where(change < -1 + 1e-12, 0.0, 1 + change))
+        return np.where(change < -1 + 1e-12, 0.0, 1 + change)
 
     name = "the stratified jackknife (JKn)"
     if len(np.unique(design.stratum[used])) == len(np.unique(design.sample[used])):
         name = "JK1"
     elif (sizes[used] == 2).all():
         name = "JK2 with both halves of each zone"
-    return Replicates((name,), factors, of)
+    return Replicates((name,), factors, of, clusters=design.cluster)
