@@ -86,6 +86,15 @@ def test_clusters_within_strata(data, stratified):
     assert "24 clusters (school) in 6 strata (region)" in str(stratified)
 
 
+def test_the_errors_for_a_link_leave_out_what_all_items_share(data, stratified):
+    bread, scores = parts(data, stratified, data["w"])
+    covariance = (bread @ by_clusters(scores, data["school"], data["region"]) @ bread)[:6, :6]
+    centring = np.eye(6) - (shares := 1 / np.diag(covariance)) / shares.sum()
+    expected = np.sqrt(np.diag(centring @ covariance @ centring.T))
+    found = stratified.summary["sample"]["relative_errors"]
+    np.testing.assert_allclose([found[name] for name in NAMES[:6]], expected, rtol=2e-3)
+
+
 def test_without_a_design_the_output_says_that_persons_are_independent(data):
     for statements in ("", "weight w;", "sample ! clusters=school; estimate ! stderr=observed;"):
         assert "persons are taken as independent" in str(irtlang.fit(MODEL + statements, data))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -99,9 +99,14 @@ def _is_open(maximum: Maximum, gradient: Mapping[int, float], error: float) -> b
 def _errors(maximum: Maximum, derived: list[Derived]) -> Floats:
     count = len(maximum.values)
     rows = [*({i: 1.0} for i in range(count)), *(gradient for _, _, gradient in derived)]
-    columns, slopes = [i for row in rows for i in row], [x for row in rows for x in row.values()]
-    starts = np.cumsum([0, *map(len, rows)])
-    return delta_errors(maximum, sparse.csr_array((slopes, columns, starts), (len(rows), count)))
+    return delta_errors(maximum, _matrix(rows, count))
+
+
+def _matrix(gradients: Sequence[Mapping[int, float]], count: int) -> Sparse:
+    columns = [i for row in gradients for i in row]
+    slopes = [x for row in gradients for x in row.values()]
+    starts = np.cumsum([0, *map(len, gradients)])
+    return sparse.csr_array((slopes, columns, starts), (len(gradients), count))
 
 
 def delta_errors(maximum: Maximum, gradients: Sparse) -> Floats:
@@ -110,6 +115,36 @@ def delta_errors(maximum: Maximum, gradients: Sparse) -> Floats:
     parts = (jacobian[batch] for batch in batches(jacobian.shape[0], 1000))
     variances = [part.multiply(part @ maximum.covariance).sum(axis=1) for part in parts]
     return np.asarray(np.sqrt(np.abs(np.concatenate(variances))))
+
+
+def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
+    """Of each item's difficulty, net of the shift and stretch that its dimension's items share.
+
+    A link takes those out, and in a clustered sample they are most of the error.
+    """
+    assert maximum.covariance is not None
+    values, items = maximum.values, {item.name: item for item in bound.schema.items}
+    locations = [(p.key, values[i], {i: 1.0}) for i, p in enumerate(bound.graph.parameters)]
+    alike: dict[tuple[str, ...], list[Derived]] = {}
+    for key, value, gradient in (*locations, *_derived(bound, values, maximum.boundary)):
+        item = items.get(key.levels[0]) if key.levels and key.group is None else None
+        if item and key.kind == ("item" if item.family == "rasch" else "difficulty"):
+            alike.setdefault((key.kind, *item.dimensions), []).append((key, value, gradient))
+    errors = {}
+    for (kind, *_), members in alike.items():
+        keys, difficulties, gradients = zip(*members)
+        moves = _matrix(gradients, len(values)) @ maximum.jacobian
+        covariance = moves @ (moves @ maximum.covariance).T
+        covariance = covariance.toarray() if sparse.issparse(covariance) else covariance
+        line = np.vander(difficulties, 1 + (kind == "difficulty"))
+        # Anchors hold the scale themselves, and too few items leave nothing beside the line.
+        if len(keys) > line.shape[1] and (variances := np.diag(covariance)).min() > 1e-16:
+            roots = variances**-0.5
+            left = np.eye(len(keys)) - line @ (np.linalg.pinv(line * roots[:, None]) * roots)
+            errors |= dict(
+                zip(map(str, keys), np.sqrt(abs((left @ covariance * left).sum(1))).tolist())
+            )
+    return errors
 
 
 def _derived(bound: Bound, values: Floats, boundary: Flags) -> Iterator[Derived]:

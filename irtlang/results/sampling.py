@@ -11,20 +11,24 @@ from irtlang.binding.model import Bound
 from irtlang.estimation.maximum import Maximum
 from irtlang.estimation.sandwich import Sandwich
 from irtlang.grammar.diagnostics import counted, listed
+from irtlang.results.parameters import relative_errors
 
 _FEW_DEGREES = 20  # below which 1.96 standard errors make an interval over 6% too short
 
 
 def sample_row(bound: Bound, maximum: Maximum | None) -> dict[str, Any] | None:
-    """The design; where it gave the errors, the mean and the mean square of its effects on them."""
+    """The design. If it gave the errors: its effects' mean and mean square, and a link's errors."""
     if bound.design is None:
         return None
-    covariance, count = maximum and maximum.covariance, len(bound.graph.constraints.free)
-    mean = square = None
-    if isinstance(covariance, Sandwich) and count:
-        mean, square = (covariance.effects / count).tolist()
-    effects = {"design_effect": mean, "squared_effect": square}
-    return {"design": bound.design.words, "df": bound.design.df, **effects}
+    row, count = (
+        {"design": bound.design.words, "df": bound.design.df},
+        len(bound.graph.constraints.free),
+    )
+    if not (maximum and count and isinstance(maximum.covariance, Sandwich)):
+        return row
+    mean, square = (maximum.covariance.effects / count).tolist()
+    errors = relative_errors(bound, maximum) if bound.schema.kind == "irt" else {}
+    return {**row, "design_effect": mean, "squared_effect": square, "relative_errors": errors}
 
 
 def design_cautions(bound: Bound, maximum: Maximum | None) -> Iterator[str]:
