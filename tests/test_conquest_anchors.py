@@ -186,3 +186,9 @@ def test_itanal_names_the_group_before_the_item(tmp_path):
 def test_a_level_that_looks_like_a_missing_code_is_real(tmp_path, use):
     data = lines(np.resize([1, 2, 9], 160), responses())
     assert n_parameters(lowered(tmp_path, f"format g 1 responses 2-7; {use};", data)) == 9
+
+
+def test_records_whose_pid_is_a_missing_marker_are_cases_of_their_own(tmp_path):
+    pids = ["NA "] * 3 + [f"{k:03}" for k in range(157)]
+    found = lowered(tmp_path, "format pid 1-3 responses 4-9; model item;", lines(pids, responses()))
+    assert len(found.cases) == 160 and "blank in 3 records" in notices(found)

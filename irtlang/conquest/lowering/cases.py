@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from irtlang import text
+from irtlang.binding.markers import person_ids
 from irtlang.conquest.lowering.files import Say
 from irtlang.conquest.lowering.records import Records
 from irtlang.conquest.lowering.values import Cases
@@ -32,7 +33,7 @@ def join(analysis: Analysis, records: Records, say: Say) -> Joined:
     if records.pid is None:
         return Joined(record, first, False)
     fields, span = records.fields, (analysis.format or analysis.datafile).span
-    pid, _ = fields.identities(records.pid)
+    pid, starts = person_ids(fields, records.pid)
     of_record = pid[first][record]
     if (odd := (pid != of_record) & (pid >= 0)).any():
         raise refusal(
@@ -48,7 +49,6 @@ def join(analysis: Analysis, records: Records, say: Say) -> Joined:
     if repeated and analysis.settings.uniquepid:
         say(span, "Some records share a pid. Under `uniquepid=yes` each is a case of its own.")
         return Joined(record, first, False)
-    starts = fields.identities(records.pid)[1]
     start = np.where(of_record < 0, first[record], np.append(starts, 0)[of_record])
     first_row, case = np.unique(start, return_inverse=True)
     return Joined(case, first_row, bool((pid >= 0).all()))
