@@ -14,12 +14,19 @@ from dataclasses import replace
 import numpy as np
 
 from irtlang.estimation.descent import Descent
+from irtlang.estimation.objective import Objective
 from irtlang.estimation.search import Checked, Search
 from irtlang.grammar.diagnostics import Refusal
-from irtlang.graph.arrays import Floats
+from irtlang.graph.arrays import Floats, distinct_rows
+from irtlang.graph.linear import factor
 from irtlang.graph.parameters import Prior
+from irtlang.graph.sample import Sample
 
-_RIDGE = 0.2  # observed over expected curvature; fixed forms have over 0.5, adaptive tests 0.1
+_RESPONSES_INSPECTED = 200_000
+_SELECTIVE = 0.05  # of `_selection`: booklets and omissions give about 0, adaptive tests over 0.3
+    0.03  # of `_selection`: booklets and omissions give under 0.01, adaptive tests over 0.1
+)
+_RIDGE = 0.2  # observed over expected curvature; it is under 0.06 where there are two maxima
 _SDS = (1.6, 0.9, 0.2)  # at which ability is held, relative to the usual start
 _NEAR = 20.0  # in deviance, a held fit that may lie beside a better maximum
 _HELD_WITHIN = 0.01  # the SD of the priors that hold, relative to the value
@@ -28,9 +35,8 @@ _ROUGH = 0.02  # the decrement at which the maxima are compared
 
 def best_along_profile(search: Search, start: Floats, first: Checked) -> Checked:
     """The `first` maximum, unless it lies on a ridge that has a higher one."""
-    sample = search.objective.sample
-    taken = np.bincount(sample.tally.group, minlength=sample.n_groups)
-    if (sample.lengths == taken[sample.group]).all() or _flatness(first.descent) > _RIDGE:
+    objective = search.objective
+    if _selection(objective.sample) < _SELECTIVE or not _is_on_ridge(objective, first.descent):
         return first
     best = first
     for k, held in enumerate(_held_fits(search, start)):
@@ -48,11 +54,24 @@ def _value(checked: Checked) -> float:
     return checked.descent.state.value
 
 
-def _flatness(descent: Descent) -> float:
-    """The least curvature that the steps met, over what random assignment of items would give."""
-    lower = descent.metric.factored.lower
-    ratios = (moved @ change / np.sum((moved @ lower) ** 2) for moved, change in descent.pairs)
-    return float(min(ratios, default=1.0))
+def _selection(sample: Sample) -> float:
+    """The share of the variance in persons' other responses that lies between a cell's takers."""
+    some = slice(None, None, 1 + sample.responses.nnz // _RESPONSES_INSPECTED)
+    given, group = sample.responses[some], sample.group[some]
+    person = np.repeat(np.arange(given.shape[0]), np.diff(given.indptr))
+    taken = distinct_rows(group[person], given.indices)[0]
+    counts = np.bincount(taken)
+    residual = given.data - (np.bincount(taken, given.data) / counts)[taken]
+    others = np.bincount(person, residual)[person] - residual
+    between = (np.bincount(taken, others) ** 2 / counts).sum() / (others @ others + 1e-100)
+    return float(between - len(counts) / len(others))  # less what chance gives
+
+
+def _is_on_ridge(objective: Objective, descent: Descent) -> bool:
+    """Whether some direction is far flatter than it would be if items were given at random."""
+    expected = descent.metric.factored.lower
+    hessian = objective.curvature(descent.state, None).hessian
+    return factor(hessian - _RIDGE * expected @ expected.T) is None
 
 
 def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:
