@@ -24,8 +24,6 @@ from irtlang.graph.sample import Sample
 
 _RESPONSES_INSPECTED = 200_000
 _SELECTIVE = 0.05  # of `_selection`: booklets and omissions give about 0, adaptive tests over 0.3
-    0.03  # of `_selection`: booklets and omissions give under 0.01, adaptive tests over 0.1
-)
 _RIDGE = 0.2  # observed over expected curvature; it is under 0.06 where there are two maxima
 _SDS = (1.6, 0.9, 0.2)  # at which ability is held, relative to the usual start
 _NEAR = 20.0  # in deviance, a held fit that may lie beside a better maximum
