@@ -223,6 +223,15 @@ def test_bootstrap_weights(values, n, drawn):
     assert any("bootstrap" in note for note in found.notes)
 
 
+def test_resamples_that_miss_a_small_group_are_left_out_for_it(values):
+    ratios, few = bootstrap(values, values["school"] // 24, 23), values["school"] < 3
+    found = irtlang.summarise(with_replicates(values, ratios).assign(few=few), by="few").estimates
+    reached = ratios[few].any(axis=0)
+    expected = of_mean(values[few], ratios[few][:, reached], 200 / 199 / reached.sum())
+    assert not reached.all()
+    assert found.query("statistic == 'mean'")["se"].iloc[1] == pytest.approx(expected, rel=1e-5)
+
+
 def test_samples_keep_their_own_factors(values):
     made = [jackknife(values, values["school"] // n) for n in (3, 12)]
     both = pd.concat(with_replicates(values, x).assign(CNT=k) for k, (x, _) in enumerate(made))

@@ -91,7 +91,7 @@ class JaxBackend:
                 entries = local_entries(layout, slot_entries[call.booklet], call.group)
                 for total, form in zip(totals, filter(None, forms)):
                     total.add(form, entries, call.persons[:, :, 0])
-                if in_design:
+                if in_design and scores is not None:
                     in_design.add(scores, entries, call.persons)
             if in_design:
                 return Information(totals[0].matrix(), in_design.matrix())

@@ -121,7 +121,9 @@ def _test(fit: Fit, others: list[tuple[str, Fit]]) -> dict[str, Any]:
         test |= {"against": name, "note": _CONSERVATIVE if _is_on_boundary(smaller, fit) else None}
     figures, about_split = split_dimensions(smaller, fit)
     effect = effects.mean if effects else None
-    divided = effect and "p" in test and f"chi2 is divided by its design effect, {effect:.2f}"
+    divided = (
+        f"chi2 is divided by its design effect, {effect:.2f}" if effect and "p" in test else ""
+    )
     words = [test["note"], divided, under_weights(name, smaller, fit, effect), about_split]
     return test | figures | {"note": ". ".join(filter(None, words)) or None}
 

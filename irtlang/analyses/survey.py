@@ -84,10 +84,10 @@ def read_design(
     sample = distinct_rows(cycle, *(levels_of(persons, column).index for column in apart))[0]
     if apart and sample.any():
         words.append(f"Each {' and '.join(c.name for c in apart)} is an independent sample.")
-    plan = columns and sampled.read_design(
-        columns, persons, weights, frequencies, _SAY, whole, cycle
-    )
-    words += [f"Sample design: {plan.words}."] if plan else []
+    if columns is None:
+        return Design(weights, frequencies, sample, words, None)
+    plan = sampled.read_design(columns, persons, weights, frequencies, _SAY, whole, cycle)
+    words.append(f"Sample design: {plan.words}.")
     return Design(weights, frequencies, sample, words, plan)
 
 

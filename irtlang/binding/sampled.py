@@ -77,7 +77,7 @@ def _codes(table: Table, column: Column) -> Ints:
     found = columns.labels(table, column)
     codes = [text.code(x) if x.endswith(".0") or len(x) < 15 else x for x in found.labels]
     rank = {code: k for k, code in enumerate(text.in_level_order(set(codes)))}
-    return np.array([*map(rank.get, codes), -1])[found.index]
+    return np.array([*map(rank.get, codes), -1], int).take(found.index)
 
 
 def _clustered(

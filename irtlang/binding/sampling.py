@@ -146,8 +146,8 @@ def sampling_of(
             method=stated.method,
             fay=stated.fay,
             factors=stated.factors,
-            zones=stated.zones and names.named(stated.zones, table.columns, "column"),
-            halves=stated.halves and names.named(stated.halves, table.columns, "column"),
+            zones=selected((stated.zones,))[0] if stated.zones else None,
+            halves=selected((stated.halves,))[0] if stated.halves else None,
             samples=selected(stated.samples),
         )
     apart = known(table, SAMPLES)[:1] + known(table, CYCLES)[:1] * (

@@ -130,7 +130,7 @@ def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
         item = items.get(key.levels[0]) if key.levels and key.group is None else None
         if item and key.kind == ("item" if item.family == "rasch" else "difficulty"):
             alike.setdefault((key.kind, *item.dimensions), []).append((key, value, gradient))
-    errors = {}
+    errors: dict[str, float] = {}
     for (kind, *_), members in alike.items():
         keys, difficulties, gradients = zip(*members)
         moves = _matrix(gradients, len(values)) @ maximum.jacobian

@@ -122,7 +122,7 @@ def _variance(
         return np.asarray(apart - twice)
     in_design = drawn.variances(by_reference, by_focal)
     in_design = np.maximum(in_design - twice, in_design / 2)
-    return np.where(drawn.confined, apart - twice, in_design)
+    return np.asarray(np.where(drawn.confined, apart - twice, in_design))
 
 
 def _standardised_difference(a: Floats, b: Floats, scores: Floats) -> Floats:

@@ -123,27 +123,29 @@ class Group:
             totals += weights @ ratios
             with_full = np.column_stack([ratios, np.ones(len(ratios))]) * np.sqrt(squares)[:, None]
             products += with_full.T @ with_full
-        if not (totals > 0).all():  # the whole group is in one cluster
+        # A resample may miss a small group, and the others then stand for it.
+        empty = totals <= 0
+        factors = replicates.factors * ~empty * count / max(1, count - empty.sum())
+        if empty.all() or (empty.any() and replicates.at is None):  # the group is in one cluster
             unknown = np.full((count, *shape), np.nan)
             return Estimates(self.statistics, unknown[0], unknown, np.nan)
 
+        totals[empty] = self.total
         moved = (sums / totals[:, None]).reshape(count, *shape)
         moved[..., 1] = np.sqrt(np.abs(moved[..., 1] - moved[..., 0] ** 2)) - self.sd
         moved[..., self._of_percentiles] -= self._share_up_to(self.percentiles, "right")
         moved[..., self._of_percentiles.stop :] -= self.statistics[:, self._of_percentiles.stop :]
         if replicates.at is None:
             # A jackknife moves a percentile past too few persons, and would overstate its error.
-            moved[..., self._of_percentiles] *= -self._sparsity(
-                np.tensordot(replicates.factors, moved**2, 1)
-            )
+            moved[..., self._of_percentiles] *= -self._sparsity(np.tensordot(factors, moved**2, 1))
         elif len(self.wanted.shares):
             moved[..., self._of_percentiles] = self._percentiles(replicates) - self.percentiles
-        deviations = np.sqrt(replicates.factors)[:, None, None] * moved
+        deviations = np.sqrt(factors)[:, None, None] * moved
 
         # What the replicates' variance of a mean would have, were the persons alike and normal.
         of_full = products[:-1, -1] / totals / self.total
         gram = products[:-1, :-1] / np.outer(totals, totals) + products[-1, -1] / self.total**2
-        roots = np.sqrt(replicates.factors / replicates.factors.max())
+        roots = np.sqrt(factors / factors.max())
         gram = (gram - of_full - of_full[:, None]) * np.outer(roots, roots)
         varies = np.trace(gram) > 1e-10 * products[-1, -1] / self.total**2
         df = np.trace(gram) ** 2 / (gram**2).sum() if varies else np.nan
@@ -186,7 +188,7 @@ class Group:
         for some in self._batches(1):
             members = membership(cluster[some], len(first), self.weights[some])
             sums += self._terms(some).reshape(size, -1) @ members
-        totals, squares = (np.bincount(cluster, self.weights**power) for power in (1, 2))
+        totals, squares = (np.bincount(cluster, self.weights**k).astype(float) for k in (1, 2))
         for some in batches(len(first), VALUES_AT_A_TIME // replicates.count):
             yield self.persons[first[some]], sums[:, some], totals[some], squares[some]
 
