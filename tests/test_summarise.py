@@ -261,11 +261,11 @@ def test_scores_keep_the_design_that_summarise_needs(tmp_path):
     options = ["--plausible", "3", "--keep", "id", "cnt", "W_FST*", "--out", paths[2]]
     assert CliRunner().invoke(main, ["score", *paths[:2], *options]).exit_code == 0
     girls = data.query("sex == 'f'").reset_index(drop=True)
-    joined = girls.drop(columns="id").join(irtlang.score(fit, data, plausible=3))
+    drawn = irtlang.score(fit, data, plausible=3, keep=["cnt", "W_FST*"]).filter(regex="^pv")
+    joined = girls.drop(columns="id").join(drawn)
     found, expected = (irtlang.summarise(x, by="CNT").estimates for x in (paths[2], joined))
     pd.testing.assert_frame_equal(found, expected)
     assert set(found["CNT"]) == {"036"}
-    assert any("Values from `score` shrink" in note for note in irtlang.summarise(joined).notes)
     with pytest.raises(irtlang.Refusal, match="`eap` of their own"):
         irtlang.score(fit, data.assign(eap=1), keep="eap")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.analyses import survey
+from irtlang.analyses.conditions import CLUSTERS, for_groups
 from irtlang.analyses.inputs import DataSource
 from irtlang.analyses.plausible import plausible_columns, plausible_values
 from irtlang.binding import columns, facets, mistaken
@@ -19,6 +20,7 @@ from irtlang.binding.covariates import refuse_new_missing_codes
 from irtlang.binding.encoding import Encoded, encode
 from irtlang.binding.fitted import fitted_graph
 from irtlang.binding.persons import Persons
+from irtlang.binding.sampling import NONE, Choices, known, named
 from irtlang.binding.schema import Column, Rows
 from irtlang.binding.summaries import refuse_summaries
 from irtlang.data.reading import read_table
@@ -26,10 +28,9 @@ from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, distinct_rows, membership
 from irtlang.results.fit import Fit
-from irtlang.results.persons import Request, score_persons
+from irtlang.results.persons import Request, conditioned_values
 from irtlang.spec import parse_spec
 from irtlang.statistics.facets import facet_shifts
-from irtlang.statistics.reconditioning import reconditioned
 
 CYCLE = "cycle"
 MOST_GROUPS = 5000
@@ -41,7 +42,7 @@ class Asked:
     by: Sequence[str]
     cycle: str | None
     domains: Sequence[str]
-    design: survey.Choices
+    design: Choices
     plausible: int
 
 
@@ -60,7 +61,7 @@ def read_drawn(
     fit: Fit | None, data: DataSource, asked: Asked, label: str | None, seed: int
 ) -> Drawn:
     """`label` is the file's cycle. Without one, and without such a column, that is left empty."""
-    table = read_table(data, fit.schema.headers if fit else ())
+    table = file = read_table(data, fit.schema.headers if fit else ())
     if fit is None:
         refuse_summaries(table, can_select=False)
         names = plausible_columns(table, asked.domains)
@@ -80,7 +81,7 @@ def read_drawn(
 
     cycle = _cycle_column(table, asked.cycle) if label is None else None
     of_cycle = {text.folded(name) for name in (cycle or CYCLE, asked.cycle or CYCLE, CYCLE)}
-    headings = [survey.named(table, x) for x in asked.by if text.folded(x) not in of_cycle]
+    headings = [named(table, x) for x in asked.by if text.folded(x) not in of_cycle]
     levels = [_levels(persons, name, fit) for name in headings]
     whole = Levels((label or "",), np.zeros(len(persons), int))
     levels.append(_levels(persons, cycle, fit) if cycle else whole)
@@ -91,7 +92,7 @@ def read_drawn(
             hint="name fewer columns in `--by`, or columns with fewer levels",
         )
     groups = [tuple(own.labels[own.index[person]] for own in levels) for person in first]
-    design = survey.read_design(persons, asked.design, active, levels[-1].index, rows, taken)
+    design = survey.read_design(persons, asked.design, active, levels[-1].index, rows, taken, file)
 
     notes = list(design.words)
     values: Mapping[str, Callable[[], Floats]]
@@ -99,11 +100,6 @@ def read_drawn(
         values = {d: partial(plausible_values, table, own) for d, own in names.items()}
         runs = [f"{own[0]} to {own[-1]}" for own in names.values()]
         notes.append(f"Plausible values: {listed(runs, 4)}.")
-        if {"n_responses", "note"} <= set(table.columns):
-            notes.append(
-                "Values from `score` shrink the gaps between groups or schools that their fit does "
-                "not know, and the standard errors too. `summarise FIT DATA` keeps both."
-            )
     else:
         values, words = _draw(fit, encoded, group, design, asked, seed)
         notes += words
@@ -115,13 +111,13 @@ def read_drawn(
 def _cycle_column(table: Table, given: str | None) -> str | None:
     """A `year` may be a school year, whose levels are no separate samples."""
     if given is not None:
-        return None if text.folded(given) == survey.NONE else survey.named(table, given)
+        return None if text.folded(given) == NONE else named(table, given)
     years = [
         name
-        for name in survey.known(table, "year")
+        for name in known(table, "year")
         if all(_YEAR.fullmatch(text.code(label)) for label in table.levels(name).labels)
     ]
-    return next(iter(survey.known(table, "cycle cyc") + years), None)
+    return next(iter(known(table, "cycle cyc") + years), None)
 
 
 def _levels(persons: Persons, name: str, fit: Fit | None) -> Levels:
@@ -145,21 +141,21 @@ def _draw(
     wide = [d.name for d in schema.dimensions if not d.nested]
     chosen = [text.find(name, wide, "dimension", where=" in the fit") for name in asked.domains]
     graph, point = fitted_graph(schema, encoded, fit.values)
-    cell = distinct_rows(everyone.group, group, design.sample)[0]
-    cluster = design.clusters() if design.clusters else None
-    weighted = replace(everyone, weights=design.weights)
-    (model, sample, longer), scored = reconditioned(graph, weighted, point, cell, cluster)
-    request = Request((), asked.plausible, seed)
-    drawn = score_persons(model, replace(encoded, everyone=sample), longer, request, scored)
+    conditions = for_groups(
+        everyone, group, design.sample, design.weights, design.frequencies, design.plan
+    )
+    drawn = conditioned_values(
+        graph, encoded, point, conditions, Request((), asked.plausible, seed)
+    )
     values = np.stack(list(drawn.values()), axis=2)
-    known = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
-    known += ["the groups reported", *["the clusters of the sample"] * (cluster is not None)]
-    words = [f"{asked.plausible} plausible values were drawn, conditioned on {listed(known, 8)}."]
+    used = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
+    used += ["the groups reported", *[CLUSTERS] * (design.plan is not None)]
+    words = [f"{asked.plausible} plausible values were drawn, conditioned on {listed(used, 8)}."]
     if (kept := facet_shifts(schema, encoded, fit.values).kept) is not None:
         values += kept[:, :, None]
     words += facets.in_words(schema)
     # Draws for a group that never met a domain would only repeat what the model assumed.
-    met = replace(weighted, group=group, n_groups=group.max() + 1).tally
+    met = replace(everyone, weights=design.weights, group=group, n_groups=group.max() + 1).tally
     tested = membership(met.group, group.max() + 1, met.counts.sum(axis=1)).T
     untested = (tested @ graph.cells.loads[met.cell] == 0)[group]
     values[untested] = np.nan

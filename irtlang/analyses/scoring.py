@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from irtlang import text
+from irtlang.analyses.conditions import for_columns
 from irtlang.analyses.inputs import DataSource
 from irtlang.binding import names
 from irtlang.binding.covariates import refuse_new_missing_codes
 from irtlang.binding.encoding import Encoded, encode
 from irtlang.binding.fitted import fitted_graph
 from irtlang.binding.persons import Persons
+from irtlang.binding.sampling import matching
 from irtlang.binding.schema import Schema
 from irtlang.data.deferred import pd
 from irtlang.data.reading import read_table
@@ -23,7 +26,7 @@ from irtlang.data.writing import Columns, as_frame
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.results.discrete import state_columns
 from irtlang.results.fit import Fit, load, uses_saved_fits
-from irtlang.results.persons import Request, person_columns, score_persons
+from irtlang.results.persons import Request, conditioned_values, person_columns, score_persons
 
 if TYPE_CHECKING:
     from irtlang.results.linking import Link
@@ -47,7 +50,8 @@ def score(
     `fit` is a `Fit` or its folder. The result's `attrs` hold `notes`, and `conditioning`: the
     variables whose relation with ability the plausible values keep. With a `link` that has `fit` as
     its new fit, the scores are on the base fit's scale. `keep` copies columns of the data, such as
-    the groups and weights that `summarise` needs, by names that may hold `*`.
+    the groups and weights that `summarise` needs, by names that may hold `*`; plausible values are
+    conditioned on them, and on the clusters of the fit's sample design.
     A model with classes or skills gives the columns of its `persons`, and only `eap`.
     """
     columns, attrs = score_columns(fit, data, estimators, plausible, seed, link, keep)
@@ -85,22 +89,30 @@ def score_columns(
     refuse_new_missing_codes(schema, encoded.persons)
     graph, point = fitted_graph(schema, encoded, fit.values)
     request = Request(tuple(dict.fromkeys(estimators)), plausible, seed)
+    conditioning = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
+    conditioning += [facet.name for facet in schema.facets if facet.of_person]
     if graph.discrete:
         persons = state_columns(schema, encoded, graph, point, "jax")
     else:
-        scores = score_persons(graph, encoded, point, request)
+        reliability = max(row["eap"] or 0.0 for row in fit.summary["reliability"])
+        conditions, used = None, list[str]()
+        if plausible:
+            conditions, used = for_columns(
+                schema, encoded, table, [*kept], (graph, point), reliability
+            )
+        conditioning += used
+        if conditions is None:
+            scores = score_persons(graph, encoded, point, request)
+        else:  # a person's own estimates stay those of the fit, whoever else is in the file
+            scores = score_persons(graph, encoded, point, replace(request, plausible=0))
+            scores |= conditioned_values(graph, encoded, point, conditions, request)
         persons = person_columns(schema, encoded, graph, point, scores)
-    conditioning = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
-    conditioning = list(dict.fromkeys(conditioning))
-    conditioning += [
-        facet.name for facet in schema.facets if facet.of_person and facet.name not in conditioning
-    ]
-    notes = _notes(schema, encoded)
+    conditioning, notes = list(dict.fromkeys(conditioning)), _notes(schema, encoded)
     if plausible:
         variables = listed(conditioning, 20) or "no other variable"
         notes.append(
             f"Plausible values are conditioned on {variables}. "
-            "Their relations with any other variable are shrunk towards 0."
+            "To analyse them by another column, name it in `--keep`."
         )
     attrs: dict[Any, Any] = {"notes": notes, "conditioning": conditioning}
     if link is not None:
@@ -122,8 +134,6 @@ def _kept(table: Table, persons: Persons, patterns: Sequence[str]) -> dict[str, 
     """As the file spells them, so that a code such as `036` stays one."""
     if not patterns:
         return {}
-    from irtlang.analyses.survey import matching
-
     table = table if persons.selected is None else table.take(persons.selected)
     kept: dict[str, object] = {}
     for name in (name for pattern in patterns for name in matching(table, pattern)):

@@ -16,11 +16,13 @@ from irtlang.data.column import narrowed
 from irtlang.data.writing import Columns
 from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.model import ModelGraph
-from irtlang.scoring.posterior import posterior_of
+from irtlang.scoring.posterior import Moves, posterior_of
 from irtlang.scoring.scorer import Scorer
 from irtlang.statistics.facets import facet_shifts, named_values
 from irtlang.statistics.labels import person_ids as person_ids
+from irtlang.statistics.reconditioning import Conditions, reconditioned
 from irtlang.statistics.reporting import scaled_columns
+from irtlang.threads import serial_blas
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,7 @@ def score_persons(
     point: Floats,
     request: Request,
     known: tuple[Ints, Scorer] | None = None,
+    moves: Moves | None = None,
 ) -> dict[str, Floats]:
     """Name → (persons, dimensions). `known` are persons whose posteriors are at hand."""
     everyone, latent = encoded.everyone, graph.latent
@@ -51,9 +54,8 @@ def score_persons(
         for name, values in found.items():
             scores[name][rows], scores[f"{name}_se"][rows] = values[:, :, 0], values[:, :, 1]
         if drawn:
-            for name, values in zip(
-                drawn, np.moveaxis(scorer.plausible(len(drawn), request.seed), 2, 0)
-            ):
+            plausible = scorer.plausible(len(drawn), request.seed, moves and moves.take(rows))
+            for name, values in zip(drawn, np.moveaxis(plausible, 2, 0)):
                 scores[name][rows] = values
 
     waiting = everyone.lengths > 0
@@ -71,11 +73,24 @@ def score_persons(
     for name in {"eap", "map"}.intersection(request.estimators):
         scores[name][silent], scores[f"{name}_se"][silent] = mean, np.sqrt((factor**2).sum(axis=2))
     rng = np.random.default_rng(request.seed)
-    for name in drawn:
-        scores[name][silent] = mean + np.einsum(
-            "pde,pe->pd", factor, rng.standard_normal(mean.shape)
-        )
+    for k, name in enumerate(drawn):
+        u = rng.standard_normal(mean.shape)
+        u = moves.means[silent, :, k] + moves.widths[silent, :, k] * u if moves else u
+        scores[name][silent] = mean + np.einsum("pde,pe->pd", factor, u)
     return scores
+
+
+def conditioned_values(
+    graph: ModelGraph, encoded: Encoded, point: Floats, conditions: Conditions, request: Request
+) -> dict[str, Floats]:
+    """Plausible values whose priors know the `conditions`, as well as what the fit knew."""
+    with serial_blas():  # the products are too small for threads to pay
+        new = reconditioned(
+            graph, encoded.everyone, point, conditions, request.plausible, request.seed
+        )
+    everyone, known = replace(encoded, everyone=new.sample), (new.persons, new.scorer)
+    request = replace(request, estimators=())
+    return score_persons(new.graph, everyone, new.point, request, known, new.moves)
 
 
 def person_columns(

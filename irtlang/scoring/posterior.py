@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from irtlang.estimation.expected import expected
 from irtlang.estimation.integration import MOST_MOVES, Integration, follow
 from irtlang.estimation.lattice import lattice_posterior
 from irtlang.grammar.diagnostics import refusal
-from irtlang.graph.arrays import Floats
+from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
@@ -21,6 +22,17 @@ from irtlang.scoring.line import line_posterior
 _FEW_RESPONSES = 20_000  # the NumPy backend has finished these before JAX has been imported
 _MANY_PERSONS = 50_000  # for these, a series of rules costs too much
 _TAILS = 8  # degrees of freedom of the proposal, whose tails must outlast the posterior's
+
+
+@dataclass(frozen=True, slots=True)
+class Moves:
+    """Each draw's own prior of u, in place of the standard normal one."""
+
+    means: Floats  # (persons, dimensions, draws)
+    widths: Floats  # the same: standard deviations near 1
+
+    def take(self, persons: Ints | slice) -> Moves:
+        return Moves(self.means[persons], self.widths[persons])
 
 
 def posterior_of(graph: ModelGraph, sample: Sample, point: Floats) -> Posterior:
@@ -81,6 +93,7 @@ def draws(
     covariance: Floats,
     count: int,
     rng: np.random.Generator,
+    moves: Moves | None = None,
 ) -> Floats:
     """(persons, count, dimensions): u from each posterior, by independence Metropolis-Hastings.
 
@@ -90,16 +103,27 @@ def draws(
     n_persons, n_dimensions = mean.shape
     lower = np.linalg.cholesky(0.85 * covariance + 1e-12 * np.eye(n_dimensions))
     between = 4 + n_dimensions
-    u, weight, kept = mean, np.full(n_persons, -np.inf), []
-    for step in range(1, (count + 1) * between + 1):
-        z = rng.standard_normal(mean.shape) * np.sqrt(
-            _TAILS / rng.chisquare(_TAILS, (n_persons, 1))
-        )
-        proposed = mean + np.einsum("pde,pe->pd", lower, z)
+    centre, prior, width, kept = mean, np.zeros_like(mean), np.ones_like(mean), list[Floats]()
+
+    def log_ratio(z: Floats) -> tuple[Floats, Floats]:
+        proposed = centre + np.einsum("pde,pe->pd", lower, z)
         proposal = -(_TAILS + n_dimensions) / 2 * np.log1p((z**2).sum(axis=1) / _TAILS)
-        ratio = log_likelihood(proposed) - (proposed**2).sum(axis=1) / 2 - proposal
-        accepted = ratio + rng.standard_exponential(n_persons) > weight
-        u, weight = np.where(accepted[:, None], proposed, u), np.where(accepted, ratio, weight)
-        if step > between and step % between == 0:
-            kept.append(u)
+        density = log_likelihood(proposed) - (((proposed - prior) / width) ** 2).sum(axis=1) / 2
+        return proposed, density - proposal
+
+    u, place, weight = mean, np.zeros_like(mean), np.full(n_persons, -np.inf)
+    for k in range(count):
+        if moves is not None:  # the chain moves as far as a normal posterior would
+            prior, width = moves.means[:, :, k], moves.widths[:, :, k]
+            centre = mean + np.einsum("pde,pe->pd", covariance, prior)
+            u, weight = log_ratio(place) if k else (u, weight)
+        for _ in range(between if k else 2 * between):
+            z = rng.standard_normal(mean.shape) * np.sqrt(
+                _TAILS / rng.chisquare(_TAILS, (n_persons, 1))
+            )
+            proposed, ratio = log_ratio(z)
+            accepted = ratio + rng.standard_exponential(n_persons) > weight
+            u, place = (np.where(accepted[:, None], *pair) for pair in ((proposed, u), (z, place)))
+            weight = np.where(accepted, ratio, weight)
+        kept.append(u)
     return np.stack(kept, axis=1)

@@ -15,7 +15,7 @@ from irtlang.graph.sample import Sample
 from irtlang.scoring import curves, modes
 from irtlang.scoring.alike import alike, batch_size
 from irtlang.scoring.modes import Joint
-from irtlang.scoring.posterior import draws
+from irtlang.scoring.posterior import Moves, draws
 from irtlang.scoring.responses import Batch, over_batches
 
 _PERSONS_AT_A_TIME = 8192
@@ -77,7 +77,7 @@ class Scorer:
             found |= {name: together[:, :, k] for k, name in enumerate(apart)}
         return found
 
-    def plausible(self, count: int, seed: int) -> Floats:
+    def plausible(self, count: int, seed: int, moves: Moves | None = None) -> Floats:
         def draw(batch: Batch) -> Floats:
             mean, factor = self._prior(batch)
             tables, own = self._curves if self._between_items else [], np.arange(len(mean))
@@ -93,9 +93,8 @@ class Scorer:
                 )
 
             rng = np.random.default_rng([seed, batch.persons[0]])
-            u = draws(
-                log_likelihood, self.posterior.mean[batch.persons], self._spread(batch), count, rng
-            )
+            moments = self.posterior.mean[batch.persons], self._spread(batch)
+            u = draws(log_likelihood, *moments, count, rng, moves and moves.take(batch.persons))
             return np.asarray(mean[:, :, None] + factor @ u.mT)
 
         return over_batches(self.sample, 4 * self._joint_size, draw, by_group=True)
