@@ -26,7 +26,8 @@ from irtlang.data.writing import Columns, as_frame
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.results.discrete import state_columns
 from irtlang.results.fit import Fit, load, uses_saved_fits
-from irtlang.results.persons import Request, conditioned_values, person_columns, score_persons
+from irtlang.results.persons import Request, conditioned_values, person_table, score_persons
+from irtlang.statistics.facets import facet_shifts
 
 if TYPE_CHECKING:
     from irtlang.results.linking import Link
@@ -106,7 +107,8 @@ def score_columns(
         else:  # a person's own estimates stay those of the fit, whoever else is in the file
             scores = score_persons(graph, encoded, point, replace(request, plausible=0))
             scores |= conditioned_values(graph, encoded, point, conditions, request)
-        persons = person_columns(schema, encoded, graph, point, scores)
+        reported = facet_shifts(schema, encoded, fit.values).applied(scores)
+        persons = person_table(schema, encoded, reported)
     conditioning, notes = list(dict.fromkeys(conditioning)), _notes(schema, encoded)
     if plausible:
         variables = listed(conditioning, 20) or "no other variable"

@@ -49,9 +49,9 @@ def _by_equations(
     for equation in statements.restrictions(spec, schema, Finder(graph.parameters), ()).equations:
         totals: dict[int, float] = {}
         for i, weight in equation.weights.items():
-            parameter = graph.parameters[i]
-            if parameter.key.kind in ("item", "intercept") and parameter.item in of_item:
-                totals[of_item[parameter.item]] = totals.get(of_item[parameter.item], 0) + weight
+            kind, item = graph.parameters[i].key.kind, graph.parameters[i].item or ""
+            if kind in ("item", "intercept") and item in of_item:
+                totals[of_item[item]] = totals.get(of_item[item], 0) + weight
         rising, falling = ([d for d, x in totals.items() if sign * x > 0] for sign in (1, -1))
         yield from itertools.product(rising, falling)
 

@@ -96,10 +96,14 @@ def conditioned_values(
 def person_columns(
     schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats, scores: Mapping[str, Floats]
 ) -> Columns:
+    reported = facet_shifts(schema, encoded, named_values(graph, point)).applied(scores)
+    return person_table(schema, encoded, reported)
+
+
+def person_table(schema: Schema, encoded: Encoded, scores: Mapping[str, Floats]) -> Columns:
     persons, lengths = encoded.persons, encoded.everyone.lengths
     columns: dict[str, object] = {"id": person_ids(persons, schema.rows)}
     columns["n_responses"] = lengths.astype(np.int64)
-    scores = facet_shifts(schema, encoded, named_values(graph, point)).applied(scores)
     for d, dimension in enumerate(schema.dimensions):
         suffix = f"_{dimension.name}" if len(schema.dimensions) > 1 else ""
         logits = {name: values[:, d] for name, values in scores.items()}

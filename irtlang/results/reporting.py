@@ -29,7 +29,8 @@ def on_scale(bound: Bound, point: Floats) -> tuple[Schema, list[Row]]:
 
     def moments(*parts: Floats | None) -> tuple[Floats, Floats]:
         present = [part[bound.calibrating] for part in parts if part is not None]
-        return group_moments(graph.latent, bound.sample, point, sum(present) if present else None)
+        shift = np.sum(present, axis=0) if present else None
+        return group_moments(graph.latent, bound.sample, point, shift)
 
     reported = moments(shifts.kept)
     # `fit` refuses to set a scale while a role is unstated; `dif` and `report` do without it.

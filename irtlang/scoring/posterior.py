@@ -123,7 +123,8 @@ def draws(
             )
             proposed, ratio = log_ratio(z)
             accepted = ratio + rng.standard_exponential(n_persons) > weight
-            u, place = (np.where(accepted[:, None], *pair) for pair in ((proposed, u), (z, place)))
+            u = np.where(accepted[:, None], proposed, u)
+            place = np.where(accepted[:, None], z, place)
             weight = np.where(accepted, ratio, weight)
         kept.append(u)
     return np.stack(kept, axis=1)

@@ -70,7 +70,7 @@ def _difficulties(
     answered = np.flatnonzero(lengths)
     sums = np.bincount(persons.of_row[answered], (of_row * lengths)[answered], len(persons))
     counts = encoded.everyone.lengths
-    return np.divide(sums, counts, out=of_row[persons.first_row], where=counts > 0)
+    return np.where(counts > 0, sums / counts.clip(1), of_row[persons.first_row])
 
 
 def _per_logit(schema: Schema, values: Mapping[str, float]) -> Floats:

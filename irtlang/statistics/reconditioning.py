@@ -151,7 +151,7 @@ def reconditioned(
     effects = Effects.of(conditions.terms, layout.first, len(primary))
     count = np.clip(_SIMULATED_VALUES // (len(layout.first) * len(primary)), *_SIMULATIONS)
     simulation, estimates = effects.simulation(count, rng), None
-    shift = np.zeros((len(layout.first), len(primary)))  # of each row's u
+    shift: Floats = np.zeros((len(layout.first), len(primary)))  # of each row's u
     spread = np.tile(np.eye(len(primary)), (len(layout.parent), 1, 1))  # the factor of each cell
     cell, row = layout.cell[persons], layout.row[persons]
     posterior = posterior_of(graph, answered, point)
@@ -193,7 +193,7 @@ def _measured(graph: ModelGraph, sample: Sample, factors: Floats) -> Floats:
     primary = list(graph.latent.primary)
     met = sample.responses.astype(bool) @ graph.cells.loads[:, primary]
     kind, first = distinct_rows(sample.group, *met.T)
-    rows = factors[np.ix_(sample.group[first], primary, primary)] * met[first, :, None]
+    rows = factors[sample.group[first]][:, primary][:, :, primary] * met[first, :, None]
     return np.asarray((np.linalg.pinv(rows, 1e-6) @ rows)[kind])
 
 
