@@ -81,6 +81,8 @@ def item_analysis_of(
         own_cut = _checked_cut(cut, lines) if dimension == wanted[-1] else None
         if dimension == wanted[-1]:
             notes = [*read.notes, *_dependent(read, lines, everyone)]
+        is_split = len(members) > 1 and not everyone.is_complete
+        overall = discrimination(everyone, design) if is_split and dimension else None
         for label, chosen in members.items():
             responses, own = _of_persons(everyone, chosen), ability.get(dimension)
             analysis = analyse(responses, None if own is None else own[chosen])
@@ -90,7 +92,8 @@ def item_analysis_of(
             analysis = _under_design(analysis, responses, sampled, judged)
             tables = _test_tables(lines, responses, analysis, own_cut)
             tables["summary"]["targeted"] = bool(judged and judged.targeted)
-            tables |= _item_tables(lines, responses, analysis, judged, keyed) if dimension else {}
+            if dimension:
+                tables |= _item_tables(lines, responses, analysis, judged, overall, keyed)
             whole = WHOLE_TEST if WHOLE_TEST not in dimensions else "all dimensions"
             parts[label][dimension or whole] = tables
     by_group = {label: stacked(own, "dimension") for label, own in parts.items()}
@@ -228,9 +231,13 @@ def _item_tables(
     responses: Responses,
     analysis: Analysis,
     judged: Discrimination | None,
+    overall: Discrimination | None,
     keyed: Collection[str],
 ) -> dict[str, pd.DataFrame]:
-    """Totals can judge a key only where everyone has the same items, and else ability does."""
+    """Totals can judge a key only where everyone has the same items, and else ability does.
+
+    `overall` is of all the groups together, where these are one group's responses.
+    """
     of_lines, of_codes = dict(analysis.lines), dict(analysis.codes)
     judged = judged or Discrimination.undefined(responses)
     for columns, name, own, sign in (
@@ -247,6 +254,11 @@ def _item_tables(
         rises = judged.lines.observed
         draws = np.where(judged.codes.departs(1), judged.codes.observed, np.nan)
         clearly, falls = CLEARLY / np.sqrt(judged.lines.n_effective), judged.reversed
+    if overall and overall.targeted and not judged.targeted:
+        # The groups are the forms. Those of a multistage test were chosen by a total, which
+        # sets the items in that total against each other.
+        confirmed = overall.lines.departs(-1)
+        falls, draws = falls & confirmed, np.where(confirmed[:, None], draws, np.nan)
     rivals = np.where(draws > (clearly + np.fmax(rises, 0))[:, None], draws, np.nan)
 
     items, codes = [], []

@@ -16,6 +16,7 @@ from irtlang.reports.limits import FROM_BELOW, Limits
 from irtlang.reports.rivals import FREE_SLOPES
 from irtlang.results.items import NEGATIVE_REST, NEGATIVE_WITH_ABILITY
 from irtlang.statistics.flagging import CHANCE, CLEARLY, dependent, passed
+from irtlang.statistics.scales import scales
 
 _COLUMNS = ["check", "level", "item", "other", "where", "value", "limit"]
 _REVERSALS = NEGATIVE_REST, NEGATIVE_WITH_ABILITY
@@ -31,6 +32,10 @@ _PHRASES = {  # what leads, and then each flag
     "item_rest": ("item-rest correlation", "{value:.3f}"),
     "distractor": ("the total correlates", "{value:.2f} with distractor {where}"),
     "dif": ("DIF in logits of", "{value:.2f} by {where}"),
+    "reliability": (
+        "an EAP reliability of",
+        "{value:.2f}, so the items are few or hardly go together; check the keys",
+    ),
     "correlation": ("its dimensions differ; they correlate", "{value:.3f} ({where})"),
 }
 _WITH_ABILITY = " ({item_ability:.2f} with ability, where {item_ability_expected:.2f} is expected)"
@@ -186,11 +191,19 @@ def _checked(evidence: Evidence) -> Iterator[tuple[str, pd.DataFrame]]:
         where = rows["variable"] + " (harder for " + rows["harder"] + " than " + easier + ")"
         yield "dif", rows.assign(where=where)
     yield "q3", evidence.q3
+    yield "reliability", _reliabilities(evidence)
     rivals = {name: fit for name, fit in evidence.rivals.fits.items() if name != FREE_SLOPES}
     if len(rows := population(rivals, "correlation")):
         group = (" in " + rows["group"].astype("str")).fillna("")
         where = rows["dimension"] + " with " + rows["other"] + group
         yield "correlation", rows.assign(other="rival " + rows["model"], where=where)
+
+
+def _reliabilities(evidence: Evidence) -> pd.DataFrame:
+    """Items are judged against each other, so only this shows a test whose items are all weak."""
+    table, names = evidence.fit.reliability, scales(evidence.fit.schema.dimensions)
+    other = "Dimension " + table["dimension"] if len(names) > 1 else "The test"
+    return table.assign(reliability=table["eap"], other=other)[table["dimension"].isin(names)]
 
 
 def _cautions(evidence: Evidence) -> Iterator[Finding]:

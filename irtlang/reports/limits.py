@@ -12,8 +12,8 @@ from irtlang.grammar.diagnostics import refusal
 Limits: TypeAlias = Mapping[str, tuple[float, ...]]
 GivenLimits: TypeAlias = Mapping[str, float | Sequence[float | str]]
 
-# Each check's limits, from the mildest on. All but `of_expected` are those of NEPS's
-# technical reports.
+# Each check's limits, from the mildest on. All but `of_expected` and `reliability` are those of
+# NEPS's technical reports.
 DEFAULTS: Limits = {
     "infit": (1.15, 1.20),
     "infit_t": (6.0, 8.0),
@@ -22,10 +22,16 @@ DEFAULTS: Limits = {
     "distractor": (0.00, 0.05),
     "dif": (0.4, 0.6, 1.0),
     "q3": (0.20,),
+    "reliability": (0.50, 0.30),
     "correlation": (0.95,),
 }
-FROM_BELOW = ("item_rest", "of_expected", "correlation")  # a value under the limit is flagged
-_CORRELATIONS = ("item_rest", "distractor", "q3", "correlation")
+FROM_BELOW = (
+    "item_rest",
+    "of_expected",
+    "reliability",
+    "correlation",
+)  # flagged if under the limit
+_CORRELATIONS = ("item_rest", "distractor", "q3", "reliability", "correlation")
 _MOST_LEVELS = 3
 FORMATS: tuple[Literal["svg", "pdf", "png"], ...] = ("svg", "pdf", "png")
 

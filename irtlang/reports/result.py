@@ -41,6 +41,7 @@ _CHECKS = {
     "ability too, by more than chance on a sound item",
     "dif": "DIF over the limit in logits, with an adjusted p under 0.05",
     "q3": "Posterior Q3 over the limit, and more than chance among all pairs",
+    "reliability": "EAP reliability under the limit",
     "correlation": "Correlation between a rival's dimensions under the limit",
     "share": "A class's share under the limit",
     "mean_posterior": "Mean probability of a class, among those put in it, under the limit",

@@ -18,6 +18,7 @@ from irtlang.reports.limits import Limits
 from irtlang.results import plots
 from irtlang.statistics import curves
 from irtlang.terminal.classical import TARGETED
+from irtlang.terminal.report import standard_errors
 
 _LARGEST_PAIRS = 10
 
@@ -32,7 +33,9 @@ def sample(evidence: Evidence) -> Iterator[Block]:
     counts |= {f"of whom in {g['name']}": g["n_persons"] for g in summary["groups"] if g["name"]}
     yield Listing("sample", "The sample", pd.DataFrame(counts.items(), columns=["persons", "n"]))
     notes = [note for note in summary["notes"] if note["topic"] != "caution"]
-    yield Notes([note["text"] for note in sorted(notes, key=lambda n: n["topic"] != "coding")])
+    lines = [f"Sample design: {summary['sample']['design']}."] if summary.get("sample") else []
+    lines += [f"Standard errors: {standard_errors(summary)}."]
+    yield Notes(lines + [n["text"] for n in sorted(notes, key=lambda n: n["topic"] != "coding")])
     yield Listing("codes", "What became of each code of each item", fit.codes, on_page=False)
 
 

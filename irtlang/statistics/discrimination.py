@@ -15,6 +15,7 @@ from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import category_counts, indicator_batches, indicators
 from irtlang.statistics import screening
+from irtlang.statistics.allocation import is_targeted
 from irtlang.statistics.classical import (
     TIE,
     Responses,
@@ -30,11 +31,7 @@ from irtlang.threads import serial_blas
 
 # About so many of each item's responses fit the model, and so many give its correlations.
 _TO_FIT, _TO_CORRELATE = 1000, 10_000
-# The share of the variance of ability that may lie between the takers of different items. It
-# lowers alpha by about 0.01.
-_BETWEEN_TAKERS = 0.05
-_DRAWS = 50
-_LEAST_EXPECTED = 0.12  # that weak neighbours can excuse; else a test of noise would pass
+_ALIKE = 0.01  # a variance of estimates, over their error variance, that tells no persons apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,9 +182,11 @@ def _judged(
     share, scored = ratio(by_outcome[0], w[line]), ~np.isnan(score)
     centred = score - responses.by_line(share * score, scored)[line]
     variance = responses.by_line(share * centred**2, scored)
-    spread = np.maximum(ratio(mm, w) - ratio(m, w) ** 2, 0)
+    spread = ratio(mm, w) - ratio(m, w) ** 2
+    spread[~(spread > _ALIKE * ratio(v, w))] = np.nan  # as for an item that one path leads to
+    undefined = 0 * spread
 
-    observed = score_correlation(responses, *by_outcome[:3])
+    observed = score_correlation(responses, *by_outcome[:3]) + undefined
     expected = _expected(screen.common, variance, spread, ratio(v, w))
     expected = _like_neighbours(expected, observed, entries.scores)
     chose = correlation(w[line], by_outcome[0], by_outcome[0], m[line], mm[line], by_outcome[1])
@@ -204,11 +203,11 @@ def _judged(
             design.variances(by_person, entries.drawn), by_person.power(2).T @ (1 / entries.heads)
         )
         n = n / np.fmax(effect, 1)
-    of_codes = chose, expected[line] * with_score, n[line]
+    of_codes = chose + undefined[line], expected[line] * with_score, n[line]
     return Discrimination(
         Correlations(observed, expected, n, df),
         Correlations(*(x.reshape(responses.scores.shape) for x in of_codes), df=df),
-        _is_targeted(entries, screening.posterior_moments(log_joint)),
+        is_targeted(entries.scores, entries.heads, screening.posterior_moments(log_joint)),
     )
 
 
@@ -231,8 +230,7 @@ def _like_neighbours(expected: Floats, observed: Floats, scores: Scores) -> Floa
     answered, weights = scores.answered, scores.weights[:, None]
     both = np.nan_to_num(np.column_stack([observed.clip(0), expected + 0 * observed]))
     shown, due = (answered.T @ (weights * (answered @ both)) - (answered.T @ weights) * both).T
-    lowered = expected * np.fmin(ratio(shown, np.where(due > TIE, due, 0)), 1)
-    return np.asarray(np.maximum(lowered, np.minimum(expected, _LEAST_EXPECTED)))
+    return np.asarray(expected * np.fmin(ratio(shown, np.where(due > TIE, due, 0)), 1))
 
 
 def _by_person(entries: _Entries, values: Floats) -> Sparse:
@@ -245,17 +243,3 @@ def _n_effective(entries: _Entries) -> Floats:
     """(lines,): Kish's number of persons. Several ratings of one person are no more than one."""
     counts, weights = _by_person(entries, np.ones(len(entries.person))), entries.responses.weights
     return ratio((counts.T @ weights) ** 2, counts.power(2).T @ (weights**2 / entries.heads))
-
-
-def _is_targeted(entries: _Entries, moments: Floats) -> bool:
-    """Whether the takers of different items differ in ability by more than chance."""
-    responses, answered = entries.responses, entries.scores.answered
-    weights, (ability, doubt) = responses.weights, moments
-    spread = float(np.cov(ability, aweights=weights, ddof=0))
-    heads = entries.heads
-    draws = np.random.default_rng(0).normal(size=(_DRAWS, len(heads))) * np.sqrt(spread / heads)
-    sizes, totals = answered.T @ weights, answered.T @ (np.vstack([ability, draws]) * weights).T
-    means = totals[sizes > 0] / sizes[sizes > 0, None]
-    between = sizes[sizes > 0] @ (means - totals.sum(axis=0) / sizes.sum()) ** 2 / sizes.sum()
-    share, *by_chance = between / (spread + np.average(doubt, weights=weights))
-    return bool(share > max(*by_chance, np.mean(by_chance) + _BETWEEN_TAKERS))

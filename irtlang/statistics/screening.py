@@ -138,7 +138,8 @@ def fitted(start: Screen, suspect: Flags) -> Screen:
         value = data.weights @ (peak + np.log(total)) + data.counts @ screen.intercepts
         return -value, -np.concatenate(gradient) / scale
 
-    x = np.concatenate([start.intercepts, [start.common], np.zeros(suspect.sum())]) * scale
+    slopes = start.common * np.append(1.0, np.full(suspect.sum(), -0.5))
+    x = np.append(start.intercepts, slopes) * scale
     low, high = np.full(len(x), -np.inf), np.full(len(x), np.inf)
     low[size:], high[size:], low[size] = -_STEEPEST, _STEEPEST, LEAST_SLOPE
     bounds = optimize.Bounds(low * scale, high * scale)

@@ -153,6 +153,8 @@ def _totals(rows: Sequence[Row], part: Callable[[Row], str]) -> list[str]:
         "Alpha": number(row["alpha"]),
         "Error of measurement": number(row["sem"], 2),
     }
+    if row["targeted"]:
+        facts |= dict.fromkeys(("Alpha", "Error of measurement"), "left out")
     return table(["", ""], ([name, x or "undefined"] for name, x in facts.items()), (0, 1))[1:]
 
 

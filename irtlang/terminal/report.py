@@ -69,7 +69,7 @@ def _overview(summary: Row) -> list[str]:
             ),
             *(discrete.overview(summary) if "starts" in summary else []),
             *([["Integration", nodes]] if rule["nodes"] > 1 or "starts" not in summary else []),
-            ["Standard errors", _errors(summary)],
+            ["Standard errors", standard_errors(summary)],
         ]
     lines = table(["", ""], rows, (0, 1))[1:]
     return lines + (
@@ -77,7 +77,8 @@ def _overview(summary: Row) -> list[str]:
     )
 
 
-def _errors(summary: Row) -> str:
+def standard_errors(summary: Row) -> str:
+    """How they were found."""
     words, drawn = _ERRORS[summary["stderr"]], summary.get("sample")
     if summary["stderr"] == "none":
         return words
