@@ -15,9 +15,9 @@ from irtlang.binding.cells import Cell, item_numbers
 from irtlang.binding.covariates import dependent_within
 from irtlang.binding.schema import Column, Note, Schema
 from irtlang.binding.symmetries import Design
-from irtlang.binding.undetermined import unset_scale
+from irtlang.binding.undetermined import moved_by, refuse_untouched, unset_scale
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
-from irtlang.graph.arrays import Ints, components, members_of
+from irtlang.graph.arrays import Ints, components
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.spec.values import Spec, Written, span_of
@@ -46,16 +46,13 @@ class Identification:
     def check_scale(self) -> None:
         """A prior that the spec states holds its parameter, provided that some data touch it."""
         graph, stated = self.graph, {folded(p.parameter.kind[0]) for p in self.spec.priors}
-        if (untouched := self._untouched()).size:
-            raise self._without_data(untouched)
+        refuse_untouched(self.spec, graph, self.design.sample)
         held = [p.parameter for p in graph.priors]
         held = [i for i in held if graph.roles[i] != "slope" or "slope" in stated]
         if not (changes := self.design.undetermined(graph.constraints, held)).size:
             return
         if np.isin(graph.roles[changes.any(axis=1)], ADDITIVE).any():
-            raise self._confounded(
-                np.flatnonzero(np.abs(changes[:, 0]) > 1e-6 * np.abs(changes[:, 0]).max())
-            )
+            raise self._confounded(np.flatnonzero(moved_by(changes)))
         raise unset_scale(self.spec, self.schema, graph, self.design, changes)
 
     def _check_dimensions(self) -> None:
@@ -65,44 +62,6 @@ class Identification:
                 span_of(self.spec.dimensions[d]),
                 "take it out of the spec",
             )
-
-    def _untouched(self) -> Ints:
-        """The free means, variances and covariances on which no person's responses depend."""
-        graph, sample, latent = self.graph, self.design.sample, self.graph.latent
-        if latent.n_dimensions == 1:
-            return np.zeros(0, int)
-        touched = np.ones(len(graph.parameters) + 1, bool)
-        touched[latent.mean_index[:, 0]] = touched[latent.factor_index] = False
-        for some in (slice(None, None, 1 + len(sample) // 5000), slice(None)):
-            took = (sample.responses[some].astype(bool) @ graph.cells.loads) * 1.0
-            for g, members in enumerate(members_of(sample.group[some], sample.n_groups)):
-                both = took[members].T @ took[members] > 0
-                touched[latent.mean_index[g, 0, both.diagonal()]] = True
-                touched[latent.factor_index[g][both]] = True
-            if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
-                break
-        return graph.constraints.free[~seen]
-
-    def _without_data(self, untouched: Ints) -> Refusal:
-        """Scores on the dimension would rest on these values, so the spec has to give them."""
-        keys = [self.graph.parameters[i].key for i in untouched]
-        who = "nobody" if keys[0].group is None else f"nobody in the group `{keys[0].group}`"
-        if keys[0].kind == "covariance":
-            first, second = keys[0].levels
-            return refusal(
-                f"no data bear on {self._names(untouched)}, as {who} answered items of both "
-                f"`{first}` and `{second}`",
-                span_of(self.spec.dimensions[-1]),
-                f"state what is assumed, as with `fix {keys[0]} = 0;` or `equal`; or, if the "
-                "items measure one ability, make them one dimension",
-            )
-        return refusal(
-            f"no data bear on {self._names(untouched)}, as {who} answered an item of the "
-            f"dimension `{keys[0].levels[0]}`",
-            span_of(self.spec.population),
-            "leave the group out with `select`, or hold its mean, variance and covariances "
-            "there with `fix` or `equal`",
-        )
 
     def check_group_sizes(self, place: Callable[[int], str]) -> None:
         """`place` tells where a group first occurs."""

@@ -1,4 +1,4 @@
-"""Says why slopes, variances or covariances are not identified, and what would settle them."""
+"""Says why slopes or the population are not identified, and what would settle them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,53 @@ import numpy as np
 from irtlang.binding.schema import Schema
 from irtlang.binding.symmetries import Design, slope_design
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
-from irtlang.graph.arrays import Flags, Floats
+from irtlang.graph.arrays import Flags, Floats, Ints, members_of
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.sample import Sample
 from irtlang.spec.values import Spec, span_of
+
+
+def refuse_untouched(spec: Spec, graph: ModelGraph, sample: Sample) -> None:
+    """Refuses parameters on which no data bear. Scores would rest on them, so the spec must say."""
+    if not (untouched := _untouched(graph, sample)).size:
+        return
+    names = _names(graph, np.isin(np.arange(len(graph.parameters)), untouched))
+    keys = [graph.parameters[i].key for i in untouched]
+    who = "nobody" if keys[0].group is None else f"nobody in the group `{keys[0].group}`"
+    if keys[0].kind == "covariance":
+        first, second = keys[0].levels
+        raise refusal(
+            f"no data bear on {names}, as {who} answered items of both `{first}` and `{second}`",
+            span_of(spec.dimensions[-1]),
+            f"state what is assumed, as with `fix {keys[0]} = 0;` or `equal`; or, if the "
+            "items measure one ability, make them one dimension",
+        )
+    raise refusal(
+        f"no data bear on {names}, as {who} answered an item of the "
+        f"dimension `{keys[0].levels[0]}`",
+        span_of(spec.population),
+        "leave the group out with `select`, or hold its mean, variance and covariances "
+        "there with `fix` or `equal`",
+    )
+
+
+def _untouched(graph: ModelGraph, sample: Sample) -> Ints:
+    """The free means, variances and covariances on which no person's responses depend."""
+    latent = graph.latent
+    if latent.n_dimensions == 1:
+        return np.zeros(0, int)
+    touched = np.ones(len(graph.parameters) + 1, bool)
+    touched[latent.mean_index[:, 0]] = touched[latent.factor_index] = False
+    for some in (slice(None, None, 1 + len(sample) // 5000), slice(None)):
+        took = (sample.responses[some].astype(bool) @ graph.cells.loads) * 1.0
+        for g, members in enumerate(members_of(sample.group[some], sample.n_groups)):
+            both = took[members].T @ took[members] > 0
+            touched[latent.mean_index[g, 0, both.diagonal()]] = True
+            touched[latent.factor_index[g][both]] = True
+        if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
+            break
+    return graph.constraints.free[~seen]
 
 
 def unset_scale(
@@ -20,15 +63,16 @@ def unset_scale(
 ) -> Refusal:
     """`changes` (parameters, some) are what no data of this design could show."""
     if not (exact := design.keeping_variances(graph.constraints, changes)).size:
-        return _too_few_items(spec, schema, graph, _moved(changes))
+        return _too_few_items(spec, schema, graph, moved_by(changes))
     variances = exact[graph.roles == "variance"]
     turns = exact @ null_space(variances.T @ variances)
-    if not turns.size and _moved(exact)[graph.roles == "slope"].any():
-        return _no_unit(spec, schema, graph, _moved(exact))
-    return _rotation(spec, schema, graph, _moved(turns if turns.size else exact))
+    if not turns.size and moved_by(exact)[graph.roles == "slope"].any():
+        return _no_unit(spec, schema, graph, moved_by(exact))
+    return _rotation(spec, schema, graph, moved_by(turns if turns.size else exact))
 
 
-def _moved(changes: Floats) -> Flags:
+def moved_by(changes: Floats) -> Flags:
+    """The parameters that the first of these changes moves."""
     return np.asarray(np.abs(changes[:, 0]) > 1e-6 * np.abs(changes[:, 0]).max())
 
 
