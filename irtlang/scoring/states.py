@@ -31,6 +31,7 @@ class Classification:
 
     states: Floats | None  # (persons, states), where the model has one block
     mastery: Floats  # (persons, skills)
+    shown: Floats  # the same, from the states in all of whose profiles the skill is mastered
     likeliest: Ints | None  # (persons, blocks): the states that are most probable together
     likeliest_probability: Floats | None  # (persons,)
     trait: Floats | None  # (persons, 2): the mean and SD of θ, in a mixture or above the skills
@@ -49,20 +50,23 @@ def classify(
     tables, posteriors = masses(graph, sample, point, backend)
     space, n = tables.space, len(sample)
     _, n_blocks, n_states = space.shape
+    holds, mastery = _holds(space), np.empty((n, space.discrete.n_skills))
     found = Classification(
         np.empty((n, n_states)) if states and n_blocks == 1 else None,
-        np.empty((n, space.discrete.n_skills)),
+        mastery,
+        np.empty_like(mastery) if (holds.data % 1).any() else mastery,
         np.empty((n, n_blocks), np.int16) if likeliest else None,
         np.empty(n) if likeliest else None,
         np.empty((n, 2)) if space.has_trait else None,
         np.empty((n, n_states, 2)) if space.answers.sloped else None,
     )
-    holds = _holds(space)
     for batch in posteriors:
         persons = batch.persons
         at_points = batch.nodes.reshape(n_blocks, n_states, tables.n_points, len(persons))
         mass = at_points.sum(axis=2) if tables.n_points > 1 else at_points[:, :, 0]
         found.mastery[persons] = np.minimum(holds @ mass.reshape(-1, len(persons)), 1.0).T
+        if found.shown is not mastery:
+            found.shown[persons] = (holds.floor() @ mass.reshape(-1, len(persons))).T
         if found.states is not None:
             found.states[persons] = mass[0].T
         if found.likeliest is not None and found.likeliest_probability is not None:

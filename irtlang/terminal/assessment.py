@@ -58,15 +58,17 @@ def _released(summary: Row) -> list[str]:
     lines = [
         [
             *(r["item"], r["group"], str(r["round"]), f"{r['n']:,}"),
-            *(number(r["rmsd"]), number(r["md"]), "had its own anchor" * r["was_anchored"]),
+            *(number(r.get(x)) for x in ("rmsd", "md", "gap")),
+            "had its own anchor" * r["was_anchored"],
         ]
         for r in rows
     ]
-    listing = table(["item", "group", "round", "n", "RMSD", "MD", ""], lines, (0, 1, 6))
+    listing = table(["item", "group", "round", "n", "RMSD", "MD", "gap", ""], lines, (0, 1, 7))
     words = (
         f"{counted(len(rows), 'item-group pair')} in {counted(rows[-1]['round'], 'round')}; "
-        "released.csv has each with its fit before. final.irt in the result folder is the whole "
-        "final model, with these statements in place of `misfit`:"
+        "released.csv has each with its fit before. The gap is the RMSD from the curve of most "
+        "groups. final.irt in the result folder is the whole final model, with these statements "
+        "in place of `misfit`:"
     )
     statements = [f"    {printable(x)}" for own in summary["statements"] for x in own.split("\n")]
     shown = listing if len(rows) <= _MOST_ROWS else []
@@ -132,23 +134,25 @@ def group_fit_text(rows: Sequence[Row], by: str, limit: float) -> str:
         counts = (str(sum(row[name] for row in own)) for name in ("own", "flagged"))
         overview.append([group, str(len(own)), number(median), number(sizes[-1]), *counts])
     header = [by or "group", "items", "median RMSD", "highest", "with own values", "flagged"]
-    flagged = sorted((row for row in rows if row["flagged"]), key=lambda row: -row["rmsd"])
+    flagged = sorted((row for row in rows if row["flagged"]), key=lambda row: -row["gap"])
+    figures = "rmsd", "md", "gap", "noise"
     lines = [
-        [r["item"], r["group"], f"{r['n']:,}", *(number(r[x]) for x in ("rmsd", "md", "noise"))]
-        for r in flagged
+        [r["item"], r["group"], f"{r['n']:,}", *(number(r[x]) for x in figures)] for r in flagged
     ]
-    listing = table(["item", by or "group", "n", "RMSD", "MD", "noise"], lines, (0, 1))
+    listing = table(["item", by or "group", "n", "RMSD", "MD", "gap", "noise"], lines, (0, 1))
     listing += paragraph(
-        "MD is positive where the item is easier for the group than the model says."
+        "MD is positive where the item is easier for the group than the model says. The gap is "
+        "the RMSD from the curve that the item has in most groups, or of two in the reference."
     )
-    chance = sum(row["rmsd"] > limit for row in rows) - len(flagged)
+    chance = sum(row["rmsd"] > limit and not row["flagged"] for row in rows)
     words = f"Over {limit:g} too, but not beyond chance at their size: {counted(chance, 'pair')}."
     return "\n".join(
         [
             "Item fit in each group",
             *table(header, overview),
             *section(
-                f"RMSD over {limit:g}", listing if flagged else paragraph("No pair is flagged.")
+                f"RMSD or gap over {limit:g}",
+                listing if flagged else paragraph("No pair is flagged."),
             ),
             *(paragraph(words) if chance else []),
         ]
