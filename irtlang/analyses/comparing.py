@@ -32,7 +32,11 @@ _ACROSS_CLASSES = (
     "`classes 1 to 3 ! bootstrap=99;` gives a valid test"
 )
 # A structure of skills, and those that it contains. Slopes of 0 are no regular higher-order model.
-_WITHIN = {"saturated": ("blocks", "independent", "higher_order"), "blocks": ("independent",)}
+_WITHIN = {
+    "saturated": ("blocks", "independent", "higher_order", "correlated"),
+    "blocks": ("independent",),
+    "correlated": ("higher_order",),
+}
 
 
 @uses_saved_fits

@@ -306,7 +306,7 @@ class Diagnosis:
     """The skills of a diagnostic model, and how their mastery is reported.
 
     The structure `blocks` is saturated within each set of linked skills, and the sets are
-    independent.
+    independent. `correlated` is higher-order, with associations within those sets.
     """
 
     skills: tuple[str, ...]
@@ -318,6 +318,7 @@ class Diagnosis:
     subject_skills: tuple[str, ...] = ()  # all of them, unless `subject` chooses
     cuts: tuple[int, ...] = ()  # the mastered `subject_skills` at which each higher level starts
     levels: tuple[str, ...] = ()  # one more than the cuts, or none
+    on_evidence: bool = False  # no mastery is credited from profiles that items cannot tell apart
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
     for dimension in spec.dimensions[1:2] if spec.kind == "mixture" else ():
         yield Diagnostic("a mixture has one dimension", dimension.span, "fit each one alone")
     higher_order = spec.kind == "diagnostic" and (
-        not spec.structure or spec.structure.kind == "higher_order"
+        not spec.structure or spec.structure.kind in values.WITH_TRAIT
     )
     for setting in (setting for each in statements["estimate"] for setting in each.settings):
         if setting.name == "nodes" and spec.kind != "mixture" and not higher_order:

@@ -16,7 +16,8 @@ FamilyName = Literal[
 ]
 DIAGNOSTIC_FAMILIES: tuple[FamilyName, ...] = ("dina", "dino", "acdm", "gdina", "lcdm")
 ItemFamily = Literal[FamilyName, "categorical"]  # the last is that of latent class analysis
-StructureName = Literal["saturated", "independent", "higher_order", "blocks"]
+StructureName = Literal["saturated", "independent", "higher_order", "blocks", "correlated"]
+WITH_TRAIT = "higher_order", "correlated"  # the structures in which a trait joins the skills
 ModelKind = Literal["irt", "classes", "mixture", "diagnostic"]
 Distribution = Literal["normal", "lognormal", "logitnormal", "beta", "flat"]
 FacetRole = Literal["test", "persons"]
