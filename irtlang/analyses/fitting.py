@@ -24,7 +24,7 @@ from irtlang.results import conditioning, outputs, reporting
 from irtlang.results.discrete import state_columns, state_summary
 from irtlang.results.fit import Fit, NotConverged
 from irtlang.results.items import Row, classical_figures
-from irtlang.results.persons import Request, person_columns, reliabilities, score_persons
+from irtlang.results.persons import Request, person_table, reliabilities, score_persons
 from irtlang.results.summary import summarise
 from irtlang.spec.values import Spec
 from irtlang.statistics.calibration import Calibration
@@ -142,7 +142,7 @@ def conclude(
         "released": outcome.released,
         "statements": list(outcome.statements),
     }
-    persons = person_columns(schema, encoded, graph, maximum.point, scores)
+    persons = person_table(schema, encoded, reported)
     return Fit(summary, schema, bound.spec.text, partial(dict, persons), calibration, outcome.files)
 
 

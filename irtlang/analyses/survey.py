@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,11 +29,6 @@ class Design:
     sample: Ints  # (persons,): different samples were drawn independently
     words: list[str]
     plan: SampleDesign | None  # None for independent persons
-
-    @property
-    def clusters(self) -> Callable[[], Ints] | None:
-        plan = self.plan
-        return plan and (lambda: plan.clusters)
 
 
 def levels_of(persons: Persons, column: Column) -> Levels:
