@@ -13,7 +13,7 @@ from irtlang.binding.model import Bound
 from irtlang.graph.arrays import Floats
 from irtlang.results.parameters import ParameterRow
 from irtlang.statistics.flagging import critical
-from irtlang.statistics.scales import fitted_items, reversed_items
+from irtlang.statistics.scales import directions, fitted_items
 
 Row = dict[str, Any]
 NEGATIVE_REST, NEGATIVE_SLOPE = "negative item-rest correlation", "negative slope"
@@ -27,7 +27,7 @@ Figures = tuple[Mapping[str, Floats], Mapping[str, Floats]]
 def classical_figures(bound: Bound) -> dict[str, Floats]:
     data = bound.schema, bound.encoded, bound.sample
     rests = fitted_items(*data)
-    return rests | {"reversed": 1.0 * reversed_items(*data, bound.design, rests)}
+    return rests | {"direction": directions(*data, bound.design, rests)}
 
 
 def item_rows(
@@ -55,8 +55,10 @@ def item_rows(
         count, mean, rest = (float(classical[name][i]) for name in ("n", "mean", "item_rest"))
         if item.family == "categorical":  # its categories have no direction
             mean = rest = np.nan
-        is_reversed = classical["reversed"][i] and not np.isnan(rest)
+        is_reversed = classical["direction"][i] < 0 and not np.isnan(rest)
         reversed_slope = item.name in falling and testlets.isdisjoint(item.dimensions)
+        if len(item.dimensions) == 1 and classical["direction"][i] > 0:
+            reversed_slope = False  # on adaptive data, another item's wrong key can turn a slope
         flags = [
             bound.schema.dropped.get(item.name),
             NEGATIVE_SLOPE if reversed_slope else None,

@@ -55,25 +55,27 @@ def fitted_items(schema: Schema, encoded: Encoded, sample: Sample) -> dict[str, 
     return found
 
 
-def reversed_items(
+def directions(
     schema: Schema,
     encoded: Encoded,
     sample: Sample,
     design: SampleDesign | None,
     rests: Mapping[str, Floats],
-) -> Flags:
-    """The items on which abler persons score lower. `rests` is what `fitted_items` gave."""
-    rest, falls = rests["item_rest"], np.zeros(len(schema.items), bool)
+) -> Floats:
+    """For each item, -1 if abler persons score lower, and 1 if screening shows them higher.
+
+    `rests` is what `fitted_items` gave.
+    """
+    rest, signs = rests["item_rest"], np.zeros(len(schema.items))
     z = rest * np.sqrt(rests["n"])
-    in_doubt = (rest < _PLAINLY_RISING) | (z < CLEARLY)
-    if not in_doubt.any():
-        return falls
+    if not ((rest < _PLAINLY_RISING) | (z < CLEARLY)).any():
+        return signs
     for members, responses in _fitted_scales(schema, encoded, sample):
         if responses.is_complete:
-            falls[members] = z[members] < -CLEARLY * responses.design_effect**0.5
+            signs[members] = np.where(z < -CLEARLY * responses.design_effect**0.5, -1, 0)[members]
         elif judged := discrimination(responses, design):
-            falls[members] = judged.reversed[members]
-    return falls
+            signs[members] = np.where(judged.reversed, -1, judged.lines.observed > 0)[members]
+    return signs
 
 
 def _fitted_scales(
