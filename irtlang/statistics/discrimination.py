@@ -204,9 +204,10 @@ def _judged(
         )
         n = n / np.fmax(effect, 1)
     of_codes = chose + undefined[line], expected[line] * with_score, n[line]
+    chose, due, n_of_codes = np.reshape(of_codes, (3, *responses.scores.shape))
     return Discrimination(
         Correlations(observed, expected, n, df),
-        Correlations(*(x.reshape(responses.scores.shape) for x in of_codes), df=df),
+        Correlations(chose, due, n_of_codes, df),
         is_targeted(entries.scores, entries.heads, screening.posterior_moments(log_joint)),
     )
 

@@ -57,9 +57,9 @@ def matched_statistics(
         ]
         reference, focal = (Tables(*(table[side] for table in tables)) for side in pairs)
         cells = split.grouping.index[persons], stratum * len(scores) + score
-        drawn = split.design and Sampled(
-            split.design, persons, weights[persons], *cells, pairs, split.df(*pairs)
-        )
+        drawn = None
+        if design := split.design:
+            drawn = Sampled(design, persons, weights[persons], *cells, pairs, split.df(*pairs))
         yield i, mantel_haenszel(reference, focal, scores, weighted, drawn)
 
 
