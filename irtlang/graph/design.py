@@ -89,7 +89,7 @@ class Clustered(SampleDesign):
     @cached_property
     def sizes(self) -> Floats:
         """(clusters,): the number of clusters in each one's stratum."""
-        return np.bincount(self.stratum, self.copies)[self.stratum]
+        return np.bincount(self.stratum, self.copies).astype(float)[self.stratum]
 
     @cached_property
     def df(self) -> int:
