@@ -181,7 +181,7 @@ class Correlations:
 
     @property
     def _batch(self) -> int:
-        return _VALUES_AT_A_TIME // (len(self._entries[0]) + self.cells.constant[0].size)
+        return _VALUES_AT_A_TIME // (len(self._entries[0]) + int(self.cells.constant[0].size))
 
 
 def arbitrary_values(constraints: Constraints) -> Floats:

@@ -55,7 +55,7 @@ def _untouched(graph: ModelGraph, sample: Sample) -> Ints:
             touched[latent.factor_index[g][both]] = True
         if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
             break
-    return graph.constraints.free[~seen]
+    return np.asarray(graph.constraints.free[~seen])
 
 
 def unset_scale(
@@ -82,7 +82,7 @@ def _names(graph: ModelGraph, moved: Flags) -> str:
 
 def _dimensions(graph: ModelGraph, moved: Flags) -> list[int]:
     """Those with a slope, a variance or a covariance among the `moved`; the latter come last."""
-    spreads = np.append(moved, False)[graph.latent.factor_index].any(axis=0)
+    spreads = np.asarray(np.append(moved, False)[graph.latent.factor_index].any(axis=0))
     every = range(graph.latent.n_dimensions)
     own = [
         d
