@@ -80,7 +80,12 @@ def check(spec: Path, data: Path | None) -> None:
     help="Give only this one; repeat it for several.",
 )
 @click.option("--link", type=PATH, metavar="DIR", help="Put the scores on this link's base scale.")
-@click.option("--keep", multiple=True, metavar="COLUMN ...", help="Copy these; `*` is anything.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN ...",
+    help="Copy these, and condition plausible values on them; `*` is anything.",
+)
 @SEED
 @CSV_OUT
 def score(fit_dir: Path, data: Path, out: Path | None, **options: Any) -> None:

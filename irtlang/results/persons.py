@@ -18,7 +18,6 @@ from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.model import ModelGraph
 from irtlang.scoring.posterior import Moves, posterior_of
 from irtlang.scoring.scorer import Scorer
-from irtlang.statistics.facets import facet_shifts, named_values
 from irtlang.statistics.labels import person_ids as person_ids
 from irtlang.statistics.reconditioning import Conditions, reconditioned
 from irtlang.statistics.reporting import scaled_columns
@@ -91,13 +90,6 @@ def conditioned_values(
     everyone, known = replace(encoded, everyone=new.sample), (new.persons, new.scorer)
     request = replace(request, estimators=())
     return score_persons(new.graph, everyone, new.point, request, known, new.moves)
-
-
-def person_columns(
-    schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats, scores: Mapping[str, Floats]
-) -> Columns:
-    reported = facet_shifts(schema, encoded, named_values(graph, point)).applied(scores)
-    return person_table(schema, encoded, reported)
 
 
 def person_table(schema: Schema, encoded: Encoded, scores: Mapping[str, Floats]) -> Columns:
