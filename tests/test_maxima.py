@@ -53,6 +53,13 @@ def test_the_maximum_is_the_best_along_the_profile_over_the_variance(seed):
     assert 0.7 < fit.values["variance"] < 1.4
 
 
+def test_a_ridge_too_flat_to_tell_the_spread_is_pointed_out():
+    data, locations = adaptive_test(12, n=400, bank=120, length=12)
+    narrow, wide = (profile(data, locations, sd) for sd in (0.2, 0.9))
+    assert abs(narrow - wide) < 4
+    assert "barely tell the spread" in irtlang.fit(f"items {', '.join(data)};", data).notes[0]
+
+
 def test_complete_data_and_fixed_booklets_need_no_second_search():
     booklets = base_data(n=900, n_items=12)
     for k in range(3):

@@ -53,6 +53,7 @@ class Maximum:
     undetermined: Flags | None = None  # other values fit as well; these are on the boundary too
     flat: Floats | None = None  # (values, some): changes of about an SE that leave the fit as it is
     history: tuple[tuple[float, Floats], ...] = ()  # each iteration's deviance and values
+    caution: str | None = None  # that very different values fit about as well
 
     @property
     def recurred(self) -> int:
@@ -114,7 +115,7 @@ def _from(
 ) -> Maximum:
     objective, graph = search.objective, search.objective.graph
     best = min(map(search.climb, starts), key=lambda found: found.descent.state.value)
-    best = best_along_profile(search, starts[0], best)
+    best, caution = best_along_profile(search, starts[0], best)
     if (mirror := reoriented(graph, best.descent.state.position.values)) is not None:
         x = objective.coordinates.of(mirror)
         if objective.allows(objective.coordinates.at(x)):
@@ -124,7 +125,7 @@ def _from(
     maximum = _maximum(*search.confirm(best, score_weights), search, origin)
     if graph.priors and not maximum.failure:
         check_pull(graph, objective.sample, maximum.values)
-    return maximum
+    return replace(maximum, caution=caution)
 
 
 def _among_states(

@@ -7,18 +7,20 @@ for each. Random starts seldom cross from one to the other, since all items have
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from irtlang.estimation.descent import Descent
-from irtlang.estimation.objective import Objective
+from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.search import Checked, Search
+from irtlang.estimation.units import rises
 from irtlang.grammar.diagnostics import Refusal
 from irtlang.graph.arrays import Floats, distinct_rows
 from irtlang.graph.linear import factor
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Prior
 from irtlang.graph.sample import Sample
 
@@ -27,25 +29,47 @@ _SELECTIVE = 0.05  # of `_selection`: booklets and omissions give about 0, adapt
 _RIDGE = 0.2  # observed over expected curvature; it is under 0.06 where there are two maxima
 _SDS = (1.6, 0.9, 0.2)  # at which ability is held, relative to the usual start
 _NEAR = 20.0  # in deviance, a held fit that may lie beside a better maximum
+_AS_GOOD = 6.63  # in deviance: chi-square on one degree of freedom, at 1%
 _HELD_WITHIN = 0.01  # the SD of the priors that hold, relative to the value
 _ROUGH = 0.02  # the decrement at which the maxima are compared
 
 
-def best_along_profile(search: Search, start: Floats, first: Checked) -> Checked:
-    """The `first` maximum, unless it lies on a ridge that has a higher one."""
+def best_along_profile(search: Search, start: Floats, first: Checked) -> tuple[Checked, str | None]:
+    """The `first` maximum, unless it lies on a ridge that has a higher one.
+
+    With it comes a caution, if a very different spread fits about as well.
+    """
     objective = search.objective
     if _selection(objective.sample) < _SELECTIVE or not _is_on_ridge(objective, first.descent):
-        return first
-    best = first
+        return first, None
+    best, tried = first, [first.descent.state]
     for k, held in enumerate(_held_fits(search, start)):
-        if k and 2 * (held.state.value - best.descent.state.value) > _NEAR:
+        tried.append(held.state)
+        if k and 2 * (held.state.value - _value(best)) > _NEAR:
             continue
         with suppress(Refusal):
             freed = replace(search, pilot=None, label="from another spread, ")
             integration, rough = freed.explore(held.state.x, _ROUGH)
-            if rough.state.value < best.descent.state.value - _ROUGH:
+            tried.append(rough.state)
+            if rough.state.value < _value(best) - _ROUGH:
                 best = min(best, freed.finish(integration, rough), key=_value)
-    return best
+    return best, _about_rivals(objective.graph, best.descent.state, tried)
+
+
+def _about_rivals(graph: ModelGraph, best: State, tried: Sequence[State]) -> str | None:
+    def spread(state: State) -> float:
+        point = state.position.point
+        in_logits = rises(graph, point)[:, 0] @ graph.latent.factors(point)
+        return float(np.sqrt((in_logits**2).sum(axis=2).mean()))
+
+    close = [spread(state) for state in tried if state.deviance < best.deviance + _AS_GOOD]
+    if max(close, default=0) < 2 * min(close, default=0) + 0.2:
+        return None
+    return (
+        "The responses chose the items, and so barely tell the spread of ability from that of the "
+        f"items: SDs of {min(close):.2f} and of {max(close):.2f} logits fit about equally well, "
+        "whatever the standard errors say. `anchor` some items, or `fix` the variance."
+    )
 
 
 def _value(checked: Checked) -> float:
@@ -82,7 +106,7 @@ def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:
     scaled = free[power[free] > 0]
     usual = coordinates.at(start).values
     values = usual.copy()
-    for sd in _SDS:
+    for sd in _SDS if len(scaled) else ():
         values[scaled] = usual[scaled] * sd ** power[scaled]
         holds = [
             Prior(i, "normal", (values[i], _HELD_WITHIN * abs(values[i]) + 1e-9)) for i in scaled
