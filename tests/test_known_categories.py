@@ -6,7 +6,7 @@ import pytest
 
 import irtlang
 from tests.judging import SIX, fit, refused, says
-from tests.support import dense_posterior, polytomous_data, responses
+from tests.support import base_data, dense_posterior, polytomous_data, responses
 
 ITEMS = [f"q{i}" for i in range(1, 7)]
 LOCATIONS = np.array([-1.0, -0.6, -0.2, 0.2, 0.6, 1.0])
@@ -210,3 +210,34 @@ def test_steps_that_do_not_suit_the_items_are_refused(anchor, sample, named, phr
 def test_shared_steps_that_are_too_few_are_refused(anchor, sample):
     spec = SIX + "model item + step;" + anchor(values([-0.5, 0.5], "step"))
     refused(spec, sample, "lack the step `step[3]`")
+
+
+def test_a_step_of_zero_may_be_printed_for_the_lowest_category(anchor):
+    named = values(STEPS) | {f"item*step[{q},0]": 0.0 for q in ITEMS}
+    data = rows([2, 3, 3, 2, 2, 3])
+    assert_scores(fit(SIX + anchor(named) + STANDARD, data), data, LOCATIONS[:, None] + STEPS)
+
+
+def test_a_nine_beside_a_perfect_score_is_no_category(anchor):
+    refused(SIX + anchor(values([])) + STANDARD, rows([1, 1, 9, 1, 1, 1]), "1 and 9", "`missing`")
+
+
+def test_a_file_from_zero_moves_all_the_items_of_a_result_from_one(tmp_path):
+    earlier = fit(SIX, base_data(n=200, n_items=6) + 1)
+    earlier.save(tmp_path / "fit")
+    data = rows([0, 1, 1, 1, 1, 1])
+    result = fit(f'{SIX} anchor "{(tmp_path / "fit").as_posix()}"; {STANDARD}', data)
+    assert_scores(result, data, [earlier.values[f"item[{q}]"] for q in ITEMS])
+
+
+def test_known_diagnostic_items_classify_a_person_with_all_right():
+    spec = SIX + "attribute a ! items(q1 to q6); family dina;"
+    result = fit(spec + "fix guess = 0.4; fix slip = 0.3; fix share = 0.5;", rows([1] * 6))
+    assert result.deviance == pytest.approx(-2 * np.log(0.5 * 0.7**6 + 0.5 * 0.4**6))
+
+
+def test_a_hard_item_of_a_small_class_is_still_a_rating():
+    data = polytomous_data(n=40).assign(q6=np.resize([1, 0, 0, 0, 0, 0, 0, 0], 40))
+    assert irtlang.check(SIX + "model item + step;", data).n_parameters == 6 + 2 + 1
+    marked = polytomous_data(n=100).assign(q6=np.resize([1, 0], 100))
+    refused(SIX + "model item + step;", marked, "`q6` shows only 0 and 1")

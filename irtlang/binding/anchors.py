@@ -364,10 +364,12 @@ def anchored_values(
         return found[0]
 
     def is_idle(wanted: Pattern, value: float) -> bool:
-        """Printed tables give a 0/1 item a single step of 0, where the model has none."""
-        is_single = wanted.kind in step_kinds and value == 0 and "1" in wanted.levels
+        """Printed tables have a step of 0 for category 0, or as the only one of a 0/1 item."""
+        is_void = (
+            wanted.kind in step_kinds and value == 0 and not {"0", "1"}.isdisjoint(wanted.levels)
+        )
         is_dropped = bool(schema.dropped.keys() & set(wanted.levels))
-        return is_dropped or (is_single and not finder.find(wanted))
+        return is_dropped or (is_void and not finder.find(wanted))
 
     used = [(p, value) for p, value in anchors if not is_idle(p, value)]
     values = [(i, *anchor) for i, anchor in zip(names.each(parameter, (p for p, _ in used)), used)]

@@ -19,7 +19,9 @@ from irtlang.graph.arrays import Floats
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.spec.values import DIAGNOSTIC_FAMILIES
 
-_FILLED = 20  # responses that a category would be expected to have
+_FILLED = 5  # responses that an empty category would be expected to have
+# The kinds of parameter that say how masters and others answer a diagnostic item.
+_BOTH_STATES = ({"guess", "slip"}, {"intercept", "effect"}, {"prob"})
 
 Observed = Sequence[tuple[Cell, frozenset[int]]]
 
@@ -43,10 +45,13 @@ class Stated:
             return set(seen)
         if item.family == "nominal":
             return {*seen, *(range(len(item.coding.labels)) if held.named else ())}
+        if item.family in DIAGNOSTIC_FAMILIES:
+            return {*seen, *((0, 1) if any(map(held.kinds.issuperset, _BOTH_STATES)) else ())}
         # A table cannot show that its two categories had an empty one between them.
         has_gap = held.earlier is None and len(seen) == 2 and max(seen) - min(seen) > 1
         pair = held.pair if item.name in self._owners and not has_gap else ()
-        implied = {*pair, *held.implied.get(term.kind if term else "", ())}
+        last = held.implied.get(term.kind if term else "", ())
+        implied = {*pair, *(k for k in last if k > max(seen))}
         return {*seen, *implied.intersection(range(len(item.coding.scores)))}
 
 
@@ -253,13 +258,9 @@ def _check_steps(
         table = np.array([totals[name] for name in own])
         apart.update(_stopping_short(own, table[:, [k for k in found if k < table.shape[1]]]))
     for name, (item, term, found) in short.items():
-        shares = totals[name] / totals[name].sum()
-        dichotomous = not shares[2:].any() and shares[1] > 0.1 and totals[name].sum() > 30
-        is_doubtful = (dichotomous or name in apart) and not (
-            item.coding.stated or name in with_codes
-        )
+        is_doubtful = name in apart and not (item.coding.stated or name in with_codes)
         if found[-1] >= len(item.coding.scores) or is_doubtful:
-            shown = listed(item.coding.labels[k] for k in np.flatnonzero(shares))
+            shown = listed(item.coding.labels[k] for k in np.flatnonzero(totals[name]))
             raise refusal(
                 f"`{name}` shows only {shown}, but shares `{term.kind}` with items of "
                 f"{found[-1] + 1} categories",
@@ -271,9 +272,10 @@ def _check_steps(
 
 
 def _stopping_short(items: Sequence[str], counts: Floats) -> Iterator[str]:
-    """Items that lack an end category which the shared steps would fill, if several lack the same.
+    """Items that seem to be on a shorter scale: the shared steps would fill an end that they lack.
 
-    Under shared steps, n[k + 1] × n[k - 1] / n[k]² is about the same for all items.
+    Under shared steps, n[k + 1] × n[k - 1] / n[k]² is about the same for all items. A single item
+    makes no scale of its own, unless it is one of right and wrong.
     """
     for rising in (counts, counts[:, ::-1]):
         for k in range(1, counts.shape[1] - 1):
@@ -281,5 +283,6 @@ def _stopping_short(items: Sequence[str], counts: Floats) -> Iterator[str]:
             if (full := (below > 0) & (at > 0) & (above > 0)).any():
                 expected = np.median((above * below)[full] / at[full] ** 2) * at**2 / (below + 1)
                 is_due = expected > np.maximum(_FILLED, 0.02 * counts.sum(axis=1))
-                if (odd := is_due & ~rising[:, k + 1 :].any(axis=1)).sum() > 1:
+                odd = is_due & ~rising[:, k + 1 :].any(axis=1)
+                if odd.sum() > 1 or (k == 1 and rising is counts):
                     yield from itertools.compress(items, odd)

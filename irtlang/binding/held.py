@@ -24,6 +24,7 @@ class Held:
     """An item with a parameter of known value. Categories count from 0."""
 
     span: Span
+    kinds: frozenset[str] = frozenset()  # of its parameters that are known
     count: int = 2  # the categories that it has at least
     is_whole: bool = False  # it is anchored with all its steps, and so has no more
     steps: dict[int, float] = field(default_factory=dict)  # by the category that each leads to
@@ -126,7 +127,8 @@ def _described(
             codes = set(map(text.code, own.reference.levels[1:2] * is_nominal))
             for item in _owners(own, items):
                 known = held.get(item) or so_far.get(item) or Held(own.reference.span)
-                held[item] = replace(known, named=known.named | codes) if codes else known
+                kinds = known.kinds | {_kind(own.reference)}
+                held[item] = replace(known, kinds=kinds, named=known.named | codes)
     ladders = list(_ladders(given, items, terms, properties))
     # A table prints all its sets alike. One that is off among whole ones has a wrong value.
     omits_last = 2 * sum(ladder.stops_early for ladder in ladders) > len(ladders)
@@ -160,7 +162,7 @@ def _ladders(
         factors = list(map(text.folded, own.reference.kind))
         levels = dict(zip(factors, own.reference.levels))
         term, ends = by_factors.get(frozenset(factors)), step_ends(levels.get("step", ""))
-        if term is None or not ends:
+        if term is None or not ends or ends[0] < 0:
             continue
         wanted = {f.name: levels.get(text.folded(f.name)) for f in term.factors}
         for item in _owners(own, items):
@@ -200,10 +202,11 @@ def _earlier_categories(earlier: Schema, item: Item) -> tuple[int, ...]:
     return next(filter(None, map(earlier.step_sets.get, [*sets, cell.own_set])), ())
 
 
-def about_last_steps(held: Mapping[str, Held], items: Sequence[str]) -> list[Note]:
+def about_last_steps(held: Mapping[str, Held], codings: Mapping[str, Coding]) -> list[Note]:
+    items = list(codings)
     by_count: dict[int, list[str]] = {}
     for item, own in held.items():
-        if any(own.implied.values()):
+        if any(own.implied.values()) and len(codings[item].scores) == own.count:
             by_count.setdefault(own.count, []).append(item)
     words = listed(f"{n} categories for {names.runs(own, items)}" for n, own in by_count.items())
     words = f"Steps sum to 0, so the last follows from those given: {words}."

@@ -19,8 +19,7 @@ from irtlang.spec.values import Spec, span_of
 from irtlang.threads import serial_blas
 
 FEW_LEVELS = 20  # so many are taken as they come
-# Codes such as `5.1` and ages in half years may name so many levels, or more if well filled.
-_SOME_FRACTIONS, _MOST_FRACTIONS = 40, 100
+_MOST_FRACTIONS = 40  # thinly filled levels, as codes such as `5.1` or ages in half years give
 _DATE_OR_AMOUNT = re.compile(
     r"(\d{4}([-./])\d\d?\2\d\d?|\d\d?([-./])(\d\d?|[^\W\d]{3})\3(\d\d){1,2})([ T].*)?"
     r"|(\d+ days? )?\d+:\d\d(:[\d.]+)?"
@@ -38,8 +37,8 @@ def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span |
     some = [labels[k] for k in np.flatnonzero(sizes)[:1000]]
     values = [text.number(label) for label in some]
     fractions = sum(not value.is_integer() for value in values if value is not None)
-    most = _SOME_FRACTIONS if np.median(sizes[sizes > 0]) < 10 else _MOST_FRACTIONS
-    if None not in values and 2 * fractions > len(values) and count > most:
+    is_thin = count > _MOST_FRACTIONS and np.median(sizes[sizes > 0]) < 10
+    if None not in values and 2 * fractions > len(values) and is_thin:
         raise refusal(
             f"`{name}` has {count:,} different values, such as {some[0]}, and looks continuous",
             span,

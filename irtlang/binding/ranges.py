@@ -56,7 +56,7 @@ def known_origins(
         is_whole = any(held[item].is_whole for item in members)
         if key in from_one:
             origins |= {} if has_zero else dict.fromkeys(members, 1)
-        elif own <= set(codes) or codes.start in own:
+        elif own <= set(codes) or codes.start == min(own):
             starts_at_one = (1 in x and max(x) >= len(codes) for x in peers)
             if is_table and own and not has_zero and (from_one or any(starts_at_one)):
                 if is_whole:
@@ -66,9 +66,11 @@ def known_origins(
             if is_table and own and not any(0 in x for x in values.values()):
                 unproven += members
         else:
+            count = max(held[item].count for item in members)
             seen = own if is_whole else {x for each in values.values() for x in each}
-            if max(seen) - min(seen) + 1 < max(held[item].count for item in members):
-                raise _unclear(members, own, held, values, range(max(own) + 1)[-len(codes) :])
+            # A file that shows a whole scale in other codes says by itself where that starts.
+            if len(seen) < count or (is_whole and max(seen) - min(seen) >= len(seen) == count):
+                raise _unclear(members, own, held, values, codes)
     words = (
         f"The file shows no 0, so the codes of {names.runs(unproven, list(values))} are taken as "
         "the known values number them, from 0. If they start at 1, list them in `codes`."
@@ -86,9 +88,10 @@ def _unclear(
     items, first = names.runs(members, list(values)), held[members[0]]
     return refusal(
         f"the responses to {items} show only {listed(sorted(shown))}, which leaves open which of "
-        f"the {first.count} known categories that is",
+        f"the {first.count} known categories each is",
         first.span,
-        f"list all the codes, as in `codes {example[0]} to {example[-1]} ! items({items});`",
+        f"list all the codes, as in `codes {example[0]} to {example[-1]} ! items({items});`, and "
+        "declare any that mean no response with `missing`",
     )
 
 
