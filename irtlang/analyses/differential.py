@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from irtlang import text
 from irtlang.analyses import differential_notes as notes
@@ -33,6 +34,7 @@ from irtlang.results.differential import NOT_CONVERGED, Dif
 from irtlang.results.fit import Fit
 from irtlang.spec.values import Spec
 from irtlang.statistics import differential as statistics
+from irtlang.statistics.anchoring import purified
 from irtlang.statistics.differential import Fitted
 from irtlang.statistics.relative import relative_differences
 from irtlang.threads import serial_blas
@@ -55,7 +57,8 @@ def dif(
 ) -> Dif:
     """The DIF study for each column of `by`, in turn.
 
-    The `anchor` items are taken to be free of DIF; without any, the items are so on average.
+    The `anchor` items are taken to be free of DIF; without any, the items are so on average,
+    and the `purified` columns measure against those that show none.
     Each difference is tested against 0 and against the `negligible` size, in logits. A column that
     cannot be analysed is in the result's `failures`; if none can, that is a `Refusal`.
 
@@ -201,7 +204,10 @@ class _Variable:
 
     def _statistics(self, fits: Sequence[Fitted]) -> Rows:
         main, uniform = fits[:2]
-        frames = [("items", statistics.item_differences(main, uniform, self.negligible))]
+        items = statistics.item_differences(main, uniform, self.negligible)
+        effects = pd.DataFrame(statistics.ability_effects(uniform))
+        items, effects = purified(main, uniform, items, effects, self.negligible)
+        frames = [("items", items)]
         frames += [("slopes", statistics.slope_differences(fit)) for fit in fits[2:]]
         if self.relative:
             absolute = frames[0][1], dict(frames).get("slopes")
@@ -211,7 +217,8 @@ class _Variable:
             frames += [("joint", statistics.joint_tests(*pair)) for pair in kinds]
         yield from ((name, row) for name, frame in frames for row in frame.to_dict("records"))
         yield from (("models", _compared(*pair)) for pair in zip([None, *fits], fits))
-        yield from (("effects", row) for f in fits[:2] for row in statistics.ability_effects(f))
+        yield from (("effects", row) for row in statistics.ability_effects(main))
+        yield from (("effects", row) for row in effects.to_dict("records"))
 
     def _split(self, start: Mapping[str, float]) -> tuple[Split, Floats]:
         """The spec on the persons who are in a level, and its values to start from."""

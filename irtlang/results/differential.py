@@ -14,7 +14,7 @@ import pandas as pd
 from irtlang import text
 from irtlang.grammar.diagnostics import listed, printable, refusal
 from irtlang.results import markup, outputs, tabular
-from irtlang.terminal.differential import differential
+from irtlang.terminal.differential import PURIFIED, differential
 
 if TYPE_CHECKING:
     from irtlang.figures.canvas import Picture
@@ -26,10 +26,11 @@ _COLUMNS = {
     "variables": "n_levels n_persons n_missing n_in_small_levels failure",
     "groups": "level n_persons",
     "models": "model n_parameters deviance aic bic chi2 df p wald wald_df wald_p note",
-    "effects": "model dimension reference focal difference se p d d_se",
+    "effects": "model dimension reference focal difference se p d d_se purified purified_se",
     "items": "item reference focal difference se harder log_odds z p p_adjusted p_negligible "
     "p_negligible_adjusted mh_odds_ratio mh_delta mh_delta_se mh_chi2 mh_p mh_smd ets anchor "
-    "free_slope note",
+    "free_slope note purified purified_se purified_p_adjusted purified_p_negligible_adjusted "
+    "purified_mh_delta purified_mh_delta_se purified_ets left_out",
     "joint": "item kind chi2 df p p_adjusted",
     "slopes": "item dimension reference focal reference_slope focal_slope difference se steeper "
     "z p p_adjusted",
@@ -47,7 +48,7 @@ _ON_REQUEST = {
 _COLUMNS |= _ON_REQUEST
 _TEXT = (
     "variable failure level model note dimension reference focal item harder ets kind steeper "
-    "topic text differs"
+    "topic text differs purified_ets"
 )
 _COUNTS = "n_levels n_persons n_missing n_in_small_levels n_parameters df wald_df n_classes class"
 _TYPES = {
@@ -55,8 +56,19 @@ _TYPES = {
     **dict.fromkeys(_COUNTS.split(), "Int64"),
     "anchor": "bool",
     "free_slope": "bool",
+    "left_out": "bool",
 }
 PROFILES = "profiles.svg"
+
+
+def as_purified(items: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `Dif.items`, with the purified differences in the place of the usual ones."""
+    side = items["focal"].where(items["purified"] > 0, items["reference"])
+    return items.assign(
+        difference=items["purified"],
+        harder=side.where(items["purified_se"].notna(), items["harder"]),
+        **{x: items[f"purified_{x}"] for x in PURIFIED},
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,12 +142,13 @@ class Dif:
         outputs.DIF.write(Path(folder), content)
 
     def plot(self, variable: str | None = None) -> Picture:
-        """Each item's difference with its interval, for this variable or else the first."""
+        """Each purified difference with its interval, for this variable or else the first."""
         from irtlang.figures.differential import dif_intervals
 
         analysed = self.items["variable"].unique().tolist()
         chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
-        return dif_intervals(self.items[self.items["variable"] == chosen], (self.negligible,))
+        rows = as_purified(self.items[self.items["variable"] == chosen])
+        return dif_intervals(rows, (self.negligible,))
 
     def plot_profiles(self, variable: str | None = None) -> Picture:
         """A panel for each class, with its profile in everyone and within each level."""

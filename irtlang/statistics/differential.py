@@ -135,23 +135,14 @@ def _of_level_means(split: Split, deviations: Floats) -> Floats:
 
 
 def item_differences(main: Fitted, dif: Fitted, negligible: float) -> pd.DataFrame:
-    split, values, (first, second) = dif.split, dif.maximum.values, _pairs(dif.split)
+    split, values = dif.split, dif.maximum.values
     frame, item, a, b = pair_rows(split)
     both = split.comparable[item, a] & split.comparable[item, b]
     contrasts = dif.chosen(dif.model.added[item, b]) - dif.chosen(dif.model.added[item, a])
     log_odds = np.where(both, contrasts @ values, np.nan)
     z = log_odds / dif.estimates.errors(contrasts)
 
-    # On the ability scale, a difference is divided by the length of the item's slopes.
-    # A scale that is fixed to other units, such as points, is taken back to logits.
-    unit = units(split.bound.graph)
-    slopes = [unit[d] * item_slopes(dif, d) for d in dif.model.graph.latent.primary]
-    is_rasch = np.array([x.family == "rasch" for x in split.items])
-    length = np.linalg.norm([matrix @ values for matrix in slopes], axis=0)
-    length = np.where(is_rasch | (length == 0), unit[split.loads.argmax(axis=1)], length)
-    by_length: Sparse = sum(
-        sparse.diags_array(matrix @ values / length) @ matrix for matrix in slopes
-    )
+    length, by_length = slope_lengths(dif)
     difference = log_odds / length[item]
     gradients = contrasts - sparse.diags_array(np.nan_to_num(difference)) @ by_length[item]
     error = np.where(np.isnan(z), np.nan, dif.estimates.errors(gradients) / length[item])
@@ -174,14 +165,37 @@ def item_differences(main: Fitted, dif: Fitted, negligible: float) -> pd.DataFra
         p_negligible=p_negligible,
         p_negligible_adjusted=holm(p_negligible),
         anchor=split.is_anchor[item],
-        free_slope=~is_rasch[item],
+        free_slope=np.array([x.family != "rasch" for x in split.items])[item],
         note=pd.Series(notes, dtype="str"),
     )
+    return frame.join(matched_columns(split, main))
+
+
+def matched_columns(split: Split, main: Fitted) -> pd.DataFrame:
+    """Mantel and Haenszel's, for those of the `pair_rows` that have them."""
+    first, second = _pairs(split)
     matched = dict(matched_statistics(split, main.model.graph, main.maximum.point, (first, second)))
     places = (np.array(list(matched))[:, None] * len(first) + np.arange(len(first))).ravel()
     names = next(iter(matched.values()))
     columns = {name: np.concatenate([own[name] for own in matched.values()]) for name in names}
-    return frame.join(pd.DataFrame(columns, places))
+    return pd.DataFrame(columns, places)
+
+
+def slope_lengths(dif: Fitted) -> tuple[Floats, Sparse]:
+    """What divides each item's log odds to give a difference in ability, with its gradient.
+
+    A scale that is fixed to other units, such as points, is taken back to logits.
+    """
+    split, values = dif.split, dif.maximum.values
+    unit = units(split.bound.graph)
+    slopes = [unit[d] * item_slopes(dif, d) for d in dif.model.graph.latent.primary]
+    is_rasch = np.array([x.family == "rasch" for x in split.items])
+    length = np.linalg.norm([matrix @ values for matrix in slopes], axis=0)
+    length = np.where(is_rasch | (length == 0), unit[split.loads.argmax(axis=1)], length)
+    by_length: Sparse = sum(
+        sparse.diags_array(matrix @ values / length) @ matrix for matrix in slopes
+    )
+    return length, by_length
 
 
 def _why_untested(split: Split, item: int, *levels: int) -> str:

@@ -15,6 +15,7 @@ Tables = Mapping[str, Sequence[Row]]
 
 _APART = 0.3  # logits between two levels, from which a slope can matter
 _MOST_LISTED = 12  # findings of one sort for a variable
+PURIFIED = "se", "p_adjusted", "p_negligible_adjusted", "mh_delta", "mh_delta_se", "ets"
 _MOST_PAIRS = 3  # beyond this, only the pairs that differ are printed
 
 
@@ -48,6 +49,15 @@ def _is_significant(p: float | None) -> bool:
     return p is not None and p < CHANCE
 
 
+def _purified(row: Row) -> Row:
+    """An item's row as measured against the items without DIF."""
+    if row["purified_se"] is None:
+        return row
+    figures = {name: row[f"purified_{name}"] for name in PURIFIED}
+    harder = row["focal"] if row["purified"] > 0 else row["reference"]
+    return {**row, **figures, "difference": row["purified"], "harder": harder}
+
+
 def _mark(row: Row, negligible: float) -> str:
     if _is_significant(row["p_negligible_adjusted"]):
         return "**"
@@ -67,7 +77,7 @@ def _findings(own: Tables, negligible: float) -> Iterator[str]:
         yield f"no results. {failure[0].upper()}{failure[1:]}."
     worst: dict[str, Row] = {}
     apart = {(r["reference"], r["focal"]) for r in own["effects"] if abs(r["difference"]) > _APART}
-    for row in sorted(own["items"], key=lambda row: -abs(row["difference"] or 0)):
+    for row in sorted(map(_purified, own["items"]), key=lambda row: -abs(row["difference"] or 0)):
         # An anchor has only Mantel-Haenszel's word, which takes an unusual slope for DIF.
         misled = row["anchor"] and row["free_slope"] and (row["reference"], row["focal"]) in apart
         if _stands_out(row, negligible) and not misled:
@@ -137,9 +147,10 @@ def _variable(name: str, own: Tables, negligible: float) -> list[str]:
     first = own["items"][0]
     pairs = "" if many else f": {first['focal']} less {first['reference']}"
     pairs += ", for the pairs that stand out (`--out` and `--json` give all)" * is_cut
-    items = [row for row in own["items"] if not is_cut or _stands_out(row, negligible)]
+    items = [row for row in own["items"] if not is_cut or _stands_out(_purified(row), negligible)]
     slopes = [row for row in own["slopes"] if not is_cut or _is_significant(row["p_adjusted"])]
-    lines += section(f"Difficulty by {name}{pairs}", _items(items, negligible, many))
+    is_purified = any(row["left_out"] for row in own["items"])
+    lines += section(f"Difficulty by {name}{pairs}", _items(items, negligible, many, is_purified))
     lines += section(f"Not tested by {name}", _untested(own["items"]))
     return lines + section(f"Slopes by {name}{pairs}", _slopes(slopes, many))
 
@@ -178,6 +189,7 @@ def _dimension(row: Row, rows: Sequence[Row]) -> str:
 
 def _effects(rows: Sequence[Row]) -> list[str]:
     """Of very many pairs, those with the first level give all the others."""
+    is_purified = any(row["purified"] not in (None, row["difference"]) for row in rows)
     shown = [r for r in rows if len(rows) <= 60 or r["reference"] == rows[0]["reference"]]
     cells = [
         [
@@ -187,11 +199,12 @@ def _effects(rows: Sequence[Row]) -> list[str]:
             *(number(row[name]) for name in ("difference", "se")),
             p_value(row["p"]),
             *(number(row[name]) for name in ("d", "d_se")),
+            *(number(row[name]) * is_purified for name in ("purified", "purified_se")),
         ]
         for row in shown
     ]
     header = ["model", "dimension", "levels", "difference", "se", "p", "Cohen's d", "se"]
-    return table(header, cells, (0, 1, 2))
+    return table([*header, "purified", "se"], cells, (0, 1, 2))
 
 
 def _joint(rows: Sequence[Row]) -> list[str]:
@@ -202,11 +215,13 @@ def _joint(rows: Sequence[Row]) -> list[str]:
     return table(["item", "in", "chi-square", "df", "p"], cells, (0, 1)) if rows else []
 
 
-def _items(rows: Sequence[Row], negligible: float, many: bool) -> list[str]:
+def _items(rows: Sequence[Row], negligible: float, many: bool, is_purified: bool) -> list[str]:
+    """The tests are of the purified differences, beside which stand those that sum to 0."""
     cells = [
         [
             row["item"],
             _pair(row) * many,
+            number(summed["difference"]) * is_purified,
             "anchor" if row["anchor"] else number(row["difference"]),
             number(row["se"]),
             _mark(row, negligible),
@@ -217,10 +232,11 @@ def _items(rows: Sequence[Row], negligible: float, many: bool) -> list[str]:
             number(row["mh_delta_se"], 2),
             row["ets"] or "",
         ]
-        for row in rows
+        for summed, row in zip(rows, map(_purified, rows))
     ]
-    header = ["item", "levels", "difference", "se", "", "harder for", "p", f"p over {negligible:g}"]
-    return table([*header, "MH delta", "se", "class"], cells, (0, 1, 4, 5, 10)) if rows else []
+    header = ["item", "levels", "difference", "purified" if is_purified else "difference", "se", ""]
+    header += ["harder for", "p", f"p over {negligible:g}", "MH delta", "se", "class"]
+    return table(header, cells, (0, 1, 5, 6, 11)) if rows else []
 
 
 def _untested(rows: Sequence[Row]) -> list[str]:
@@ -262,6 +278,12 @@ def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
         "model is tested against the one above it; < marks the lowest AIC and BIC.",
         f"The items' p-values have Holm's adjustment. * is a significant difference of over "
         f"{negligible:g}, and ** one that is significantly over {negligible:g}.",
+        *[
+            "The differences spread the items' DIF over the other items and the gap in ability. "
+            "The purified ones are measured against the items that show no DIF, and the items' "
+            "tests and the findings rest on them."
+        ]
+        * any(row["left_out"] for own in analysed.values() for row in own["items"]),
         "Mantel-Haenszel delta is negative where the level named first finds the item harder. The "
         "ETS classes are A (negligible), B (moderate) and C (large).",
         *(
