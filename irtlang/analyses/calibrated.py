@@ -93,6 +93,8 @@ def of_fit(fit: Fit, name: str) -> Calibrated:
     estimates = {
         text.folded(r["name"]): (r["estimate"], r["se"]) for r in fit.summary["parameters"]
     }
+    # Under a sample design most of an error is that of the origin, which the link takes out.
+    errors |= (fit.summary.get("sample") or {}).get("relative_errors", {})
     fixed = {r["name"] for r in fit.summary["parameters"] if r["status"] == "fixed"}
     wide = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
     items = {}

@@ -18,7 +18,7 @@ from irtlang.analyses.calibrated import (
     Item,
     read_calibration,
 )
-from irtlang.analyses.survey import named
+from irtlang.binding.sampling import named
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats

@@ -47,7 +47,7 @@ def _constants(rows: Sequence[Row], method: str) -> list[str]:
 
 
 def _line(row: Row) -> str:
-    words = (
+    words: str = (
         f"base = {number(row['slope'], 4)} * new {'-' if row['shift'] < 0 else '+'} "
         f"{number(abs(row['shift']), 4)}, from {counted(round(row['n_items']), 'item')}"
     )
