@@ -323,7 +323,7 @@ class Fit(Model):
         return plots.score_curve(self._bank())
 
     def plot_q3(self, limit: float = 0.2) -> Figure:
-        """The adjusted Q3 of each pair of items."""
+        """The posterior Q3 of each pair of items."""
         from irtlang.results import plots
 
         return plots.q3(self.schema, q3_pairs(self._with_data()), limit)

@@ -62,7 +62,7 @@ def gaps(found: Traces, statuses: Sequence[Status], row: Ints, precedence: Float
     voices = _voices(summed(found.sizes[:, 0]), precedence[row[first]], sets)
     side, is_movable = _sides(found, statuses)
     cross, size = curves.information[:, -1, :-1], curves.information[:, -1, -1] + 1e-100
-    shift = np.zeros(len(row))
+    shift: Floats = np.zeros(len(row))
     for sweep in range(_SWEEPS + 1):
         steps = (inverse @ summed(curves.score[:, :-1] - cross * shift[:, None])[..., None])[..., 0]
         median = np.column_stack([weighted_medians(x, voices, sets) for x in steps.T])[of_set]
@@ -110,7 +110,7 @@ def _voices(n: Floats, precedence: Floats, sets: Ints) -> Floats:
     highest = np.full(sets.max() + 1, -np.inf)
     np.maximum.at(highest, sets, rank)
     voices = np.minimum(n / _FULL_VOICE, 1.0) * (1 + 1e-3 * rank)
-    return np.where(np.bincount(sets)[sets] == 2, rank == highest[sets], voices)
+    return np.asarray(np.where(np.bincount(sets)[sets] == 2, rank == highest[sets], voices))
 
 
 def _sides(found: Traces, statuses: Sequence[Status]) -> tuple[Ints, Flags]:
