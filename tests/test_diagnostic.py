@@ -114,13 +114,15 @@ def test_groups_have_their_own_prevalence():
         assert "Prevalence in each group" in str(found)
 
 
-def test_a_hundred_skills_fit_by_default_and_the_assumption_is_stated():
+def test_a_hundred_skills_fit_as_independent_blocks():
     q = np.repeat(np.eye(100, dtype=int), 4, axis=0)
     mastered = np.random.default_rng(1).random((500, 100)) < 0.5
     spec = spec_of(q, [f"s{k}" for k in range(100)])
-    found = fit(spec + "estimate ! stderr=none;", skill_data(q=q, mastered=mastered))
+    found = fit(
+        spec + "structure blocks; estimate ! stderr=none;", skill_data(q=q, mastered=mastered)
+    )
     assert found.n_parameters == 900
-    assert any("assumed to be independent" in note for note in found.notes)
+    assert any("which are independent" in note for note in found.notes)
     assert ((found.persons.filter(regex="^p_s") > 0.5) == mastered).to_numpy().mean() > 0.95
     with pytest.raises(Refusal, match="more than 1,024 profiles"):
         irtlang.check(spec + "structure saturated;", skill_data(q=q, mastered=mastered))

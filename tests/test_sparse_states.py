@@ -20,8 +20,9 @@ def chain(n_skills):
 
 @pytest.mark.parametrize(("n_skills", "offered"), [(12, True), (13, False)])
 def test_too_many_skills_are_offered_another_structure_only_where_it_helps(n_skills, offered):
+    spec, data = chain(n_skills)
     with pytest.raises(irtlang.Refusal, match="more than 1,024 profiles") as refused:
-        irtlang.check(*chain(n_skills))
+        irtlang.check(spec + "structure saturated;", data)
     assert ("higher_order" in str(refused.value)) == offered
 
 

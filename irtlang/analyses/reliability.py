@@ -95,7 +95,7 @@ def _tested(fit: Fit, diagnosis: Diagnosis, data: DataSource | None) -> Tested:
         raise refusal("a saved fit holds no responses", hint=hint)
     needs = np.array([np.isin(diagnosis.skills, cell.item.skills) for cell in encoded.cells])
     # As in the persons' table, a probability that equals the threshold survives rounding.
-    return Tested(graph, point, sample, needs, diagnosis.threshold - 1e-9)
+    return Tested(graph, point, sample, needs, diagnosis.threshold - 1e-9, diagnosis.on_evidence)
 
 
 def _agreement(from_status: Floats, from_posterior: Floats) -> dict[str, float]:

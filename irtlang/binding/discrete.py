@@ -29,7 +29,7 @@ from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Status
 from irtlang.graph.sample import Sample
-from irtlang.spec.values import Spec, span_of
+from irtlang.spec.values import WITH_TRAIT, Spec, span_of
 
 
 def with_classes(spec: Spec, schema: Schema) -> Schema:
@@ -147,7 +147,7 @@ def check(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sampl
     _check_covariates(spec, schema, graph, sample)
     if schema.kind == "mixture":
         _check_scales(spec, schema, graph, encoded, sample)
-    if schema.diagnosis and schema.diagnosis.structure == "higher_order":
+    if schema.diagnosis and schema.diagnosis.structure in WITH_TRAIT:
         _check_higher_order(spec, graph, sample.n_groups)
     elif not isinstance(graph.discrete.blocks[0].structure, Logits):
         names.each(
@@ -272,7 +272,8 @@ def about(spec: Spec, schema: Schema, graph: ModelGraph) -> Iterator[Note]:
             "caution",
             f"The items tell only {sum(b.n_states for b in blocks):,} sets apart among "
             f"{sum(len(np.asarray(b.state)) for b in blocks):,} profiles. Each set has one share, "
-            "which is split equally for the prevalence and the mastery of "
-            f"{listed((schema.diagnosis.skills[k] for k in unsure), 12)}. An item that needs only "
-            "that attribute would settle it.",
+            "which is split equally for the prevalence and the probability of "
+            f"{listed((schema.diagnosis.skills[k] for k in unsure), 12)}; nobody is reported as a "
+            "master on the strength of that split. An item that needs only that attribute would "
+            "settle it.",
         )

@@ -23,7 +23,7 @@ _DISCRETE_KINDS = {
     "mixture": ("slope", "design", "mean", "variance", *_OF_CLASSES),
     "diagnostic": (
         *("guess", "slip", "prob", "intercept", "effect"),
-        *("share", "prevalence", "mastery", "attribute", "slope"),
+        *("share", "prevalence", "mastery", "attribute", "slope", "association"),
     ),
 }
 DERIVED = ("difficulty", "threshold")

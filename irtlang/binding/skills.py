@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -16,7 +17,7 @@ from irtlang.binding.structure import cells_of, item_table
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Ints
 from irtlang.graph.discrete import allowed_profiles, linked_skills
-from irtlang.spec.values import File, Spec, span_of
+from irtlang.spec.values import WITH_TRAIT, File, Spec, span_of
 
 MOST_SHARES, MOST_PROFILES = 1024, 4096  # in a block: saturated, and under any other structure
 _MOST_INTERACTING = 8
@@ -84,7 +85,8 @@ def with_skills(spec: Spec, schema: Schema) -> Schema:
         )
     _refuse_unneeded(members, spans, schema)
     skills = tuple(members)
-    diagnosis = _with_standards(spec, Diagnosis(skills, "saturated", _prerequisites(spec, skills)))
+    diagnosis = Diagnosis(skills, "saturated", _prerequisites(spec, skills), on_evidence=True)
+    diagnosis = _with_standards(spec, diagnosis)
     with_needs = tuple(replace(item, skills=needs[item.name]) for item in schema.items)
     for item in with_needs:
         if item.family in ("acdm", "gdina", "lcdm") and len(item.skills) > _MOST_INTERACTING:
@@ -156,24 +158,32 @@ def _with_standards(spec: Spec, diagnosis: Diagnosis) -> Diagnosis:
 
 
 def _with_structure(spec: Spec, schema: Schema) -> Schema:
-    """Too many skills for one saturated structure make, by default, one for each linked set."""
+    """The default is saturated, or correlated where that would need too many shares."""
     assert schema.diagnosis is not None
-    for kind in [spec.structure.kind] if spec.structure else ["saturated", "blocks"]:
+    for kind in [spec.structure.kind] if spec.structure else ["saturated", "correlated"]:
         schema = replace(schema, diagnosis=replace(schema.diagnosis, structure=kind))  # type: ignore[arg-type]
         if not (large := [own for own, profiles in skill_blocks(schema) if profiles is None]):
+            _refuse_nodes(spec, kind)
             return schema
     assert schema.diagnosis is not None
     shown = listed(f"`{schema.diagnosis.skills[k]}`" for k in large[0])
     hint = "fit them in smaller sets, or rule profiles out with `prerequisite`"
-    unsaturated = replace(schema, diagnosis=replace(schema.diagnosis, structure="independent"))
+    unsaturated = replace(schema, diagnosis=replace(schema.diagnosis, structure="correlated"))
     if all(profiles is not None for _, profiles in skill_blocks(unsaturated)):
-        hint = f"write `structure higher_order;` or `structure independent;`, {hint}"
+        hint = f"write `structure correlated;` or `structure higher_order;`, {hint}"
     raise refusal(
         f"the attributes {shown} make more than {most_profiles(schema.diagnosis):,} profiles, "
         "which would have to be weighed together",
         (spec.structure or spec.qmatrix or spec.attributes[-1]).span,
         hint,
     )
+
+
+def _refuse_nodes(spec: Spec, structure: str) -> None:
+    if spec.settings.nodes and structure not in WITH_TRAIT:
+        hint = "take it out, or write `structure higher_order;`"
+        where = (spec.qmatrix or spec.attributes[-1]).span
+        raise refusal(f"{structure} skills have no integral for `nodes`", where, hint)
 
 
 def most_profiles(diagnosis: Diagnosis) -> int:
@@ -200,6 +210,26 @@ def skill_blocks(schema: Schema) -> list[tuple[Ints, Flags | None]]:
     return [(own, allowed_profiles(own, pairs, most_profiles(diagnosis))) for own in sets]
 
 
+def skill_pairs(
+    schema: Schema, skills: Sequence[str], profiles: Flags, state: Ints
+) -> tuple[tuple[int, int], ...]:
+    """The pairs of a set's skills that an item needs together, if each of their four patterns can
+    be told from the others. Prerequisites come first, so that no pairs run in a circle.
+    """
+    sure = [
+        k for k, held in enumerate(profiles.T) if not np.intersect1d(state[held], state[~held]).size
+    ]
+    # More profiles hold a skill than hold one that needs it.
+    order = sorted(sure, key=lambda k: -profiles[:, k].sum())
+    needs = [set(item.skills) for item in used_items(schema) if item.skills[0] in skills]
+    return tuple(
+        (j, k)
+        for j, k in itertools.combinations(order, 2)
+        if any({skills[j], skills[k]} <= own for own in needs)
+        and len(np.unique(profiles[:, [j, k]], axis=0)) == 4
+    )
+
+
 def about(schema: Schema) -> Iterator[Note]:
     diagnosis = schema.diagnosis
     assert diagnosis is not None
@@ -216,16 +246,12 @@ def about(schema: Schema) -> Iterator[Note]:
         + ", but for the prerequisites" * bool(diagnosis.prerequisites),
         "higher_order": "higher-order; the logit of mastery is slope × θ - attribute, with θ "
         "standard normal",
-        "blocks": f"saturated within each of {n_blocks} sets that no item or prerequisite links",
+        "blocks": f"saturated within each of {n_blocks} sets that no item or prerequisite links, "
+        "which are independent",
+        "correlated": "correlated; the logit of mastery is slope × θ - attribute, with θ standard "
+        "normal, and skills that an item needs together have an association of their own",
     }[diagnosis.structure]
     yield Note("model", f"Structure: {structure}.")
-    if diagnosis.structure == "blocks":
-        yield Note(
-            "caution",
-            f"{len(diagnosis.skills)} attributes are too many to give each profile a share, so the "
-            f"{n_blocks} sets that no item or prerequisite links are assumed to be independent. "
-            "Mastery then rests on a set's own items. `structure higher_order;` relates them.",
-        )
     yield Note(
         "model", f"A skill counts as mastered from a probability of {diagnosis.threshold:g}."
     )

@@ -13,12 +13,19 @@ from irtlang.binding.cells import Cell, Steps
 from irtlang.binding.equations import Equation
 from irtlang.binding.predictors import Predictors, predictors
 from irtlang.binding.schema import Diagnosis, Groups, Item, Schema
-from irtlang.binding.skills import numbered_prerequisites, skill_blocks, used_items
+from irtlang.binding.skills import (
+    MOST_SHARES,
+    numbered_prerequisites,
+    skill_blocks,
+    skill_pairs,
+    used_items,
+)
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills, merged
 from irtlang.graph.families import Link
 from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter, Role
+from irtlang.spec.values import WITH_TRAIT
 
 _Sum = Mapping[int | None, float]  # a predictor: parameter → weight, and None for a constant
 _Version = tuple[Link, tuple[tuple[tuple[int | None, float], ...], ...]]
@@ -144,23 +151,46 @@ def _diagnostic(schema: Schema, diagnosis: Diagnosis, cells: Sequence[Cell]) -> 
         k = places[item.skills[0]][0]
         held = np.asarray(found[k][1])[:, [places[skill][1] for skill in item.skills]]
         members[k][item.name] = _item_versions(b, item, held, rising)
-    for (skills, profiles), of_item in zip(found, members):
+    # Two sets cannot show the trait apart from their own associations, so the larger has none.
+    by_size = sorted(range(len(found)), key=lambda k: -len(found[k][0]))
+    paired = by_size[len(found) < 3 :] if diagnosis.structure == "correlated" else []
+    for k, ((skills, profiles), of_item) in enumerate(zip(found, members)):
         assert profiles is not None
-        named = [diagnosis.skills[k] for k in skills]
+        named = [diagnosis.skills[skill] for skill in skills]
         versions, state = np.array(list(of_item.values())), None
         structure: Shares | Skills
-        if diagnosis.structure == "saturated" or (diagnosis.structure == "blocks" and named[1:]):
-            versions, state = merged(versions)
+        fewer, merging = merged(versions)
+        is_saturated = {
+            "saturated": True,
+            "blocks": len(named) > 1,
+            "correlated": len(profiles) <= MOST_SHARES and _has_twins(profiles, merging),
+        }.get(diagnosis.structure, False)
+        if is_saturated:
+            versions, state = fewer, merging
             first = profiles[np.unique(state, return_index=True)[1]]
             structure = _profile_shares(b, schema, named[: len(found) > 1], first)
         else:
-            structure = _skill_structure(b, schema, diagnosis, named)
-        row = {name: k for k, name in enumerate(of_item)}
+            pairs = skill_pairs(schema, named, profiles, merging) if k in paired else ()
+            structure = _skill_structure(b, schema, diagnosis, named, pairs)
+        row = {name: i for i, name in enumerate(of_item)}
         own = np.flatnonzero([cell.item.name in row for cell in cells])
         versions = versions[[row[cells[c].item.name] for c in own.tolist()]]
         blocks.append(Block(own, versions, structure, skills, profiles, state))
-    pairs = np.array(rising, int).reshape(-1, 2)
-    return b.states(Discrete(tuple(blocks), pairs, numbered_prerequisites(diagnosis)))
+    rises = np.array(rising, int).reshape(-1, 2)
+    return b.states(Discrete(tuple(blocks), rises, numbered_prerequisites(diagnosis)))
+
+
+def _has_twins(profiles: Flags, state: Ints) -> bool:
+    """Whether two skills can change places in every profile, and no item would show it."""
+    state_of = {profile.tobytes(): own for profile, own in zip(profiles, state)}
+    for j, k in itertools.combinations(
+        range(profiles.shape[1] * (state.max() + 1 < len(state))), 2
+    ):
+        swapped = profiles.copy()
+        swapped[:, [j, k]] = profiles[:, [k, j]]
+        if all(state_of.get(row.tobytes()) == own for row, own in zip(swapped, state)):
+            return True
+    return False
 
 
 def _item_versions(b: _Builder, item: Item, held: Flags, rising: list[tuple[int, int]]) -> Ints:
@@ -208,15 +238,22 @@ def _profile_shares(b: _Builder, schema: Schema, block: Sequence[str], profiles:
 
 
 def _skill_structure(
-    b: _Builder, schema: Schema, diagnosis: Diagnosis, skills: Sequence[str]
+    b: _Builder,
+    schema: Schema,
+    diagnosis: Diagnosis,
+    skills: Sequence[str],
+    pairs: tuple[tuple[int, int], ...],
 ) -> Skills:
     def index(role: Role, kinds: Sequence[str]) -> Ints:
         named = list(zip(kinds, skills))
         groups = schema.groups.names
         return np.array([[b.add(role, Key(kind, (x,), g)) for kind, x in named] for g in groups])
 
-    if diagnosis.structure == "higher_order":
-        count = len(skills)
-        return Skills(index("location", ["attribute"] * count), index("slope", ["slope"] * count))
+    if diagnosis.structure in WITH_TRAIT:
+        count, groups = len(skills), schema.groups.names
+        level, slope = index("location", ["attribute"] * count), index("slope", ["slope"] * count)
+        keys = [[Key("association", (skills[j], skills[k]), g) for j, k in pairs] for g in groups]
+        effects = np.array([[b.add("location", key) for key in row] for row in keys], int)
+        return Skills(level, slope, pairs, effects if pairs else None)
     later = {skill for _, skill in diagnosis.prerequisites}
     return Skills(index("probability", ["mastery" if x in later else "prevalence" for x in skills]))

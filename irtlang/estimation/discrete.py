@@ -70,7 +70,8 @@ def precision_of(tables: Tables, answered: Floats) -> float:
         by_class = tables.answers.information_on_u[tables.space.curve_of]
         return float(np.tensordot(answered, by_class, 1).max())
     if tables.space.gates.sloped:
-        by_group = tables.gates.information_on_u.sum(axis=0) / tables.space.shape[0]
+        passed = tables.space.passes @ tables.gates.information_on_u.repeat(2, axis=0)
+        by_group = passed.reshape(*tables.space.shape, -1).max(axis=2).sum(axis=1).mean(axis=0)
         steepest = np.abs(tables.gates.coefficients[:, 0, 1]).max()
         return float(max(by_group.max(), steepest**2 / 2))
     return 0.0

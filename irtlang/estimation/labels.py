@@ -48,8 +48,14 @@ def _turning(graph: ModelGraph, blocks: Sequence[Block], values: Floats) -> tupl
             wanted[own.index], of_structure[own.index] = values[own.index[:, order]], True
             continue
         assert isinstance(own, Skills)
+        for (source, target), effect in zip(
+            own.pairs, () if own.effects is None else own.effects.T
+        ):
+            wanted[own.level[:, target]] -= turned[source] * values[effect]
+            wanted[effect] *= -1 if turned[source] != turned[target] else 1
+            of_structure[effect] = True
         level = own.level[:, turned]
-        wanted[level], of_structure[own.level] = (own.slope is None) - values[level], True
+        wanted[level], of_structure[own.level] = (own.slope is None) - wanted[level], True
         if own.slope is not None:
             wanted[own.slope[:, turned]], slopes[own.slope] = -values[own.slope[:, turned]], True
     if wanted[slopes].sum() < 0:

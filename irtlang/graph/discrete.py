@@ -43,11 +43,14 @@ class Skills:
     """Each skill is mastered by itself, once its prerequisites are. No profiles may be merged.
 
     Without `slope`, `level` is the probability of mastery: the independent structure. With it,
-    the logit of mastery is slope × u − level: the higher-order structure.
+    the logit of mastery is slope × u − level: the higher-order structure. Each of the `pairs` adds
+    its `effects` to the logit of its second skill, for those who master its first.
     """
 
     level: Ints  # (groups, the block's skills)
     slope: Ints | None = None  # (groups, the block's skills)
+    pairs: tuple[tuple[int, int], ...] = ()  # of the block's skills; they run in no circle
+    effects: Ints | None = None  # (groups, pairs)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -174,13 +175,15 @@ def _gates(graph: ModelGraph) -> tuple[Curves, Sparse]:
     assert discrete is not None
     own = [_own_gates(block, discrete) for block in discrete.blocks]
     n_groups, n_states, n_blocks = max(len(level) for level, *_ in own), discrete.n_states, len(own)
-    levels, slopes, rows, columns, count = [], [], [], [], 0
-    for b, (level, slope, (state, gate, way)) in enumerate(own):
+    levels, slopes, rows, columns, gates, effects, count = [], [], [], [], [], [], 0
+    for b, (level, slope, (state, gate, way), (raised, effect)) in enumerate(own):
         for g in range(n_groups):
             levels.append(level[g % len(level)])
             slopes.append(slope[g % len(level)])
             rows.append((g * n_blocks + b) * n_states + state)
             columns.append(2 * (count + gate) + way)
+            gates.append(count + raised)
+            effects.append(effect[g % len(effect)])
             count += level.shape[1]
     level, slope, row, column = map(np.concatenate, (levels, slopes, rows, columns))
     shape = n_groups * n_blocks * n_states, 2 * count
@@ -191,28 +194,48 @@ def _gates(graph: ModelGraph) -> tuple[Curves, Sparse]:
     signs = np.column_stack([np.where(slope >= 0, -1.0, 1.0), np.ones(count)])[:, :n_terms].ravel()
     link = np.where(slope >= 0, Link.ADJACENT, Link.IDENTITY)
     design = membership(index, len(graph.parameters), signs)
+    raised, effect = np.concatenate(gates), np.concatenate(effects)
+    design += sparse.csr_array((np.ones(len(effect)), (n_terms * raised, effect)), design.shape)
     cells = Cells(link, np.full(count, 2), np.zeros((count, 1, n_terms)), design)
     return Curves(cells, np.full(count, ZERO), np.full(count, ONE)), passes
 
 
-def _own_gates(block: Block, discrete: Discrete) -> tuple[Ints, Ints, tuple[Ints, Ints, Ints]]:
-    """Levels and slopes (groups, gates), and the state, gate and way of each passage."""
+class _Gates(NamedTuple):
+    """Those of one block."""
+
+    level: Ints  # (groups, gates)
+    slope: Ints  # (groups, gates)
+    passages: tuple[Ints, Ints, Ints]  # the state, gate and way of each
+    effects: tuple[Ints, Ints] = (np.zeros(0, int), np.zeros((1, 0), int))  # gates; (groups, those)
+
+
+def _own_gates(block: Block, discrete: Discrete) -> _Gates:
     structure, states = block.structure, np.arange(block.n_states)
     if isinstance(structure, Shares):
-        return (
-            structure.index,
-            np.full_like(structure.index, ZERO),
-            (states, states, 0 * states + 1),
-        )
+        passages = states, states, 0 * states + 1
+        return _Gates(structure.index, np.full_like(structure.index, ZERO), passages)
     if isinstance(structure, Skills):
-        mastered = block.mastery > 0.5
-        place = {skill: k for k, skill in enumerate(block.skills.tolist())}
-        reached = np.ones_like(mastered)
-        for earlier, later in discrete.prerequisites:
-            if later in place:
-                reached[:, place[later]] &= mastered[:, place[earlier]]
-        state, skill = np.nonzero(reached)
-        slope = np.full_like(structure.level, ZERO) if structure.slope is None else structure.slope
-        return structure.level, slope, (state, skill, mastered[state, skill].astype(int))
+        return _skill_gates(block, structure, discrete)
     unpassed = np.full((1, 1), ZERO)  # logits need no gate, and one spares every table being empty
-    return unpassed, unpassed, (states[:0], states[:0], states[:0])
+    return _Gates(unpassed, unpassed, (states[:0], states[:0], states[:0]))
+
+
+def _skill_gates(block: Block, structure: Skills, discrete: Discrete) -> _Gates:
+    """A skill has a gate for each pattern of the skills that have an effect on it."""
+    mastered = block.mastery > 0.5
+    place = {skill: k for k, skill in enumerate(block.skills.tolist())}
+    reached = np.ones_like(mastered)
+    for earlier, later in discrete.prerequisites:
+        if later in place:
+            reached[:, place[later]] &= mastered[:, place[earlier]]
+    state, skill = np.nonzero(reached)
+    source, target = np.array(structure.pairs, int).reshape(-1, 2).T
+    acting = mastered[state][:, source] & (skill[:, None] == target)
+    gate, first = distinct_rows(skill, *acting.T.astype(int))
+    slope = np.full_like(structure.level, ZERO) if structure.slope is None else structure.slope
+    passages = state, gate, mastered[state, skill].astype(int)
+    gates = _Gates(structure.level[:, skill[first]], slope[:, skill[first]], passages)
+    if structure.effects is None:
+        return gates
+    raised, pair = np.nonzero(acting[first])
+    return gates._replace(effects=(raised, structure.effects[:, pair]))

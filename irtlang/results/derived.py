@@ -105,14 +105,16 @@ def _prevalence(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterator[
             weighted = (slopes * sizes[:, None]).ravel()
             yield key, float(sizes @ own), dict(zip(index.ravel().tolist(), weighted))
     is_small = math.prod(block.n_states for block in blocks) <= _MOST_LISTED
-    if is_small and all(isinstance(structure, Skills) for structure in structures):
+    if is_small and all(isinstance(own, Skills) and not own.pairs for own in structures):
         yield from _profiles(graph, values, groups)
 
 
 def _indices(structure: Shares | Logits | Skills) -> Ints:
     if not isinstance(structure, Skills):
         return structure.index
-    return np.hstack([x for x in (structure.level, structure.slope) if x is not None])
+    return np.hstack(
+        [x for x in (structure.level, structure.slope, structure.effects) if x is not None]
+    )
 
 
 def _shares(

@@ -78,8 +78,9 @@ def _mastery(diagnosis: Diagnosis, discrete: Discrete, found: Classification) ->
     for block, states in zip(discrete.blocks, found.likeliest.T):
         open_ended = block.mastery % 1 > 0
         marks[:, block.skills] = np.where(open_ended, ord("*"), ord("0") + block.mastery)[states]
-    # A probability that equals the threshold, as 1/2 does in a merged profile, survives rounding.
-    mastered = found.mastery >= diagnosis.threshold - 1e-9
+    # A probability that equals the threshold survives rounding.
+    credited = found.shown if diagnosis.on_evidence else found.mastery
+    mastered = credited >= diagnosis.threshold - 1e-9
 
     def count(skills: Sequence[str]) -> Any:
         return mastered[:, [diagnosis.skills.index(skill) for skill in skills]].sum(axis=1)
@@ -188,9 +189,14 @@ def _of_skills(
     members = {diagnosis.skills[b.skills[0]]: b.skills for b in discrete.blocks}
     prevalence = {r["levels"][0]: r for r in by_kind["prevalence"] if r["group"] is None}
 
+    digit_rows = persons["mastery"].take(from_numpy(bound.calibrating)).to_pylist()
+    reported = np.frombuffer("".join(digit_rows).encode(), np.uint8).reshape(
+        len(weights), -1
+    ) == ord("1")
+
     def skill(name: str) -> Row:
         count = sum(name in i.skills and i.name not in schema.dropped for i in schema.items)
-        above = persons[f"p_{name}"][bound.calibrating] >= diagnosis.threshold - 1e-9
+        above = reported[:, diagnosis.skills.index(name)]
         row, mastered = prevalence[name], float(np.average(above, weights=weights))
         found = name, count, row["estimate"], row["se"], mastered, name not in unsure
         return dict(zip(COLUMNS["skills"], found))

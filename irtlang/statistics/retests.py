@@ -18,7 +18,7 @@ from irtlang.graph.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
 from irtlang.scoring.drawing import draw_posterior_states, draw_responses
-from irtlang.scoring.states import classify
+from irtlang.scoring.states import Classification, classify
 from irtlang.statistics.agreement import correct_rate, kappa
 
 _VALUES_AT_A_TIME = 8_000_000  # enough for `classify` to choose the compiled backend
@@ -33,6 +33,7 @@ class Tested:
     sample: Sample
     needs: Flags  # (cells, skills)
     threshold: float
+    on_evidence: bool  # as in `Diagnosis`
 
     @cached_property
     def blocks(self) -> Sequence[Block]:
@@ -48,8 +49,12 @@ class Tested:
         return np.asarray((sample.responses.astype(bool) @ sparse.csr_array(self.needs)).toarray())
 
     def reported(self, sample: Sample) -> Flags:
-        found = classify(self.graph, sample, self.point, likeliest=False, states=False)
-        return found.mastery >= self.threshold
+        return self.mastered(
+            classify(self.graph, sample, self.point, likeliest=False, states=False)
+        )
+
+    def mastered(self, found: Classification) -> Flags:
+        return (found.shown if self.on_evidence else found.mastery) >= self.threshold
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +81,7 @@ def expected(tested: Tested, counts: Floats) -> Expected:
         p, likeliest = found.mastery, np.empty_like(found.mastery)
         for block, states in zip(tested.blocks, found.likeliest.T):
             likeliest[:, block.skills] = block.mastery[states]
-        reported[some], measured = p >= tested.threshold, tested.measured(sample)
+        reported[some], measured = tested.mastered(found), tested.measured(sample)
         truth = np.stack([1 - p, p]) * (measured * sample.weights[:, None])
         for table, said in zip(tables, (1.0 * reported[some], likeliest, p)):
             table += np.einsum("apk,bpk->kab", np.stack([1 - said, said]), truth)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from irtlang.binding.schema import Diagnosis, Schema
 from irtlang.grammar.diagnostics import counted, listed
+from irtlang.spec.values import WITH_TRAIT
 from irtlang.terminal.estimates import Row, error, estimate
 from irtlang.terminal.layout import number, p_value, paragraph, section, table
 
@@ -149,7 +150,10 @@ def _skills(summary: Row, diagnosis: Diagnosis) -> list[str]:
             by_group.setdefault(tuple(row["levels"]), {})[row["group"]] = row
         elif row["kind"] in ("attribute", "slope", "mastery"):
             structure.setdefault((*row["levels"], row["group"] or ""), {})[row["kind"]] = row
-    higher_order = diagnosis.structure == "higher_order"
+    effects: _Grid = {}
+    for row in (row for row in summary["parameters"] if row["kind"] == "association"):
+        effects[(*row["levels"], row["group"] or "")] = {"association": row}
+    higher_order = diagnosis.structure in WITH_TRAIT
     title = "Higher-order structure" if higher_order else "Mastery, given the prerequisites"
     levels = [[r["level"], str(r["from"]), number(r["share"])] for r in summary.get("levels", ())]
     shown = table(["level", "skills from", "share"], levels) if levels else []
@@ -157,6 +161,10 @@ def _skills(summary: Row, diagnosis: Diagnosis) -> list[str]:
         *section("Skills", table(header, rows, (0, 5)) if rows else []),
         *section("Prevalence in each group", _side_by_side(["skill"], by_group)),
         *section(title, _side_by_side(["skill", "group"], structure)),
+        *section(
+            "What mastering a skill adds to the logit of another",
+            _side_by_side(["skill", "other", "group"], effects),
+        ),
         *section(f"Achievement levels in {diagnosis.subject}", shown),
     ]
 
