@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from irtlang import text
-from irtlang.analyses.survey import matching, named
 from irtlang.binding import columns
+from irtlang.binding.sampling import matching, named
 from irtlang.binding.suspects import CUSTOMARY
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import listed, refusal
