@@ -38,7 +38,7 @@ def figures(x, data):
 
 
 def assert_recovered(scores, data, theta):
-    """To three times the errors of measurement. Unconditioned values miss by 0.1 to 0.2."""
+    """The limits allow for errors of measurement. Unconditioned values miss by 0.1 to 0.2."""
     found = np.mean([figures(x, data) for x in scores.filter(regex="^pv").to_numpy().T], axis=0)
     np.testing.assert_array_less(abs(found - figures(theta, data)), [0.05, 0.07, 0.04, 0.07, 0.04])
 
@@ -84,6 +84,17 @@ def test_untidy_and_idle_columns_do_no_harm():
     assert {"total", "part", "verdict", "q1"}.isdisjoint(scores.attrs["conditioning"])
 
 
+def test_the_route_of_a_two_stage_test_is_not_counted_twice():
+    data, theta = schools(count=300)
+    data["route"] = np.where(data["q1"] + data["q3"] + data["q6"] + data["q8"] > 2, "hard", "easy")
+    data.loc[is_hard := data["route"] == "hard", ["q2", "q4"]] = np.nan
+    data.loc[~is_hard, ["q5", "q7"]] = np.nan
+    scores = irtlang.score(irtlang.fit(known_items(), data), data, plausible=10, keep="route")
+    drawn = scores.filter(regex="^pv").to_numpy()
+    assert drawn[is_hard].mean() == pytest.approx(theta[is_hard].mean(), abs=0.08)
+    assert scores.attrs["conditioning"] == []
+
+
 def test_kept_replicate_weights_stand_for_their_clusters():
     data, theta = schools(count=120, size=50)
     school = data["school"].to_numpy()
@@ -115,7 +126,7 @@ def test_several_dimensions_where_each_booklet_lacks_one():
 
 
 def test_the_errors_of_a_gap_are_those_of_its_maximum_likelihood_estimate():
-    """Values drawn with the gap held at its estimate give an error 9% too small here."""
+    """With the gap held at its estimate, the variance would be ρ(2 − ρ) of that: 84% here."""
     data, _ = schools(count=200)
     row = irtlang.fit("items q1 to q8; regression sex;", data).parameters.set_index("name")
     fit = irtlang.fit("items q1 to q8;", data)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang import text
-from irtlang.binding import sampled
+from irtlang.binding import columns, sampled
 from irtlang.binding.cells import item_numbers
 from irtlang.binding.encoding import Encoded
 from irtlang.binding.persons import Persons
@@ -84,13 +84,16 @@ def for_columns(
     """For these columns of the data and the fit's design; with the names of what is used."""
     everyone, rows, selected = encoded.everyone, schema.rows, encoded.persons.selected
     persons = replace(encoded.persons, table=whole if selected is None else whole.take(selected))
-    columns, answered = persons.table.columns, everyone.lengths > 0
-    weight = text.matches(rows.weight.name, columns)[:1] if rows.weight else []
-    weights = np.nan_to_num(_read(persons, weight[0]).number) if weight else np.ones(len(persons))
+    headers, answered = persons.table.columns, everyone.lengths > 0
+    weight = text.matches(rows.weight.name, headers)[:1] if rows.weight else []
+    weights = np.ones(len(persons))
+    if weight and rows.weight:
+        by_row = columns.numbers(persons.table, replace(rows.weight, name=weight[0]))
+        weights = np.nan_to_num(persons.shared(weight[0], by_row))
     sampling = rows.sampling or _design_among(persons.table, names, schema)
     units = _units_in(replace(rows, sampling=sampling), persons, weights * answered, whole)
     design = sampling.replicates if units and sampling else ()
-    of_model = {c for name in (*schema.headers, *design) for c in text.matches(name, columns)}
+    of_model = {c for name in (*schema.headers, *design) for c in text.matches(name, headers)}
     if rows.frequencies:  # they tell how common a pattern of responses is
         of_model.update(weight)
     kept = {name: _read(persons, name) for name in names if name not in of_model}
@@ -135,14 +138,14 @@ def _design_among(table: Table, names: Sequence[str], schema: Schema) -> Samplin
 
 def _units_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> list[Ints]:
     """Those of the fit's design, if the data have its columns. No variance is needed from them."""
-    sampling, columns = rows.sampling, persons.table.columns
-    if not sampling or not all(text.matches(name, columns) for name in sampling.columns):
+    sampling, headers = rows.sampling, persons.table.columns
+    if not sampling or not all(text.matches(name, headers) for name in sampling.columns):
         return []
     if sampling.replicates:
         rows = replace(rows, sampling=replace(sampling, factors=(1.0,)))
         return _units(sampled.design_in(rows, persons, weights, whole))
     levels = [
-        _read(persons, text.matches(column.name, columns)[0]).level
+        _read(persons, text.matches(column.name, headers)[0]).level
         for column in (*sampling.samples, *sampling.strata, *sampling.clusters)
     ]
     return [distinct_rows(*levels[: k + 1])[0] for k in range(len(levels))]
@@ -255,28 +258,31 @@ def _ranges(column: _Kept) -> Ints:
     return np.where(np.isnan(column.number), _FEW_LEVELS, np.searchsorted(cuts, column.number))
 
 
+def _follows(level: Ints, total: Floats) -> bool:
+    """Whether all who have one total have one level, among enough persons for that to tell."""
+    same, first = distinct_rows(total)
+    return bool(
+        2 * len(first) < len(total) and np.ptp(level) and (level == level[first][same]).all()
+    )
+
+
 def _from_responses(
     schema: Schema, encoded: Encoded, kept: Mapping[str, _Kept], reliability: float
 ) -> set[str]:
-    """The columns that were computed from the responses, such as a total, a pass or a subscore.
+    """The columns that were computed from the responses, as a total, a subscore or a route is.
 
     The posterior knows them already, and a prior that knew them too would count the responses
-    twice. They follow from the total, or the item scores predict them better than they could
-    predict ability itself.
+    twice. They follow from the total, or from that of the items which everyone took; or the item
+    scores predict them better than they could predict ability itself.
     """
     answered = np.flatnonzero(encoded.everyone.lengths > 0)
     if not kept or not len(answered):
         return set()
     tried = answered[:: 1 + len(answered) // _PERSONS_TRIED]
     responses = encoded.everyone.responses[tried].astype(float)
-    total, firsts = distinct_rows(responses.sum(axis=1) - np.diff(responses.indptr))
-    echoes = {
-        name
-        for name, column in kept.items()
-        if 2 * len(firsts) < len(tried)
-        and np.ptp(level := column.level[tried])
-        and (level == level[firsts][total]).all()
-    }
+    common = np.bincount(responses.indices, minlength=responses.shape[1]) == len(tried)
+    totals = responses.sum(axis=1) - np.diff(responses.indptr), responses @ common
+    echoes = {name for name, x in kept.items() if any(_follows(x.level[tried], t) for t in totals)}
     numbers = [name for name, column in kept.items() if _varies(column.number[tried])]
     n_items = len(schema.items)
     if not numbers or len(tried) < 3 * n_items:
