@@ -14,6 +14,7 @@ from irtlang.grammar.diagnostics import listed
 from irtlang.reports.evidence import Evidence, population
 from irtlang.reports.limits import FROM_BELOW, Limits
 from irtlang.reports.rivals import FREE_SLOPES
+from irtlang.results.differential import as_purified
 from irtlang.results.items import NEGATIVE_REST, NEGATIVE_WITH_ABILITY
 from irtlang.statistics.flagging import CHANCE, CLEARLY, dependent, passed
 from irtlang.statistics.scales import scales
@@ -60,7 +61,7 @@ def levels(check: str, table: pd.DataFrame, limits: Limits) -> pd.Series[int]:
         draws = table["unexpected"] & (table["point_biserial_ability"] > limits[check][0])
         return found * (table["distractor"] & draws)
     if check == "dif":
-        return found * ~(table["p_adjusted"] >= CHANCE)
+        return found * ~(table["purified_p_adjusted"] >= CHANCE)
     return found * dependent(table, limits[check][0]) if check == "q3" else found
 
 
@@ -172,7 +173,7 @@ def _gathered(check: str, rows: pd.DataFrame) -> str:
 
 
 def _values(check: str, table: pd.DataFrame) -> pd.Series[float]:
-    column = {"distractor": "point_biserial", "dif": "difference", "q3": "q3_posterior"}
+    column = {"distractor": "point_biserial", "dif": "purified", "q3": "q3_posterior"}
     values = table[column.get(check, check)]
     return values.abs() if check in ("infit_t", "dif") else values
 
@@ -186,7 +187,7 @@ def _checked(evidence: Evidence) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "item_rest", items[items["part_of"].isna()]
     yield "distractor", evidence.options.assign(where=evidence.options["code"])
     if evidence.dif:
-        rows = evidence.dif.items
+        rows = as_purified(evidence.dif.items)
         easier = rows["reference"].where(rows["difference"] > 0, rows["focal"])
         where = rows["variable"] + " (harder for " + rows["harder"] + " than " + easier + ")"
         yield "dif", rows.assign(where=where)

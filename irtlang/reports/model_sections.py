@@ -13,13 +13,16 @@ from irtlang.reports.evidence import Evidence, population
 from irtlang.reports.flags import levels
 from irtlang.reports.limits import Limits
 from irtlang.reports.rivals import FREE_SLOPES, OWN
+from irtlang.results.differential import as_purified
 
 _ROWS = 60  # items in a figure
 _MOST_FIGURES = 12  # for one variable
 _MOST_COLUMNS = 12
 _DETAILS = (
-    "variable harder log_odds z p p_negligible mh_odds_ratio mh_delta_se mh_chi2 mh_p free_slope"
+    "variable harder log_odds z p p_negligible mh_odds_ratio mh_delta_se mh_chi2 mh_p free_slope "
+    "purified_p_negligible_adjusted purified_mh_delta purified_mh_delta_se left_out"
 )
+_PURIFIED = ["purified", "purified_se", "purified_p_adjusted", "purified_ets"]
 
 
 def differential(evidence: Evidence, limits: Limits) -> Iterator[Block]:
@@ -38,9 +41,10 @@ def differential(evidence: Evidence, limits: Limits) -> Iterator[Block]:
     yield Listing("dif_models", "Models with and without DIF", dif.models, note, wald)
     note = "The focal level's mean less the reference's, in logits and as Cohen's d."
     single = ["dimension"] * (len(evidence.fit.schema.dimensions) == 1)
-    yield Listing("dif_effects", "Differences in ability", dif.effects, note, single)
+    idle = ["purified", "purified_se"] * (not dif.items["left_out"].any())
+    yield Listing("dif_effects", "Differences in ability", dif.effects, note, [*single, *idle])
     yield Notes(list(dif.notes["text"][dif.notes["topic"] == "method"].unique()))
-    yield from _overview(dif.items, limits)
+    yield from _overview(as_purified(dif.items), limits)
 
     for name, word in file_names(dif.items["variable"].unique()).items():
         items, joint, slopes = (
@@ -48,16 +52,19 @@ def differential(evidence: Evidence, limits: Limits) -> Iterator[Block]:
         )
         yield Heading(f"By {name}")
         yield Notes(list(dif.notes.query("topic == 'caution' and variable == @name")["text"]))
-        yield from _intervals(f"dif_{word}", name, items, limits)
+        yield from _intervals(f"dif_{word}", name, as_purified(items), limits)
+        moved = bool(items["left_out"].any())
         yield Listing(
             f"dif_{word}_items",
             f"Differences in difficulty by {name}",
             items,
             "A positive difference means that the focal level finds the item harder. The p-values "
             f"test it against 0 and against {dif.negligible:g} logits, with Holm's adjustment. "
-            "ETS classes run from A (negligible) to C (large).",
-            _DETAILS.split(),
-            {"difference": levels("dif", items, limits)},
+            "ETS classes run from A (negligible) to C (large)."
+            + " Purified differences are measured against the items that show no DIF; the flags "
+            "and figures rest on them." * moved,
+            [*_DETAILS.split(), *_PURIFIED * (not moved)],
+            {"purified" if moved else "difference": levels("dif", items, limits)},
         )
         yield Listing(f"dif_{word}_joint", "Each item's test over all levels", joint, on_page=False)
         caption, hidden = (
