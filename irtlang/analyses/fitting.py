@@ -15,6 +15,7 @@ from irtlang.backends import BackendName
 from irtlang.backends.scores import ScoreWeights
 from irtlang.binding.model import Bound
 from irtlang.binding.scaling import require_roles
+from irtlang.binding.schema import Note
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
 from irtlang.estimation.apart import maximise_parts
@@ -127,9 +128,9 @@ def conclude(
     weights = np.zeros(len(encoded.everyone))
     weights[bound.calibrating] = bound.sample.weights
     cautions = reporting.drift_cautions(drift, any(file.release for file in bound.spec.anchors))
-    bound = replace(
-        bound, schema=schema, notes=(*bound.notes, *cautions, *conditioning.cautions(bound))
-    )
+    rivals = [Note("caution", maximum.caution)] if maximum.caution else []
+    notes = *rivals, *bound.notes, *cautions, *conditioning.cautions(bound)
+    bound = replace(bound, schema=schema, notes=notes)
     figures = classical.result(), squares
     reported = facet_shifts(schema, encoded, named_values(graph, maximum.point)).applied(scores)
     summary = summarise(bound, maximum, _stderr(bound), reliabilities(reported, weights), figures)
