@@ -21,8 +21,9 @@ from irtlang.statistics.classical import Responses, item_rests
 from irtlang.statistics.discrimination import discrimination
 from irtlang.statistics.flagging import CLEARLY
 
-# Where every item-rest correlation is over this, none is reversed, and a fit is spared the search.
-_PLAINLY_RISING = 0.1
+# Where three in four item-rest correlations are over this, totals order persons well enough for a
+# reversed item's to be negative. Without such a one, the usual fit is then spared the screening.
+_TELLING = 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ def directions(
     """
     rest, signs = rests["item_rest"], np.zeros(len(schema.items))
     z = rest * np.sqrt(rests["n"])
-    if not ((rest < _PLAINLY_RISING) | (z < CLEARLY)).any():
+    if not (rest < 0).any() and (rest > _TELLING).sum() >= 3 * (rest <= _TELLING).sum():
         return signs
     for members, responses in _fitted_scales(schema, encoded, sample):
         if responses.is_complete:
