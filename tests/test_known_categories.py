@@ -241,3 +241,9 @@ def test_a_hard_item_of_a_small_class_is_still_a_rating():
     assert irtlang.check(SIX + "model item + step;", data).n_parameters == 6 + 2 + 1
     marked = polytomous_data(n=100).assign(q6=np.resize([1, 0], 100))
     refused(SIX + "model item + step;", marked, "`q6` shows only 0 and 1")
+
+
+def test_a_listed_category_that_the_calibration_lacked_is_estimated_anew(tmp_path):
+    data, spec = polytomous_data(n=200), SIX + "codes 0 to 3;"
+    fit(spec, data.assign(q1=data.q1.clip(upper=1), q2=data.q2.clip(upper=1))).save(tmp_path / "f")
+    says(irtlang.check(f'{spec} anchor "{(tmp_path / "f").as_posix()}";', data), "anew: q1 and q2")

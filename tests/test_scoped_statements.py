@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import irtlang
-from tests.judging import fit
-from tests.support import responses
+from tests.judging import fit, refused
+from tests.support import polytomous_data, responses
 
 ITEMS = [f"q{i}" for i in range(1, 7)]
 SPELLINGS = [(0, 1, 2, 3), (1, 2, 3, 4), (70, 10, 20, 30), ("d", "b", "a", "c")]
@@ -88,3 +88,18 @@ def test_a_recode_gives_no_item_a_score_that_it_lacks(scope):
     items = irtlang.itanal(f"items q1 to q6; recode (70, 10, 20) (0, 1, 2){scope};", data).items
     assert list(items.max_score) == list(scores.max())
     np.testing.assert_allclose(items.p, scores.mean() / scores.max())
+
+
+@pytest.mark.parametrize("scope", ["", " ! items(q1 to q6)"])
+def test_the_tests_alphabet_lays_no_rating_scale_over_an_item_of_right_and_wrong(scope):
+    data = polytomous_data(n=200).assign(q6=np.resize([0, 1], 200))
+    spec = f"items q1 to q6; model item + step; codes 0 to 3{scope};"
+    refused(spec, data, "`q6` shows only 0 and 1", "`codes ... ! items(q6);`")
+    assert irtlang.check(spec + "codes 0 to 3 ! items(q6);", data).n_parameters == 6 + 2 + 1
+
+
+@pytest.mark.parametrize("scope", ["", " ! items(q1 to q4)"])
+def test_a_list_for_a_few_items_is_their_range_beside_the_tests_alphabet(scope):
+    data = polytomous_data(n=100).clip(upper=2).assign(q1=np.resize([0, 1], 100))
+    spec = f"items q1 to q6; codes 0 to 2{scope}; codes 0 to 3 ! items(q5, q6);"
+    assert list(irtlang.itanal(spec, data).items.max_score) == [1, 2, 2, 2, 3, 3]

@@ -114,7 +114,7 @@ def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[s
     if len(nameless := np.flatnonzero((item.index < 0) & (response.index >= 0))):
         raise refusal(
             f"`{rows.item}` of {table.name} names no item for "
-            f"{counted(len(nameless), 'response')}: {listed(map(table.place, nameless))}",
+            f"{counted(len(nameless), 'response')}: {listed(map(table.place, nameless.tolist()))}",
             hint="fill in the item, or delete the row; `NA` and `.` mean no value",
         )
     parts = members_of(narrowed(item.index, len(item.labels) + 1) + 1, len(item.labels) + 1)

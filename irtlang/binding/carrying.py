@@ -169,6 +169,7 @@ def usable(
     cells: Sequence[Cell],
     counts: Floats,
     known: Mapping[str, Held],
+    with_codes: Set[str],
 ) -> Anchors:
     """Without the values that no response needs, or that lack a category which is now reached."""
     seen: dict[tuple[str | None, str | None], set[int]] = {}
@@ -192,14 +193,21 @@ def usable(
 
     def calibrated(unit: tuple[str | None, str | None]) -> Set[int]:
         item, group = unit
-        pair = known[item].pair if item in known and group is None else None
+        pair = known[item].pair if item and item in known and group is None else None
         return pair or _joined(held.get(unit) or {"1"} - {*lacked.get(unit, ())})
+
+    def was_empty(unit: tuple[str | None, str | None]) -> bool:
+        """Whether the earlier data may have lacked a category that the table does not mention."""
+        item = unit[0] or ""
+        earlier = known[item].earlier if item in known and item in with_codes else None
+        is_listed = earlier is not None and max(seen[unit]) < len(earlier.labels)
+        return is_listed or any("-" in label for label in held.get(unit, ()))
 
     outgrown = {
         (p.owner, p.group): None
         for p, _ in anchors.values
         if (unit := (p.owner, p.group)) in seen and p.kind != "slope" and places
-        if unit in lacked or p.group or any("-" in label for label in held.get(unit, ()))
+        if unit in lacked or p.group or was_empty(unit)
         if items[p.owner].family != "nominal"
         if not seen[unit] <= calibrated(unit)
     }

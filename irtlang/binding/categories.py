@@ -159,12 +159,13 @@ def _with_own_range(
 ) -> set[str]:
     """The items that are known to run as far as their list of codes, however it was scoped.
 
-    Where every item has a list, the longest is the test's alphabet, of which an item may use less.
+    Where all have a list, the commonest is the test's alphabet, of which an item may use less.
     """
     marked = {item for item, recoding in recodings.items() if recoding.stated}
-    alphabet = max(map(len, lists.values()), default=0) if len(lists) == len(recodings) else 0
-    sharing = {item for item, own in lists.items() if 2 < len(own) == alphabet} - marked
-    return marked | (lists.keys() - (sharing if len(sharing) > 1 else set()))
+    sizes = Counter(own for item, own in lists.items() if item not in marked)
+    alphabet, count = sizes.most_common(1)[0] if sizes else ((), 0)
+    is_alphabet = len(lists) == len(recodings) and len(alphabet) > 2 and count > 1
+    return marked | {item for item, own in lists.items() if not is_alphabet or own != alphabet}
 
 
 def _nominal_labels(

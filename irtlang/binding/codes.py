@@ -29,7 +29,7 @@ class Recoding:
     missing: dict[str, str]  # code → reason
     declared: frozenset[str]  # values that the spec names, and that need no vetting
     complete: bool  # the spec lists every value that the item can take
-    stated: bool  # its range is its own, as that of an item marked right or wrong
+    stated: bool  # its range is its own: it is marked 0 or 1, or `codes` repeats the test's for it
     wrong: dict[str, str] = field(default_factory=dict)  # code → reason: no response, yet scored
 
 
@@ -92,6 +92,10 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
     codebooks = {item: seen.table.codebook(response or item) for item in items}
     missing, scored_wrong = _missing_codes(spec, codebooks)
     valid = names.governing(spec.codes, items, lambda s: repeat(frozenset(codes_of(s.codes))))
+    lists = Counter(
+        (i, *sorted(codes_of(s.codes))) for s in spec.codes for i in names.scope(s, items)
+    )
+    singled_out = {item for (item, *_), count in lists.items() if count > 1}
     of_items = [r for r in spec.recodes if r.columns is None]
     recodes = _recodes(of_items, items)
     for recode, statement in product(of_items, spec.missing):
@@ -131,7 +135,7 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
             values = _keyed(item, values, keys[item][0], listing is not None)
         complete = listing is not None or is_marked
         declared = frozenset(v for c, v in values.items() if complete or c in recode)
-        stated = is_marked or item in keys
+        stated = is_marked or item in keys or item in singled_out
         if listing is not None:
             lost = {code: reason for code, reason in lost.items() if code in listing}
         wrong = {code: reasons[code] for code in sorted(scored_wrong[item] & reasons.keys())}

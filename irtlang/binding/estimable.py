@@ -258,7 +258,9 @@ def _check_steps(
         table = np.array([totals[name] for name in own])
         apart.update(_stopping_short(own, table[:, [k for k in found if k < table.shape[1]]]))
     for name, (item, term, found) in short.items():
-        is_doubtful = name in apart and not (item.coding.stated or name in with_codes)
+        # One list of codes for the whole test does not say that it has no 0/1 items.
+        is_settled = item.coding.stated or (name in with_codes and totals[name][2:].any())
+        is_doubtful = name in apart and not is_settled
         if found[-1] >= len(item.coding.scores) or is_doubtful:
             shown = listed(item.coding.labels[k] for k in np.flatnonzero(totals[name]))
             raise refusal(

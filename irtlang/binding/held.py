@@ -180,7 +180,7 @@ def _anchored(held: Held, name: str, terms: Sequence[Term], earlier: Schema | No
     """An item whose location is anchored brings all the steps that are its own."""
     known = {text.folded(item.name): item for item in earlier.items} if earlier else {}
     then = known.get(text.folded(name))
-    held = replace(held, earlier=then and then.coding)
+    held = replace(held, earlier=then.coding if then else None)
     sources = [term.sources for term in terms if term.has_steps and "column" not in term.sources]
     has_steps = not np.isnan(list(held.steps.values())).all()
     if then and earlier and then.family == "nominal":

@@ -110,7 +110,9 @@ def learn(spec: Spec, table: Table) -> Learned:
     width = max(2, int(by_row.data.max(initial=0)))
     cell_counts = owning.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
     refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
-    anchors = [carrying.usable(own, schema, cells, cell_counts, read.held) for own in anchors]
+    anchors = [
+        carrying.usable(own, schema, cells, cell_counts, read.held, read.listed) for own in anchors
+    ]
     notes += about_last_steps(read.held, coded)
     notes += [note for own in anchors for note in own.notes]
     # A diagnostic model has no locations to keep finite, and its names are not known yet.

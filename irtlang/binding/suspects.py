@@ -46,7 +46,7 @@ def missing_codes(
     while suspect.any():
         scale = distinct[~suspect]
         gaps = np.maximum(scale[0] - distinct, distinct - scale[-1])
-        nearest_first = sorted(np.flatnonzero(suspect), key=gaps.__getitem__)
+        nearest_first = sorted(np.flatnonzero(suspect).tolist(), key=gaps.__getitem__)
         near = (k for k in nearest_first if not _lies_apart(k, gaps[k], scale, distinct, sizes))
         if (joining := next(near, None)) is None:
             break

@@ -73,6 +73,7 @@ def test_many_raters_may_each_mark_one_script():
     marks = polytomous_data()[:200].assign(id=np.arange(200) % 100)
     marks["rater"] = [*(f"self{k}" for k in range(100)), *(f"peer{k % 5}" for k in range(100))]
     spec = "id id ! per=rater; items q1 to q6; model item + rater + step;"
+    spec += "facet rater ! of=test;"  # the peers share no script
     assert irtlang.check(spec, marks).n_persons == 100
     numbered = marks.assign(rater=np.minimum(np.arange(200), 100))
     refused(spec, numbered, "`rater`", "start each with a letter")
