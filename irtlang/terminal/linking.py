@@ -47,11 +47,12 @@ def _constants(rows: Sequence[Row], method: str) -> list[str]:
 
 
 def _line(row: Row) -> str:
-    words: str = (
+    words = (
         f"base = {number(row['slope'], 4)} * new {'-' if row['shift'] < 0 else '+'} "
         f"{number(abs(row['shift']), 4)}, from {counted(round(row['n_items']), 'item')}"
     )
-    words += f" in {row['n_units']:.0f} units" * (row["n_units"] < row["n_items"])
+    if row["n_units"] < row["n_items"]:
+        words += f" in {row['n_units']:.0f} units"
     words += f". Link error: {number(row['link_error'])} logits"
     if row["link_error_points"] is not None:
         words += f", or {number(row['link_error_points'], 2)} score points"
