@@ -245,3 +245,22 @@ def test_unlinked_raters_need_the_spec_to_say_how_they_compare(statement, accept
     spec = "id p ! per=rater; items q1 to q3; model item + item*step + rater;"
     refused = refusal_of(spec + statement, teams())
     assert refused is None if accepted else "no person links" in refused
+
+
+@pytest.mark.parametrize(
+    ("statements", "fixed"),
+    [
+        ("", "123"),
+        ("equal slope[q1];", "1"),
+        (
+            "equal slope[q1]@class1, slope[q1]@class3; equal slope[q2]@class2, slope[q2]@class3;",
+            "1",
+        ),
+        ("equal slope[q1]@class2, slope[q2]@class2;", "123"),
+        ("fix slope[q1]@class2 - slope[q2]@class2 = 0.5;", "13"),
+    ],
+)
+def test_a_mixture_keeps_the_units_that_its_constraints_do_not_set(statements, fixed):
+    model = irtlang.check("items q1 to q10; classes 3; family 2pl;" + statements, base_data())
+    status = by_name(model).status
+    assert "".join(c for c in "123" if status[f"variance@class{c}"] == "fixed") == fixed

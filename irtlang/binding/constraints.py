@@ -41,14 +41,14 @@ class Constrained:
 
 
 @dataclass(frozen=True, slots=True)
-class _Defaults:
+class Defaults:
     steps: list[Equation]  # these define what a location means, and never give way
     origins: list[Equation]
-    units: dict[int, Equation]  # by dimension
+    units: list[Equation]
 
     @property
     def every(self) -> list[Equation]:
-        return [*self.steps, *self.origins, *self.units.values()]
+        return [*self.steps, *self.origins, *self.units]
 
 
 def constrain(
@@ -66,10 +66,9 @@ def constrain(
     kind = spec.constraint.kind if spec.constraint else "cases"
     means, units = defaults.population_rules(schema, model, kind)
     origins = defaults.location_sums(schema, model, cells[0], kind) + means
-    usual = _Defaults(defaults.step_sums(schema, model, *cells), origins, units)
-    needed, kept = _units_needed(units, stated, design), usual
-    if not spec.constraint:
-        kept = _giving_way(replace(usual, units=needed), stated.equations, design)
+    usual = Defaults(defaults.step_sums(schema, model, *cells), origins, units)
+    needed = still_needed(usual, stated, design)
+    kept = usual if spec.constraint else needed
     active = [eq for eq in kept.every if lifted.isdisjoint(eq.weights)]
 
     solution = solve(parameters, stated.equations + active)
@@ -90,7 +89,7 @@ def constrain(
 
     in_use = set(map(id, active))
     freed = tuple(eq for eq in usual.every if id(eq) not in in_use and not _holds(eq, constraints))
-    replaced = [eq for d, eq in units.items() if d not in needed]
+    replaced = [eq for eq in units if eq not in needed.units]
     binding = _binding_scales(parameters, stated.equations, replaced, active)
     binding += _binding_locations(schema, stated.equations, usual, active, design)
     binding = [eq for eq in binding if eq.rule != SHARING]  # the schema holds those
@@ -107,9 +106,9 @@ def constrain(
     return Constrained(graph, statuses, notes, tuple(written), freed)
 
 
-def _giving_way(usual: _Defaults, stated: list[Equation], design: Design) -> _Defaults:
-    """Without the origins whose work the stated equations already do."""
-    if not stated:
+def still_needed(usual: Defaults, restrictions: Restrictions, design: Design) -> Defaults:
+    """Without the defaults whose work the stated equations already do."""
+    if not (stated := restrictions.equations):
         return usual
     model, origins = design.model, usual.origins
     pinned = {i for eq in stated if len(eq.weights) == 1 for i in eq.weights}
@@ -127,12 +126,12 @@ def _giving_way(usual: _Defaults, stated: list[Equation], design: Design) -> _De
             if i in after
             or not (pinned.issuperset(eq.weights) or (eq.rule in eased and not eq.defining))
         ]
-    return replace(usual, origins=origins)
+    return Defaults(usual.steps, origins, _units_needed(usual.units, restrictions, design))
 
 
 def _units_needed(
-    units: dict[int, Equation], restrictions: Restrictions, design: Design
-) -> dict[int, Equation]:
+    units: list[Equation], restrictions: Restrictions, design: Design
+) -> list[Equation]:
     """The default units that the stated slopes and variances leave something to set.
 
     A covariance of 0.3 is meant as a restriction in those units, and so takes the place of none.
@@ -147,8 +146,7 @@ def _units_needed(
     if not (units and (stated := list(filter(counts, restrictions.equations)))):
         return units
     alone = replace(solve(parameters, stated).constraints, correlations=correlations)
-    needed = _needed(list(units.values()), design.scale_null_space(alone))
-    return {d: eq for k, (d, eq) in enumerate(units.items()) if k in needed}
+    return [units[k] for k in sorted(_needed(units, design.scale_null_space(alone)))]
 
 
 def _binding_scales(
@@ -164,7 +162,7 @@ def _binding_scales(
 
 
 def _binding_locations(
-    schema: Schema, stated: list[Equation], usual: _Defaults, active: list[Equation], design: Design
+    schema: Schema, stated: list[Equation], usual: Defaults, active: list[Equation], design: Design
 ) -> list[Equation]:
     """The equations that restrict the model, where others only choose an origin."""
     model, in_use = design.model, set(map(id, active))
@@ -215,7 +213,7 @@ def spelled(
     return f"{' '.join(terms)} = {equation.value:.9g}{scale}"
 
 
-def _about_defaults(usual: _Defaults, freed: Sequence[Equation], lifted: set[int]) -> Iterator[str]:
+def _about_defaults(usual: Defaults, freed: Sequence[Equation], lifted: set[int]) -> Iterator[str]:
     for rule, count in Counter(equation.rule for equation in usual.every).items():
         if not (own := [equation for equation in freed if equation.rule == rule]):
             yield f"{rule[0].upper()}{rule[1:]}."

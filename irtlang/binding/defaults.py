@@ -100,8 +100,8 @@ def with_own_means(schema: Schema) -> list[str]:
 
 def population_rules(
     schema: Schema, model: Predictors, kind: Kind
-) -> tuple[list[Equation], dict[int, Equation]]:
-    """Means held at 0, and for each dimension the equation that would set its unit."""
+) -> tuple[list[Equation], list[Equation]]:
+    """Means held at 0, and variances held at 1 where no fixed loading sets the unit."""
     latent, reference = model.latent, schema.groups.reference
 
     def at(index: int, value: float) -> Equation:
@@ -115,11 +115,11 @@ def population_rules(
     ]
     if kind == "cases":
         means += [at(latent.mean_index[reference, 0, d], 0.0) for d in latent.primary]
-    units = {
-        d: at(latent.factor_index[reference, d, d], 1.0)
+    units = [
+        at(latent.factor_index[reference, d, d], 1.0)
         for d in range(latent.n_dimensions)
         if kind != "none" and not model.cells.constant[:, :, 1 + d].any()
-    }
+    ]
     return means, units
 
 

@@ -10,7 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.binding import defaults, names, skills, statements
-from irtlang.binding.constraints import Constrained, about_statements, spelled
+from irtlang.binding.constraints import (
+    Constrained,
+    Defaults,
+    about_statements,
+    spelled,
+    still_needed,
+)
 from irtlang.binding.covariates import centred
 from irtlang.binding.encoding import Encoded
 from irtlang.binding.equations import Equation, solve
@@ -61,11 +67,15 @@ def constrain(spec: Spec, schema: Schema, encoded: Encoded) -> Constrained:
     parameters = built.model.parameters
     check_size(spec, parameters)
     finder = Finder(parameters, every_group=True)
-    stated = statements.restrictions(spec, schema, finder, ()).equations
+    restrictions = statements.restrictions(spec, schema, finder, ())
+    stated = restrictions.equations
     lifted = statements.released(spec, schema, finder, stated)
-    usual, placed = _mixture_defaults(spec, schema, built, encoded, stated)
-    freed = [eq for eq in usual if id(eq) in placed or not lifted.isdisjoint(eq.weights)]
-    active = [eq for eq in usual if not any(eq is other for other in freed)] + built.sums
+    usual = kept = _mixture_defaults(spec, schema, built, encoded)
+    if usual.every and stated and not spec.constraint:
+        kept = still_needed(usual, restrictions, _classes_as_groups(schema, built.model, encoded))
+    active = [eq for eq in kept.every if lifted.isdisjoint(eq.weights)] + built.sums
+    in_use = set(map(id, active))
+    freed = [eq for eq in usual.every if id(eq) not in in_use]
     constraints = solve(parameters, stated + active).constraints
     priors, notes = statements.priors(spec, schema, finder, constraints)
     cells, latent, starts = (
@@ -94,39 +104,40 @@ def constrain(spec: Spec, schema: Schema, encoded: Encoded) -> Constrained:
     return Constrained(graph, tuple(statuses), notes, tuple(written), tuple(freed))
 
 
-def _mixture_defaults(
-    spec: Spec, schema: Schema, built: States, encoded: Encoded, stated: Sequence[Equation]
-) -> tuple[list[Equation], set[int]]:
-    """Each class has the usual defaults. With them, the ids of those that `stated` replaces."""
+def _mixture_defaults(spec: Spec, schema: Schema, built: States, encoded: Encoded) -> Defaults:
+    """Each class has the usual defaults."""
     if (within := built.within) is None:
-        return [], set()
+        return Defaults([], [], [])
     plain, kind = one_class(schema), spec.constraint.kind if spec.constraint else "cases"
     means, units = defaults.population_rules(plain, within, kind)
-    sums = defaults.step_sums(plain, within, encoded.cells, encoded.steps)
-    sums += defaults.location_sums(plain, within, encoded.cells, kind)
-    first = next((t.kind for t in plain.location_terms), "design")
-    size, usual, placed = len(within.parameters), [], set()
 
-    def is_set(c: int, kinds: Sequence[str], by_zero: bool) -> bool:
-        """Whether a stated equation fixes these in the class, or ties them to an earlier one."""
-        for eq in (eq for eq in stated if max(eq.weights) // size == c):
-            own = [(i - c * size, w) for i, w in eq.weights.items() if i >= c * size]
-            total = sum(w for i, w in own if within.parameters[i].key.kind in kinds)
-            if abs(total) > 1e-9 and (by_zero or eq.value or len(own) < len(eq.weights)):
-                return spec.constraint is None
-        return False
-
-    for c, name in enumerate(schema.classes):
-        for eq in (*sums, *means, *units.values()):
-            rule = f"{eq.rule} in each class" if eq in sums else eq.rule.replace("` ", f"@{name}` ")
-            usual.append(
-                Equation({c * size + i: w for i, w in eq.weights.items()}, eq.value, None, rule)
+    def in_each_class(equations: list[Equation], is_sum: bool) -> list[Equation]:
+        return [
+            replace(
+                eq,
+                weights={c * len(within.parameters) + i: w for i, w in eq.weights.items()},
+                rule=f"{eq.rule} in each class" if is_sum else eq.rule.replace("` ", f"@{name}` "),
             )
-            if (eq in means and is_set(c, (first, "mean"), True)) or (
-                eq in units.values() and is_set(c, ("slope", "variance"), False)
-            ):
-                placed.add(id(usual[-1]))
-    return usual, placed
+            for c, name in enumerate(schema.classes)
+            for eq in equations
+        ]
+
+    steps = in_each_class(defaults.step_sums(plain, within, encoded.cells, encoded.steps), True)
+    sums = in_each_class(defaults.location_sums(plain, within, encoded.cells, kind), True)
+    return Defaults(steps, sums + in_each_class(means, False), in_each_class(units, False))
+
+
+def _classes_as_groups(schema: Schema, model: Predictors, encoded: Encoded) -> Design:
+    """As if some of the persons were seen in every class, each class being a group."""
+    everyone, count = encoded.everyone, schema.n_classes
+    counting = np.flatnonzero((everyone.weights > 0) & (everyone.lengths > 0))
+    some = everyone.take(counting[:: 1 + len(counting) // 20_000])
+    group = np.repeat(np.arange(count), len(some))
+    responses = sparse.csr_array(sparse.block_diag([some.responses] * count))
+    no_covariates = np.zeros((len(group), 0))
+    return Design(
+        model, Sample(responses, some.width, np.ones(len(group)), group, count, no_covariates)
+    )
 
 
 def _check_sums(graph: ModelGraph, sums: Sequence[Equation], stated: Sequence[Equation]) -> None:
@@ -146,7 +157,7 @@ def check(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sampl
         raise refusal(message, span_of(spec.population), "leave it out with `select`")
     _check_covariates(spec, schema, graph, sample)
     if schema.kind == "mixture":
-        _check_scales(spec, schema, graph, encoded, sample)
+        _check_scales(spec, schema, graph, encoded)
     if schema.diagnosis and schema.diagnosis.structure in WITH_TRAIT:
         _check_higher_order(spec, graph, sample.n_groups)
     elif not isinstance(graph.discrete.blocks[0].structure, Logits):
@@ -238,20 +249,9 @@ def _check_covariates(spec: Spec, schema: Schema, graph: ModelGraph, sample: Sam
         )
 
 
-def _check_scales(
-    spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sample: Sample
-) -> None:
-    """As if a few persons were seen in every class, each class being a group."""
-    count, some = (
-        schema.n_classes,
-        sample.take(np.arange(0, len(sample), 1 + len(sample) // 20_000)),
-    )
-    group = np.repeat(np.arange(count), len(some))
-    responses = sparse.csr_array(sparse.block_diag([some.responses] * count))
-    stacked = Sample(
-        responses, some.width, np.ones(len(group)), group, count, np.zeros((len(group), 0))
-    )
-    design = Design(Predictors(graph.parameters, graph.cells, graph.latent), stacked)
+def _check_scales(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded) -> None:
+    model = Predictors(graph.parameters, graph.cells, graph.latent)
+    design, count = _classes_as_groups(schema, model, encoded), schema.n_classes
     groups = replace(schema.groups, cells=tuple((name,) for name in schema.classes), reference=0)
     as_groups = replace(one_class(schema), groups=groups)
     Identification(spec, as_groups, graph, encoded.cells * count, design).check_scale()
