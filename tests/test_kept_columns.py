@@ -93,6 +93,16 @@ def test_the_route_of_a_two_stage_test_is_not_counted_twice():
     drawn = scores.filter(regex="^pv").to_numpy()
     assert drawn[is_hard].mean() == pytest.approx(theta[is_hard].mean(), abs=0.08)
     assert scores.attrs["conditioning"] == []
+    assert "not conditioned on route" in " ".join(scores.attrs["notes"])
+
+
+def test_a_column_that_tells_much_about_a_wider_population_is_not_taken_for_a_score():
+    rng, locations = np.random.default_rng(0), np.linspace(-2, 2, 12)
+    fit = irtlang.fit("items q1 to q12;", responses(rng, rng.normal(0, 0.5, 3000), locations))
+    grade = rng.integers(2, size=3000)
+    data = responses(rng, rng.normal(3 * grade - 1.5, 0.5), locations).assign(grade=grade)
+    drawn = irtlang.score(fit, data, plausible=5, keep="grade").filter(regex="^pv").mean(axis=1)
+    assert np.diff(drawn.groupby(grade).mean())[0] == pytest.approx(3, abs=0.15)
 
 
 def test_kept_replicate_weights_stand_for_their_clusters():

@@ -256,6 +256,31 @@ def test_a_saved_fit_gives_its_design_to_summarise(data, stratified, tmp_path):
     assert mean_error(tmp_path / "fit", data.drop(columns="region"), replicates="none") < stated
 
 
+def test_a_design_that_the_spec_declines_stays_declined(data, tmp_path):
+    zoned = data.assign(JKZONE=data["school"] // 2, JKREP=data["school"] % 2)
+    irtlang.fit(MODEL + "weight w; sample ! replicates=none;", zoned).save(tmp_path / "fit")
+    assert mean_error(tmp_path / "fit", zoned) == mean_error(tmp_path / "fit", data)
+    assert mean_error(tmp_path / "fit", zoned, zones="JKZONE") > mean_error(tmp_path / "fit", data)
+
+
+def test_summarise_says_why_its_means_are_not_the_fits(data, stratified):
+    def cautions(fit, **options):
+        return " ".join(irtlang.summarise(fit, data, clusters="school", **options).cautions)
+
+    assert not cautions(stratified)
+    assert not irtlang.summarise(stratified, data.rename(columns=str.upper)).cautions
+    assert "`--weight w` gives the fit's" in cautions(stratified, weight="none")
+    held = irtlang.fit("items q1 to q6; population track; equal mean;", data)
+    assert "`--weight none` gives the fit's" in cautions(held)
+    assert cautions(held, weight="none").startswith("The fit holds the means of some groups equal")
+    assert not cautions(irtlang.fit("items q1 to q6; population track;", data), weight="none")
+
+
+def test_both_backends_give_the_errors_of_the_design(data, stratified):
+    by_numpy = irtlang.fit(stratified.spec_text, data, backend="numpy")
+    np.testing.assert_allclose(errors(by_numpy), errors(stratified), rtol=1e-4)
+
+
 def repeated(data, times=3):
     """Each person is a cluster of copies, who tell no more than the person does."""
     return data.rename_axis("pid").reset_index().loc[data.index.repeat(times)]

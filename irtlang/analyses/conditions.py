@@ -29,6 +29,7 @@ from irtlang.graph.arrays import Floats, Ints, components, distinct_rows, member
 from irtlang.graph.design import Clustered, SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
+from irtlang.results.persons import Request, reliabilities, score_persons
 from irtlang.statistics.effects import Term
 from irtlang.statistics.reconditioning import OWN_SPREAD, Conditions
 
@@ -79,9 +80,11 @@ def for_columns(
     whole: Table,
     names: Sequence[str],
     model: tuple[ModelGraph, Floats],
-    reliability: float,
-) -> tuple[Conditions | None, list[str]]:
-    """For these columns of the data and the fit's design; with the names of what is used."""
+) -> tuple[Conditions | None, list[str], list[str]]:
+    """For these columns of the data and the fit's design.
+
+    With the names of what is used, and of the columns that only repeat the responses.
+    """
     everyone, rows, selected = encoded.everyone, schema.rows, encoded.persons.selected
     persons = replace(encoded.persons, table=whole if selected is None else whole.take(selected))
     headers, answered = persons.table.columns, everyone.lengths > 0
@@ -97,16 +100,16 @@ def for_columns(
     if rows.frequencies:  # they tell how common a pattern of responses is
         of_model.update(weight)
     kept = {name: _read(persons, name) for name in names if name not in of_model}
-    echoes = _from_responses(schema, encoded, kept, reliability)
+    echoes = _from_responses(schema, encoded, kept, model)
     kept = {name: column for name, column in kept.items() if name not in echoes}
     if not kept and not units:
-        return None, []
+        return None, [], echoes
     kept |= {name: _read(persons, name) for name in weight if name not in of_model}
 
     counts = answered * (weights if rows.frequencies else 1.0)
     terms, cell = _terms(list(kept.values()), everyone, counts, *model)
     terms += _random(units, everyone.group)
-    return Conditions(terms, cell, counts), [*kept, *[CLUSTERS] * bool(units)]
+    return Conditions(terms, cell, counts), [*kept, *[CLUSTERS] * bool(units)], echoes
 
 
 def _read(persons: Persons, name: str) -> _Kept:
@@ -267,8 +270,8 @@ def _follows(level: Ints, total: Floats) -> bool:
 
 
 def _from_responses(
-    schema: Schema, encoded: Encoded, kept: Mapping[str, _Kept], reliability: float
-) -> set[str]:
+    schema: Schema, encoded: Encoded, kept: Mapping[str, _Kept], model: tuple[ModelGraph, Floats]
+) -> list[str]:
     """The columns that were computed from the responses, as a total, a subscore or a route is.
 
     The posterior knows them already, and a prior that knew them too would count the responses
@@ -277,13 +280,13 @@ def _from_responses(
     """
     answered = np.flatnonzero(encoded.everyone.lengths > 0)
     if not kept or not len(answered):
-        return set()
+        return []
     tried = answered[:: 1 + len(answered) // _PERSONS_TRIED]
     responses = encoded.everyone.responses[tried].astype(float)
     common = np.bincount(responses.indices, minlength=responses.shape[1]) == len(tried)
     totals = responses.sum(axis=1) - np.diff(responses.indptr), responses @ common
-    echoes = {name for name, x in kept.items() if any(_follows(x.level[tried], t) for t in totals)}
-    numbers = [name for name, column in kept.items() if _varies(column.number[tried])]
+    echoes = [name for name, x in kept.items() if any(_follows(x.level[tried], t) for t in totals)]
+    numbers = [name for name, x in kept.items() if name not in echoes and _varies(x.number[tried])]
     n_items = len(schema.items)
     if not numbers or len(tried) < 3 * n_items:
         return echoes
@@ -293,4 +296,14 @@ def _from_responses(
     cross = scores.T @ np.column_stack([_standardised(kept[x].number[tried]) for x in numbers])
     explained = (cross * np.linalg.lstsq((scores.T @ scores).toarray(), cross)[0]).sum(axis=0)
     unexplained = (len(tried) - explained) / (len(tried) - n_items)
-    return echoes | {x for x, left in zip(numbers, unexplained) if left < (1 - reliability) / 2}
+    least = (1 - _reliability(encoded, tried, *model)) / 2
+    return echoes + [name for name, left in zip(numbers, unexplained) if left < least]
+
+
+def _reliability(encoded: Encoded, persons: Ints, graph: ModelGraph, point: Floats) -> float:
+    """The highest among these persons, who may differ much more than the fit's did."""
+    some = replace(
+        encoded, everyone=encoded.everyone.take(persons), has_prior=encoded.has_prior[persons]
+    )
+    rows = reliabilities(score_persons(graph, some, point, Request()), np.ones(len(persons)))
+    return max(value or 0.0 for row in rows for value in row.values())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,6 +56,7 @@ class Drawn:
     design: survey.Design
     values: Mapping[str, Callable[[], Floats]]  # domain → (persons, plausible values)
     notes: list[str]
+    cautions: list[str]
 
 
 def read_drawn(
@@ -92,7 +94,10 @@ def read_drawn(
             hint="name fewer columns in `--by`, or columns with fewer levels",
         )
     groups = [tuple(own.labels[own.index[person]] for own in levels) for person in first]
-    design = survey.read_design(persons, asked.design, active, levels[-1].index, rows, taken, file)
+    choices = asked.design
+    if fit and _declines_design(fit) and not choices.names_design:
+        choices = replace(choices, replicates=[NONE])
+    design = survey.read_design(persons, choices, active, levels[-1].index, rows, taken, file)
 
     notes = list(design.words)
     values: Mapping[str, Callable[[], Floats]]
@@ -105,7 +110,38 @@ def read_drawn(
         notes += words
         if not active.all():
             notes.append(f"Left out, as by the fit: {counted((~active).sum(), 'person')}.")
-    return Drawn(table.name, [*headings, cycle or CYCLE], groups, group, design, values, notes)
+    cautions = list(_unlike_fit(fit, design)) if fit else []
+    headings.append(cycle or CYCLE)
+    return Drawn(table.name, headings, groups, group, design, values, notes, cautions)
+
+
+def _declines_design(fit: Fit) -> bool:
+    """`sample ! replicates=none;` is the one `sample` that leaves a fit without a design."""
+    with suppress(Refusal):  # an earlier release's spec may no longer parse
+        return fit.schema.rows.sampling is None and parse_spec(fit.spec_text).sample is not None
+    return False
+
+
+def _unlike_fit(fit: Fit, design: survey.Design) -> Iterator[str]:
+    """Why the groups' means are not the fit's, even for the fit's own data."""
+    of_fit = fit.schema.rows.weight
+    if not survey.is_same_weight(design.weight, of_fit):
+        used, own = (f"`{x.name}`" if x else "no weights" for x in (design.weight, of_fit))
+        yield (
+            f"These results use {used}, and the fit used {own}, so its groups' means differ from "
+            f"these. `--weight {of_fit.name if of_fit else NONE}` gives the fit's."
+        )
+    wide = {dimension.name for dimension in fit.schema.dimensions if not dimension.nested}
+    means = Counter(
+        (*row["levels"], row["estimate"])
+        for row in fit.summary["parameters"]
+        if row["kind"] == "mean" and wide.issuperset(row["levels"]) and row["estimate"] is not None
+    )
+    if max(means.values(), default=0) > 1:
+        yield (
+            "The fit holds the means of some groups equal. These results do not: each reported "
+            "group has the mean that its responses show."
+        )
 
 
 def _cycle_column(table: Table, given: str | None) -> str | None:

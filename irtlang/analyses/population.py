@@ -108,7 +108,7 @@ def summarise(
         with serial_blas():  # each group's products are too small for threads to pay
             found, warned, said = _results(drawn, k, reporting, wanted / 100, bool(compared))
         results, headings = results + found, headings or drawn.headings
-        cautions.append(warned)
+        cautions.append([*drawn.cautions, *warned])
         notes.append([*drawn.notes, *said])
         del drawn  # before the next file is read
 

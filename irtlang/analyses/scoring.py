@@ -92,16 +92,13 @@ def score_columns(
     request = Request(tuple(dict.fromkeys(estimators)), plausible, seed)
     conditioning = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
     conditioning += [facet.name for facet in schema.facets if facet.of_person]
+    conditions, echoes = None, list[str]()
     if graph.discrete:
         persons = state_columns(schema, encoded, graph, point, "jax")
     else:
-        reliability = max(row["eap"] or 0.0 for row in fit.summary["reliability"])
-        conditions, used = None, list[str]()
         if plausible:
-            conditions, used = for_columns(
-                schema, encoded, table, [*kept], (graph, point), reliability
-            )
-        conditioning += used
+            conditions, used, echoes = for_columns(schema, encoded, table, [*kept], (graph, point))
+            conditioning += used
         if conditions is None:
             scores = score_persons(graph, encoded, point, request)
         else:  # a person's own estimates stay those of the fit, whoever else is in the file
@@ -115,6 +112,11 @@ def score_columns(
         notes.append(
             f"Plausible values are conditioned on {variables}. "
             "To analyse them by another column, name it in `--keep`."
+        )
+    if echoes:
+        notes.append(
+            f"They are not conditioned on {listed(echoes, 20)}. What follows from the responses "
+            "is in the posterior already."
         )
     attrs: dict[Any, Any] = {"notes": notes, "conditioning": conditioning}
     if link is not None:

@@ -11,19 +11,19 @@ from irtlang import text
 from irtlang.binding import sampled, sampling
 from irtlang.binding.groups import person_levels
 from irtlang.binding.persons import Persons, read_weights
-from irtlang.binding.sampling import NONE, Choices, Wording, known, matching, named
+from irtlang.binding.sampling import NONE, Choices, Wording, known, named
 from irtlang.binding.schema import MISSING_LEVEL, Column, Rows, Sampling
 from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
 from irtlang.graph.design import SampleDesign
 
-__all__ = ["NONE", "Choices", "Design", "known", "levels_of", "matching", "named", "read_design"]
 _SAY = Wording(in_spec=False)
 
 
 @dataclass(frozen=True)
 class Design:
+    weight: Column | None
     weights: Floats  # (persons,); 0 for those who do not count
     frequencies: bool
     sample: Ints  # (persons,): different samples were drawn independently
@@ -63,7 +63,7 @@ def read_design(
     """`rows` and `items` are those of a fit, if there is one, and `whole` precedes its `select`."""
     table = persons.table
     weight = _weight_column(table, choices.weight, rows, items)
-    frequencies = rows.frequencies and weight == rows.weight
+    frequencies = rows.frequencies and is_same_weight(weight, rows.weight)
     weights = read_weights(persons, weight, frequencies, active)
     if not weights.any():
         raise refusal(f"nobody in {table.name} has both a score and a weight above 0")
@@ -80,10 +80,10 @@ def read_design(
     if apart and sample.any():
         words.append(f"Each {' and '.join(c.name for c in apart)} is an independent sample.")
     if columns is None:
-        return Design(weights, frequencies, sample, words, None)
+        return Design(weight, weights, frequencies, sample, words, None)
     plan = sampled.read_design(columns, persons, weights, frequencies, _SAY, whole, cycle)
     words.append(f"Sample design: {plan.words}.")
-    return Design(weights, frequencies, sample, words, plan)
+    return Design(weight, weights, frequencies, sample, words, plan)
 
 
 def _of_fit(
@@ -119,6 +119,11 @@ def _of_fit(
     return sampling.find_sampling(table, choices, weight, (), (), describe, _SAY)
 
 
+def is_same_weight(first: Column | None, second: Column | None) -> bool:
+    """A file may spell the column in other case than the fit's data did."""
+    return (first and text.folded(first.name)) == (second and text.folded(second.name))
+
+
 def _weight_column(
     table: Table, given: str | None, rows: Rows, items: Collection[str]
 ) -> Column | None:
@@ -127,7 +132,9 @@ def _weight_column(
     of_fit = rows.weight.name if rows.weight else None
     if name := given or of_fit or next(iter(known(table, sampling.WEIGHTS)), None):
         name = named(table, name)
-        return rows.weight if name == of_fit else Column(name)
+        if rows.weight and is_same_weight(Column(name), rows.weight):
+            return replace(rows.weight, name=name)
+        return Column(name)
     families = sampling.families([c for c in table.columns if c not in set(items)])
     numbered = {name for own in families.values() for name in own}
     like = sampling.LIKE_WEIGHT.search
