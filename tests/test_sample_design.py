@@ -276,6 +276,13 @@ def test_summarise_says_why_its_means_are_not_the_fits(data, stratified):
     assert not cautions(irtlang.fit("items q1 to q6; population track;", data), weight="none")
 
 
+def test_one_schools_file_and_person_fit_need_no_design(data, stratified):
+    plain, school = irtlang.fit(MODEL + "weight w;", data), data[data["school"] == 3]
+    pd.testing.assert_frame_equal(*(irtlang.item_fit(f, school) for f in (stratified, plain)))
+    bare = data.drop(columns=["school", "region"])
+    pd.testing.assert_frame_equal(*(irtlang.person_fit(f, bare) for f in (stratified, plain)))
+
+
 def test_both_backends_give_the_errors_of_the_design(data, stratified):
     by_numpy = irtlang.fit(stratified.spec_text, data, backend="numpy")
     np.testing.assert_allclose(errors(by_numpy), errors(stratified), rtol=1e-4)

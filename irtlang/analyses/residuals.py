@@ -44,22 +44,24 @@ def item_fit(
 @uses_saved_fits
 def person_fit(fit: FitSource, data: DataSource | None = None) -> pd.DataFrame:
     """Each person's infit and outfit, in the order of the data."""
-    return residuals.person_fit(calibration_of(fit, data))
+    return residuals.person_fit(calibration_of(fit, data, in_design=False))
 
 
 @uses_saved_fits
 def q3(
     fit: FitSource, data: DataSource | None = None, *, per: Literal["pair", "item"] = "pair"
 ) -> pd.DataFrame:
-    """Yen's Q3 and adjusted Q3 for each pair of items, or each item's mean absolute values."""
+    """Yen's, the adjusted and the posterior Q3 of each pair, or each item's mean absolute ones."""
     if per not in ("pair", "item"):
         raise refusal(f"`per` is `pair` or `item`, not `{per}`")
     pairs = dependence.q3_pairs(calibration_of(fit, data))
     return pairs if per == "pair" else dependence.q3_items(pairs)
 
 
-def calibration_of(fit: FitSource, data: DataSource | None = None) -> Calibration:
-    """The fit with its own data, or else with these under its estimates."""
+def calibration_of(
+    fit: FitSource, data: DataSource | None = None, in_design: bool = True
+) -> Calibration:
+    """The fit with its own data, or else with these under its estimates and its sample design."""
     fit = load(fit)
     fit.require_abilities("these statistics")
     fit.require_converged("statistics")
@@ -72,6 +74,8 @@ def calibration_of(fit: FitSource, data: DataSource | None = None) -> Calibratio
     table = read_table(data, fit.schema.headers)
     encoded, graph, point = under_estimates(fit, table)
     calibration = calibrated_on(fit.schema, encoded, graph, point, backend)
+    if not in_design:
+        return calibration
     design = design_in(fit.schema.rows, encoded.persons, encoded.everyone.weights, table)
     return replace(calibration, design=design and design.take(calibration.calibrating))
 

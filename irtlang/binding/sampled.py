@@ -35,7 +35,10 @@ def design_of(
 
 
 def design_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> SampleDesign | None:
-    """A fit's design in other data, whose `persons` have only the columns of the model."""
+    """A fit's design in other data, whose `persons` have only the columns of the model.
+
+    The persons of a single cluster, as when one school's file is checked, are independent in it.
+    """
     if rows.sampling is None:
         return None
     table = whole if persons.selected is None else whole.take(persons.selected)
@@ -52,6 +55,9 @@ def design_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> Sa
         return replace(own, cells={name: own.cells[found[0]] for name, found in headers.items()})
 
     persons, say = replace(persons, table=renamed(table)), Wording(in_spec=True)
+    units = (*rows.sampling.samples, *rows.sampling.strata, *rows.sampling.clusters)
+    if rows.sampling.clusters and not any(np.ptp(_codes(persons.table, c)) for c in units):
+        return None
     return read_design(rows.sampling, persons, weights, rows.frequencies, say, renamed(whole))
 
 
