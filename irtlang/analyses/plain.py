@@ -70,7 +70,8 @@ def _parted(free: Free, released: Set[Unit]) -> Iterator[Free]:
 
 
 def _rows(anchors: Anchors, released: Set[Unit]) -> tuple[tuple[str, str], ...]:
-    kept = ((p, value) for p, value in anchors.values if (p.owner, p.group) not in released)
+    kept = [(p, value) for p, value in anchors.values if (p.owner, p.group) not in released]
+    kept += anchors.effects if kept else ()
     return (("name", "estimate"), *((str(p), repr(value)) for p, value in kept))
 
 

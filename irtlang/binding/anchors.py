@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang import text
-from irtlang.binding import names
+from irtlang.binding import facets, names
 from irtlang.binding.equations import rounding
 from irtlang.binding.references import DERIVED, Finder, Pattern, pattern
 from irtlang.binding.scale import SCALE_ROWS, Scale
@@ -45,6 +45,7 @@ class Anchors:
     earlier: Schema | None  # where the file lies in its result folder
     notes: list[Note]
     frees: tuple[Free, ...] = ()  # what its group-specific values imply for these data
+    effects: tuple[tuple[Pattern, float], ...] = ()  # of raters and the like, which set an origin
 
     @property
     def name(self) -> str:
@@ -117,12 +118,13 @@ def _without_derived(values: Sequence[Value]) -> list[Value]:
     ]
 
 
-def read_anchors(schema: Schema, file: File) -> Anchors:
+def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
+    """The facets' effects count only where the constraints are left `by_default`."""
     table, items = anchor_table(file), [item.name for item in schema.items]
     chosen = set(names.scope(file, items))
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
-    anchors, anchored, skipped = [], set[str](), dict[str, None]()
+    anchors, anchored, skipped = [], set[str](), list[tuple[Reference, float]]()
     rows, earlier = _rows(table, file.span), earlier_schema(file)
     for reference, value, origin in _estimates(rows):
         kind = text.folded("*".join(reference.kind))
@@ -144,7 +146,7 @@ def read_anchors(schema: Schema, file: File) -> Anchors:
             anchored.add(item)
         elif kind not in shared:
             _refuse_misnamed(schema, reference, origin)
-            skipped[f"`{'*'.join(reference.kind)}`"] = None
+            skipped.append((reference, value))
             continue
         _refuse_other_model(schema, reference, origin)
         anchors.append((_anchor(schema, reference, item, origin), value))
@@ -166,13 +168,45 @@ def read_anchors(schema: Schema, file: File) -> Anchors:
         _check_meanings(schema, file, anchors, earlier)
     words = f"{counted(len(anchors), 'value')} anchored from {file.path.name}"
     words += f", for {names.runs(anchored, items)}" if anchored else ""
-    words += f"; not its {listed(skipped)}, as that describes no item" if skipped else ""
+    is_located = any(p.kind == term.kind for term in schema.location_terms for p, _ in anchors)
+    effects = _test_effects(schema, earlier, skipped) if by_default and is_located else ()
+    unused = dict.fromkeys(
+        f"`{kind}`"
+        for kind in ("*".join(reference.kind) for reference, _ in skipped)
+        if not text.matches(kind, [p.kind for p, _ in effects])
+    )
+    words += f"; not its {listed(unused)}, as that describes no item" if unused else ""
     words += f". Not estimable there, and so free here: {names.runs(anew, items)}" * bool(anew)
     notes = [Note("constraint", f"{words}."), *_slope_cautions(schema, anchored, anchors)]
     every = [value for value, _ in rows]
     groups = dict.fromkeys(r.group for r, _, _ in every if r.group and r.kind == ("mean",))
     scales = earlier.scales if earlier else _listed_scales(every, file.span)
-    return Anchors(file, anchors, unestimated, tuple(groups), scales, earlier, notes)
+    return Anchors(
+        file, anchors, unestimated, tuple(groups), scales, earlier, notes, effects=effects
+    )
+
+
+def _test_effects(
+    schema: Schema, earlier: Schema | None, rows: Sequence[tuple[Reference, float]]
+) -> tuple[tuple[Pattern, float], ...]:
+    """The earlier main effects of the facets that belong to the test, in this model's signs.
+
+    Item locations are those at an effect of 0, so they hold the scale only together with these.
+    """
+    before = {text.folded(term.kind): term for term in earlier.terms} if earlier else {}
+    effects = []
+    for term in schema.location_terms:
+        if term.sources != {"column"} or term.factors[1:] or term.factors[0].numeric:
+            continue
+        then, role = before.get(text.folded(term.kind)), facets.role_of(schema, term)
+        if earlier and then and role is None:  # one rater a person now, where they had several
+            role = facets.role_of(earlier, then)
+        effects += [
+            (pattern(schema, reference), value * term.sign * (then or term).sign)
+            for reference, value in rows
+            if role == "test" and text.matches("*".join(reference.kind), [term.kind])
+        ]
+    return tuple(effects)
 
 
 def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
