@@ -28,7 +28,7 @@ def about_persons(groups: Grouping) -> Notes:
             f"Left out, with under {SMALLEST_LEVEL} persons: {listed(small)}. Merge such a level "
             f"into another with `recode (...) (...) ! columns({groups.column});`."
         )
-    if few := [f"{x} ({n:.0f})" for x, n in zip(groups.levels, groups.sizes) if n < _FEW]:
+    if few := [f"level {x} ({n:.0f})" for x, n in zip(groups.levels, groups.sizes) if n < _FEW]:
         yield _caution(
             f"Under {_FEW} persons: {listed(few)}. Only very large DIF can show there, and the "
             "p-values are approximate."
@@ -69,7 +69,10 @@ def _methods(split: Split, has_slopes: bool) -> Iterator[str]:
     if loose:
         dimensions = listed(bound.schema.dimensions[d].name for d in loose)
         within = f" within {dimensions}" if len(primary) > 1 else ""
-        yield f"The differences sum to 0 over the items{within}: each is relative to the rest."
+        yield (
+            f"The differences sum to 0 over the items{within}: each is relative to the rest. "
+            "Purified ones need not."
+        )
     for d, unit in enumerate(units(bound.graph)):
         if unit != 1 and d in primary:
             name = bound.schema.dimensions[d].name

@@ -149,13 +149,14 @@ def _refuse_repeats(table: Table, rows: Rows, checked: Ints, apart: dict[str, In
     again = np.flatnonzero(first[combination] != np.arange(len(checked)))
     repeats = checked[combination == combination[again[0]]]
     same = listed(f"`{name}`" for name in apart)
+    per = f"per({', '.join(rows.per)}, task)" if rows.per else "per=rater"
     raise refusal(
         f"{listed(map(table.place, repeats))} of {table.name} have the same {same} "
         f"(id `{table.text(rows.id)[int(repeats[0])]}`); in all, {counted(len(again), 'row')} "
         f"{'repeats' if len(again) == 1 else 'repeat'} an earlier one",
         hint=f"remove the repeats; if a person has a row for each rater or occasion, name that "
-        f"column, as in `id {rows.id} ! per=rater;`; if the ids start again in each school or "
-        "country, put that into the id",
+        f"column, as in `id {rows.id} ! {per};`, or add one that numbers the rows; if the ids "
+        "start again in each school or country, put that into the id",
     )
 
 

@@ -111,6 +111,8 @@ def _overview(items: pd.DataFrame, limits: Limits) -> Iterator[Listing]:
         level = wide["level"].fillna(0).astype(int).reset_index(drop=True)
         marks = {column: level[column] for column in pair.unique()}
         note = "In logits. A positive value means that the first level finds the item harder."
+        if items["left_out"].any():
+            note += " These are purified: measured against the items that show no DIF."
         yield Listing("dif_overview", "Differences in difficulty", table, note, marks=marks)
 
 

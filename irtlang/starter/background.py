@@ -38,6 +38,7 @@ class Identity:
     lines: Sequence[str]
     id: Profile | None = None
     rater: Profile | None = None
+    task: Profile | None = None  # what a rater rates several of for one person
 
 
 def identity(table: Table, others: Sequence[Profile]) -> Identity:
@@ -58,6 +59,11 @@ def identity(table: Table, others: Sequence[Profile]) -> Identity:
             why = comment(f"Each {person.name} has a row for each {rater.name}.")
             line = statement(f"id {identifier(person.name)} ! per={identifier(rater.name)};")
             return Identity([why, line], person, rater)
+        if rater and (task := _task(table, person, rater, others)):
+            why = comment(f"Each {person.name} has a row for each {rater.name} and {task.name}.")
+            per = f"{identifier(rater.name)}, {identifier(task.name)}"
+            line = statement(f"id {identifier(person.name)} ! per({per});")
+            return Identity([why, line], person, rater, task)
     numbered = "persons are known by their row."
     if not called_id:
         return Identity([comment(f"No column looks like an id, so {numbered}")], None, rater)
@@ -72,6 +78,17 @@ def identity(table: Table, others: Sequence[Profile]) -> Identity:
             return Identity([comment(why), joined], person, rater)
     why = f"{person.name} looks like the id, although some of its values recur."
     return Identity([comment(why), statement(f"{line};")], person, rater)
+
+
+def _task(
+    table: Table, person: Profile, rater: Profile, others: Sequence[Profile]
+) -> Profile | None:
+    """The column with the fewest levels that tells apart one rater's rows for one person."""
+    if person.role != "id" or repeats(table, [person, rater]) < table.n_rows / 10:
+        return None  # a few rows that were entered twice
+    possible = (p for p in others if p.role in (None, "item") and not p.n_blank)
+    few = sorted((p for p in possible if p.n_distinct <= _MOST_LEVELS), key=lambda p: p.n_distinct)
+    return next((p for p in few if not repeats(table, [person, rater, p])), None)
 
 
 def _tells_apart(table: Table, person: Profile, other: Profile) -> bool:

@@ -112,9 +112,10 @@ def _selects(table: Table, aside: Sequence[Aside]) -> Iterator[str]:
 def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
     order, names = table.columns, [item.name for item in test.items]
     apart = {*names, *(name for rival in test.rivals for name in rival)}
-    doubted = {name: why for name, why in test.rejected.items() if why}
     others = [p for p in columns if p.name not in apart]
     who = background.identity(table, others)
+    task = who.task and who.task.name
+    doubted = {name: why for name, why in test.rejected.items() if why and name != task}
     patterns = is_key(table, [item.profile for item in test.items])
     weight = sampling.weight_of(table, others, who.id, patterns)
     listing = [
@@ -131,16 +132,22 @@ def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
     total = (association.standardised(scores) * association.directions(scores)).sum(axis=1)
     design, drawn = sampling.statements(table, weight, others, names)
     copies = {name for name, why in doubted.items() if why.startswith(("a sum", "the same ans"))}
-    rest = [p for p in others if p not in (who.id, who.rater, weight.column)]
+    rest = [p for p in others if p not in (who.id, who.rater, who.task, weight.column)]
     rest = [p for p in rest if p.name not in {*copies, *drawn}]
     offered, left = background.offers(rest, order, total, "" if who.rater else "item + item*step")
     foot = [
-        list(_model(test.items, who.rater)),
+        list(_model(test.items, who.rater, who.task)),
         list(_dimensions(test)),
         *offered,
         list(background.left_out(left | doubted | drawn, order)),
     ]
-    return [list(who.lines), [*weight.lines, *design], listing], foot, list(weight.doubts)
+    doubts = list(weight.doubts)
+    if task:
+        doubts.append(
+            f"Check {task}: it is taken as a task, with a difficulty for each and one ability for "
+            "all. If it tells different persons or occasions apart, it belongs in the id."
+        )
+    return [list(who.lines), [*weight.lines, *design], listing], foot, doubts
 
 
 def _long(table: Table, columns: Sequence[Profile], long: Long) -> Draft:
@@ -180,12 +187,15 @@ def _is_constant_within(table: Table, person: Profile, column: Profile) -> bool:
     return bool(((values == values[first[of_row]]) | (values < 0) | (of_row < 0)).all())
 
 
-def _model(items: Sequence[Item], facet: Profile | None) -> Iterator[str]:
+def _model(
+    items: Sequence[Item], facet: Profile | None, task: Profile | None = None
+) -> Iterator[str]:
     is_binary = bool(items) and all(item.key or len(item.values) <= 2 for item in items)
     if facet is not None:
         yield comment(f"Each {facet.name} gets a severity, and the scores are net of it.")
         dropping = " ! missing=drop" * bool(facet.n_blank)
-        yield statement(f"model item + item*step + {identifier(facet.name)}{dropping};")
+        terms = " + ".join(identifier(p.name) for p in (facet, task) if p)
+        yield statement(f"model item + item*step + {terms}{dropping};")
     else:
         yield comment(f"The model is {'Rasch' if is_binary else 'partial credit'}. Others:")
     yield offer("family 2pl;", "a slope for each item")

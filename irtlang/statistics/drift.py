@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from irtlang.binding.anchors import Anchors
-from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, membership
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, membership
 from irtlang.scoring.responses import slope
 from irtlang.spec.values import File
 from irtlang.statistics.traces import BY_CHANCE, Traces, deviations
@@ -88,8 +88,15 @@ def _displacements(found: Traces, row: Ints, n_rows: int) -> tuple[Floats, Float
             break
     kept = _kept_information(found, row, information, n_rows)
     kept = np.where(kept > 1e-6 * total, kept, np.nan)  # a lone anchor cannot be checked
+    kept[_runs_off(counts, scores, by_row)] = np.nan
     design_effect = by_row @ found.sizes[taken, 1] / (by_row @ counts.sum(axis=(0, 2)) + 1e-100)
     return shift * total / kept, np.sqrt(design_effect / kept)
+
+
+def _runs_off(counts: Floats, scores: Floats, by_row: Sparse) -> Flags:
+    """Where every response pulls the shift the same way, as when all are right, none is finite."""
+    up, down = (by_row @ (sign * counts * scores > 0).sum(axis=(0, 2)) for sign in (1, -1))
+    return np.asarray((up == 0) | (down == 0))
 
 
 def _kept_information(found: Traces, row: Ints, information: Floats, n_rows: int) -> Floats:
