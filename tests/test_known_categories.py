@@ -247,3 +247,8 @@ def test_a_listed_category_that_the_calibration_lacked_is_estimated_anew(tmp_pat
     data, spec = polytomous_data(n=200), SIX + "codes 0 to 3;"
     fit(spec, data.assign(q1=data.q1.clip(upper=1), q2=data.q2.clip(upper=1))).save(tmp_path / "f")
     says(irtlang.check(f'{spec} anchor "{(tmp_path / "f").as_posix()}";', data), "anew: q1 and q2")
+
+
+def test_the_notes_say_when_a_file_is_taken_to_start_at_1(anchor):
+    model = irtlang.check(SIX + STANDARD + anchor(values([])), rows([1, 2, 1, 2, 1, 2]))
+    assert any("q1 to q6 are taken to start at 1" in note for note in model.notes)

@@ -38,6 +38,7 @@ CODED = [
     ([2014, 2015], 9999),
 ]
 CONFIRMING = "recode ({0}) ({0}) ! columns(x);"
+NAMING = ("population x;", "model item + x;")
 # A use of `x`, and what says that its odd value is real.
 ROLES = [
     ("regression x;", "regression x ! valid({0});"),
@@ -69,13 +70,24 @@ def test_sound_values_pass_in_every_role(values):
 @pytest.mark.parametrize(("values", "code"), CODED, ids=str)
 def test_a_code_is_refused_in_every_role_until_the_spec_settles_it(values, code):
     data = with_column([*values, code])
+    is_near = 0 < code - values[-1] < values[-1] - values[0]
     for use, settled in ROLES:
+        if is_near and use in NAMING:
+            continue
         refused(TEN + use, data, "missing code", f"`missing {code} ! columns(x);`")
         assert irtlang.check(TEN + settled.format(code), data).n_persons == N
     refused("items q1 to x;", data, f"`missing {code};`")
     scores = fit(TEN + "regression x;", data[data.x != code])
     with pytest.raises(irtlang.Refusal, match=f"{code} in `x` looks like a missing code"):
         irtlang.score(scores, data[data.x == code][: 1 + 9 * (len(values) > 5)])
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3, 4, 6], [1, 2, 3, 4, 5, 7], [*range(1, 8), 9], [8, 36, 40]], ids=str
+)
+def test_raters_booklets_and_countries_may_skip_numbers(values):
+    for use in NAMING:
+        assert irtlang.check(TEN + use, with_column(values)).n_persons == N
 
 
 def test_a_weight_that_looks_like_a_code_can_be_confirmed():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -135,7 +135,12 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     if column.numeric and None in values:
         label = levels[values.index(None)]
         raise refusal(f"`{label}` in `{column.name}`, on {place(label)}, is not a number")
-    if codes := suspect_levels(column, levels, dict(zip(found.labels, sizes.tolist()))):
+    if column.numeric:
+        counts = [sizes[found.labels.index(label)] for label in levels]
+        codes = missing_codes(np.array(values, float), counts, stated_values(column))
+    else:
+        codes = suspect_levels(levels, stated_values(column))
+    if codes:
         first = levels[values.index(codes[0])]
         raise refusal(
             f"`{first}` in `{column.name}`, first on {place(first)}, looks like a missing code",
@@ -144,13 +149,15 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     return replace(column, levels=tuple(levels))
 
 
-def suspect_levels(column: Column, levels: Sequence[str], sizes: Mapping[str, int]) -> list[float]:
-    """The levels that look like missing codes. Words count as the first numbers of the scale."""
+def suspect_levels(levels: Sequence[str], real: Sequence[float] = ()) -> list[float]:
+    """The names that look like missing codes. Words count as the first numbers of the scale.
+
+    Raters and booklets skip numbers, so the rows that pile up beyond a small gap are no evidence.
+    """
     words = itertools.count(1)
     named = [label for label in levels if label != MISSING_LEVEL]
     values = [next(words) if (x := text.number(label)) is None else x for label in named]
-    real = (*stated_values(column), *range(next(words)))
-    return missing_codes(values, [sizes[label] for label in named], real)
+    return missing_codes(values, real=(*real, *range(next(words))))
 
 
 def stated_values(column: Column) -> tuple[float, ...]:

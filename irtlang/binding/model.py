@@ -26,6 +26,7 @@ from irtlang.binding.schema import Note, Schema
 from irtlang.binding.sparsity import check_responses_per_location
 from irtlang.binding.structure import check_design
 from irtlang.binding.symmetries import Design
+from irtlang.binding.undetermined import refuse_untested
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
@@ -90,6 +91,8 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
     graph, found = constrained.graph, [*learned.notes, *constrained.notes]
     if checked and graph.discrete:
         discrete.check(learned.spec, schema, graph, encoded, sample)
+        if schema.diagnosis:
+            refuse_untested(learned.spec, schema, graph, encoded.cells, sample)
     elif checked:
         identification = Identification(learned.spec, schema, graph, encoded.cells, design)
         table, first = encoded.persons.table, encoded.persons.first_row

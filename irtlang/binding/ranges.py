@@ -45,7 +45,7 @@ def known_origins(
         for (codes, is_table), own in shown.items()
         if is_table and len(codes) in own and own <= set(range(1, len(codes) + 1))
     }
-    origins, unproven = dict[str, int](), list[str]()
+    origins, unproven, shifted = dict[str, int](), list[str](), list[str]()
     for key, members in scales.items():
         (codes, is_table), own = key, shown[key]
         # Items that may be on the same scale show where it starts: 0/1 items do not, for ratings.
@@ -55,7 +55,7 @@ def known_origins(
         has_zero = 0 in own or any(0 in x for x in peers)
         is_whole = any(held[item].is_whole for item in members)
         if key in from_one:
-            origins |= {} if has_zero else dict.fromkeys(members, 1)
+            shifted += [] if has_zero else members
         elif own <= set(codes) or codes.start == min(own):
             starts_at_one = (1 in x and max(x) >= len(codes) for x in peers)
             if is_table and own and not has_zero and (from_one or any(starts_at_one)):
@@ -71,11 +71,20 @@ def known_origins(
             # A file that shows a whole scale in other codes says by itself where that starts.
             if len(seen) < count or (is_whole and max(seen) - min(seen) >= len(seen) == count):
                 raise _unclear(members, own, held, values, codes)
-    words = (
-        f"The file shows no 0, so the codes of {names.runs(unproven, list(values))} are taken as "
-        "the known values number them, from 0. If they start at 1, list them in `codes`."
+    readings = (
+        (unproven, "as the known values number them, from 0. If they start at 1"),
+        (shifted, "to start at 1, as they reach one past the known categories. If not"),
     )
-    return origins, [Note("coding", words)] if unproven else []
+    notes = [
+        Note(
+            "coding",
+            f"The file shows no 0, so the codes of {names.runs(items, list(values))} are taken "
+            f"{how}, list them in `codes`.",
+        )
+        for items, how in readings
+        if items
+    ]
+    return origins | dict.fromkeys(shifted, 1), notes
 
 
 def _unclear(

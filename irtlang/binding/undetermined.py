@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
+from irtlang.binding.cells import Cell
 from irtlang.binding.schema import Schema
 from irtlang.binding.symmetries import Design, slope_design
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, members_of
+from irtlang.graph.discrete import Block, Shares, Skills
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
@@ -56,6 +59,58 @@ def _untouched(graph: ModelGraph, sample: Sample) -> Ints:
         if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
             break
     return np.asarray(graph.constraints.free[~seen])
+
+
+def refuse_untested(
+    spec: Spec, schema: Schema, graph: ModelGraph, cells: Sequence[Cell], sample: Sample
+) -> None:
+    """Refuses a skill that a group was never tested on, and two that nobody was tested on together,
+    where the structure leaves their mastery or their association free.
+    """
+    assert schema.diagnosis is not None and graph.discrete is not None
+    skills, constraints = schema.diagnosis.skills, graph.constraints
+    needs = np.array([[skill in cell.item.skills for skill in skills] for cell in cells])
+    tested = sample.responses.astype(bool) @ needs
+    with_prior = [prior.parameter for prior in graph.priors]
+    for (g, members), block in itertools.product(enumerate(sample.members), graph.discrete.blocks):
+        took = 1.0 * tested[members][:, block.skills]
+        apart = np.argwhere(np.triu(took.T @ took == 0)).tolist()
+        for unseen in sorted(map(set, apart), key=len):
+            change = _unseen_change(graph, block, g, sorted(unseen))
+            is_allowed = np.allclose(constraints.matrix @ change[constraints.free], change)
+            if change.any() and is_allowed and not change[with_prior].any():
+                named = [skills[block.skills[k]] for k in sorted(unseen)]
+                raise _untested(spec, named, schema.groups.names[g])
+
+
+def _unseen_change(graph: ModelGraph, block: Block, group: int, unseen: Sequence[int]) -> Floats:
+    """A change of the group's structure that shows only in all these skills together, or 0."""
+    change, structure = np.zeros(len(graph.parameters)), block.structure
+    if block.n_states < 2 ** len(block.skills):  # prerequisites tie skills to each other
+        return change
+    if isinstance(structure, Shares):
+        change[structure.index[group]] = (2 * block.mastery[:, unseen] - 1).prod(axis=1)
+    elif isinstance(structure, Skills) and len(unseen) == 1:
+        has_effects = any(first in unseen for first, _ in structure.pairs)
+        change[structure.level[group, unseen]] = not has_effects
+    return change
+
+
+def _untested(spec: Spec, skills: Sequence[str], group: str | None) -> Refusal:
+    who = "nobody" if group is None else f"nobody in the group `{group}`"
+    if len(skills) == 1:
+        return refusal(
+            f"no data bear on the mastery of `{skills[0]}`, as {who} answered an item of it",
+            span_of(spec.population),
+            "fit that group by itself, with `select` and the items that it took; or take "
+            "`population` out",
+        )
+    return refusal(
+        f"no data bear on how `{skills[0]}` and `{skills[1]}` go together, as {who} answered "
+        "items of both",
+        span_of(spec.structure or spec.qmatrix or spec.attributes[-1]),
+        "state what is assumed, with `structure higher_order;` or `structure independent;`",
+    )
 
 
 def unset_scale(
@@ -124,6 +179,12 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Re
                 spec.dimensions[d].span,
                 hint,
             )
+    if moved.sum() == 1:
+        return refusal(
+            f"the model is not identified: {_names(graph, moved)} has no effect",
+            span_of(spec.fixes[0] if spec.fixes else None),
+            "`fix` it too, or free the slopes or the variance that are held at 0",
+        )
     return refusal(
         f"the model is not identified: no data can tell {_names(graph, moved)} apart",
         span_of(spec.dimensions[0] if spec.dimensions else None),

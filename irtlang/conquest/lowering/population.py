@@ -12,7 +12,7 @@ from irtlang import text
 from irtlang.binding import names
 from irtlang.binding.suspects import missing_codes
 from irtlang.conquest.lowering.coding import Coder
-from irtlang.conquest.lowering.table import Tabled, refuse_blanks, suspect_names
+from irtlang.conquest.lowering.table import Tabled, refuse_blanks
 from irtlang.conquest.lowering.variables import facet
 from irtlang.conquest.script.values import Categorise
 from irtlang.data.column import Column
@@ -153,7 +153,6 @@ class Population:
         if len(order := [k for k in order if k in shown]) < len(own.levels):
             self.coder.say(span, f"No case is in some levels of `{name}`. They get no coefficient.")
         is_plain = own.coding == "dummy" and order == sorted(order)
-        is_plain = is_plain and not suspect_names(values, found.index[self.counts])
         if is_plain and len(set(map(text.code, values))) == len(values):
             self._terms.append(factor)
             yield from ((f"{column}={values[k]}", f"{name} {values[k]}") for k in order[1:])

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from irtlang import text
 from irtlang.binding.columns import places, suspect_levels
-from irtlang.binding.schema import Column as SpecColumn
 from irtlang.conquest.lowering.cases import Joined
 from irtlang.conquest.lowering.coding import Coder, Treatment, spelled
 from irtlang.conquest.lowering.naming import RESERVED, Namer, is_formula
@@ -85,7 +84,7 @@ def tabulate(
         if len(values) == 1 and name not in layout.in_model:
             continue
         are_unsafe = len(set(map(text.code, values))) < len(values) or any(map(is_formula, values))
-        old = new = suspect_names(levels[name], index[answered])
+        old = new = _suspect_names(levels[name], index[answered])
         if new:
             advice = f"`{name}` has the level {new[0]}. If that means no value, use `dropcases`."
             coder.say(analysis.model.span, advice)
@@ -140,11 +139,11 @@ def _level_names(coder: Coder, found: Facet) -> tuple[str, ...]:
     return tuple(namer(level.label) for level in found.levels)
 
 
-def suspect_names(names: Sequence[str], index: Ints) -> list[str]:
+def _suspect_names(names: Sequence[str], index: Ints) -> list[str]:
     """The levels that a spec would ask about, as missing codes. To ConQuest they are real."""
-    sizes = np.bincount(index[index >= 0], minlength=len(names)).tolist()
-    codes = suspect_levels(SpecColumn(""), names, dict(zip(names, sizes)))
-    return [name for name in names if text.number(name) in codes]
+    shown = [names[k] for k in np.unique(index[index >= 0])]
+    codes = suspect_levels(shown)
+    return [name for name in shown if text.number(name) in codes]
 
 
 def _answered(coder: Coder, treatments: Sequence[Treatment], fields: Table) -> Flags:
