@@ -15,6 +15,7 @@ from irtlang.graph.arrays import Tensor
 
 IMPOSSIBLE = -1e4  # stands in for log 0, and stays finite when multiplied by 0
 FLOOR = 1e-10  # of a probability under the identity link, which keeps a slope at the boundary
+_LONG = 12  # predictors
 
 
 class Link(IntEnum):
@@ -32,6 +33,8 @@ def log_probabilities(
     links: tuple[Link, ...],
 ) -> list[Tensor]:
     """`link` and `n_categories` broadcast against a predictor; `links` lists those in use."""
+    if links == (Link.ADJACENT,) and len(predictors) > _LONG:
+        return _long_adjacent(xp, predictors, n_categories)
     table = [IMPOSSIBLE] * (len(predictors) + 1)
     for kind in links:
         exists = [(k < n_categories) & (link == kind) for k in range(len(table))]
@@ -44,6 +47,16 @@ def _adjacent(xp: Any, predictors: Sequence[Tensor], exists: Sequence[Tensor]) -
     exponents = [xp.where(real, x, IMPOSSIBLE) for x, real in zip(predictors, exists[1:])]
     total = _log_one_plus_exps(xp, exponents)
     return [-total, *(exponent - total for exponent in predictors)]
+
+
+def _long_adjacent(xp: Any, predictors: Sequence[Tensor], n_categories: Tensor) -> list[Tensor]:
+    """As one array, since XLA takes a minute to compile a hundred categories one by one."""
+    exponents = xp.stack([xp.zeros_like(predictors[0]), *predictors])
+    exists = xp.arange(len(exponents)).reshape(-1, *[1] * predictors[0].ndim) < n_categories
+    exponents = xp.where(exists, exponents, IMPOSSIBLE)
+    shift = xp.ceil(xp.real(exponents).max(axis=0))
+    total = shift + xp.log(xp.exp(exponents - shift).sum(axis=0))
+    return list(xp.unstack(xp.where(exists, exponents - total, IMPOSSIBLE)))
 
 
 def _guessing(xp: Any, predictors: Sequence[Tensor], exists: Sequence[Tensor]) -> list[Tensor]:
