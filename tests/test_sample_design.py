@@ -349,6 +349,28 @@ def test_pooled_clusters_keep_the_expected_variance():
     assert design.variances(1.0 * stratum[:, None]) == pytest.approx(0)
 
 
+@pytest.mark.parametrize("options", [{"strata": "region"}, {"clusters": "school"}])
+def test_the_order_of_a_large_file_does_not_shrink_its_errors(options):
+    """Beyond 1,000 clusters, several leave together. A thousand replicates hold an error to 2%."""
+    y = np.sort(np.random.default_rng(0).normal(size=20_000))
+    table = pd.DataFrame({"pv1": y, "pv2": y, "region": 1, "school": np.arange(len(y))})
+    assert mean_error(table, **options) == pytest.approx(y.std() / np.sqrt(len(y)), rel=0.08)
+
+
+def test_schools_of_the_same_number_in_different_samples_are_independent():
+    y = np.sort(np.random.default_rng(0).normal(size=(10, 30)))
+    country, school = np.indices(y.shape).reshape(2, -1)
+    table = pd.DataFrame({"pv1": y.ravel(), "pv2": y.ravel(), "cnt": country, "school": school})
+    expected = np.sqrt(30 * y.var(axis=1, ddof=1).sum()) / y.size
+    assert mean_error(table, clusters="school", samples="cnt") == pytest.approx(expected)
+
+
+def test_the_order_of_the_clusters_does_not_shrink_a_pooled_variance():
+    y, everyone = np.sort(np.random.default_rng(0).normal(size=20_000)), np.zeros(20_000, int)
+    design = Clustered("", np.arange(len(y)), everyone, everyone, np.ones(len(y)))
+    assert design.within(2000).variances(y[:, None]) == pytest.approx(len(y) * y.var(), rel=0.12)
+
+
 def test_dif_and_compare_count_clusters_of_copies_once():
     data, spec = schools(1, 40), "items q1 to q6;"
     alone = irtlang.dif(spec + "estimate ! stderr=sandwich;", data, "sex")

@@ -91,6 +91,14 @@ class Clustered(SampleDesign):
         """(clusters,): the number of clusters in each one's stratum."""
         return np.bincount(self.stratum, self.copies).astype(float)[self.stratum]
 
+    @property
+    def shuffled(self) -> Ints:
+        """(clusters,): their numbers, shuffled within each stratum, by which to deal them out.
+
+        Dealt in a file's order, sorted clusters would make pools that are too much alike.
+        """
+        return np.lexsort((np.random.default_rng(0).random(self.n_totals), self.stratum))
+
     @cached_property
     def df(self) -> int:
         used = np.flatnonzero(np.bincount(self.cluster))
@@ -122,7 +130,7 @@ class Clustered(SampleDesign):
         """Deals each stratum's clusters into as many pools as make about the `most` totals."""
         if self.n_totals <= most or (self.copies > 1).any():
             return self
-        rank = np.arange(self.n_totals) - np.searchsorted(self.stratum, self.stratum)
+        rank = self.shuffled - np.searchsorted(self.stratum, self.stratum)
         n_pools = np.maximum(2, self.sizes * most // self.n_totals).astype(int)
         pool, first = distinct_rows(self.stratum, rank % n_pools)
         parts = self.stratum[first], self.sample[first], 1.0 * np.bincount(pool)

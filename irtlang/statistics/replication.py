@@ -32,8 +32,8 @@ class Replicates:
 def replicates_of(design: SampleDesign, persons: Ints) -> Replicates:
     """For these persons, who make up whole samples.
 
-    Independent samples share the replicates. One whose factor is below the shared one has its
-    changes shrunk to match.
+    Where several samples or clusters share a replicate, one whose factor is below the shared one
+    has its changes shrunk to match.
     """
     if isinstance(design, Replicated):
         return _as_given(design, persons)
@@ -61,9 +61,13 @@ def _as_given(design: Replicated, persons: Ints) -> Replicates:
 def _jackknife(design: Clustered, persons: Ints) -> Replicates:
     """One replicate without each cluster; beyond the most, one leaves out several."""
     used = np.flatnonzero(np.isin(design.sample, design.sample[design.cluster[persons]]))
-    slot = np.zeros(design.n_totals, int)
-    slot[used] = (used - np.searchsorted(design.sample, design.sample[used])) % MOST_REPLICATES
-    sizes, count = design.sizes, int(slot.max()) + 1
+    sizes, slot = design.sizes, np.zeros(design.n_totals, int)
+    # Samples share the replicates of their zones, as the studies' own weights have it.
+    is_paired = (sizes[used] == 2).all()
+    slot[used] = used - np.searchsorted(design.sample, design.sample[used])
+    if not is_paired or slot.max() >= MOST_REPLICATES:
+        slot[used] = np.searchsorted(used, design.shuffled[used]) % MOST_REPLICATES
+    count = int(slot.max()) + 1
     others = np.maximum(sizes - 1, 1)
     own_factors, factors = design.copies * others / sizes, np.full(count, 1e-300)
     np.maximum.at(factors, slot[used], own_factors[used])
@@ -83,6 +87,6 @@ def _jackknife(design: Clustered, persons: Ints) -> Replicates:
     name = "the stratified jackknife (JKn)"
     if len(np.unique(design.stratum[used])) == len(np.unique(design.sample[used])):
         name = "JK1"
-    elif (sizes[used] == 2).all():
+    elif is_paired:
         name = "JK2 with both halves of each zone"
     return Replicates((name,), factors, of, clusters=design.cluster)
