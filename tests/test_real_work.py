@@ -55,3 +55,15 @@ def test_the_report_says_that_its_overview_of_dif_is_purified(tmp_path):
     data["q3"] *= (data.sex == 0) | (rng.random(1200) < 0.5)
     irtlang.report(TEN, data, tmp_path / "report", dif=["sex", "home"])
     says((tmp_path / "report" / "report.html").read_text("utf-8"), "These are purified")
+
+
+def test_ratings_that_lack_an_end_are_told_of_one_list_of_codes_for_all():
+    rng = np.random.default_rng(8)
+    level = rng.normal(size=(600, 1)) + rng.logistic(size=(600, 10))
+    data = pd.DataFrame(1 + np.digitize(level, [-1.5, -0.5, 0.5, 1.5])).rename(
+        columns=lambda k: f"q{k + 1}"
+    )
+    data[["q3", "q7"]] = data[["q3", "q7"]].clip(lower=2)
+    spec = TEN + "model item + step;"
+    refused(spec, data, "list its `codes` once for all")
+    assert irtlang.check(spec + "codes 1 to 5;", data).n_parameters == 10 + 3 + 1

@@ -263,13 +263,15 @@ def _check_steps(
         is_doubtful = name in apart and not is_settled
         if found[-1] >= len(item.coding.scores) or is_doubtful:
             shown = listed(item.coding.labels[k] for k in np.flatnonzero(totals[name]))
+            may_share = totals[name][2:].any() and not (item.coding.stated or name in with_codes)
+            one_scale = "if all items have one scale, list its `codes` once for all; or else "
             raise refusal(
                 f"`{name}` shows only {shown}, but shares `{term.kind}` with items of "
                 f"{found[-1] + 1} categories",
                 model,
-                f"give its own range with `codes ... ! items({name});` (a 0/1 item then takes no "
-                "steps); for scales of different lengths, use `item*step`, or a `property` that "
-                "tells them apart",
+                f"{one_scale if may_share else ''}give its own range with `codes ... ! "
+                f"items({name});` (a 0/1 item then takes no steps); for scales of different "
+                "lengths, use `item*step`, or a `property` that tells them apart",
             )
 
 

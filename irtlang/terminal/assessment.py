@@ -93,7 +93,9 @@ def _group_means(summary: Row, schema: Schema) -> list[str]:
     labels = ([row["group"] or "", row["dimension"] * several] for row in rows)
     lines = [[*label, *line] for label, line in zip(labels, lines)]
     listing = table(["group", "dimension", *header], lines, (0, 1)) + _about_totals(rows, schema)
-    return section("Ability in each group", listing)
+    return section(
+        "Ability in each group" if rows[0]["group"] else "Ability of all persons", listing
+    )
 
 
 def _moments(
