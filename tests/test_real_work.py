@@ -67,3 +67,12 @@ def test_ratings_that_lack_an_end_are_told_of_one_list_of_codes_for_all():
     spec = TEN + "model item + step;"
     refused(spec, data, "list its `codes` once for all")
     assert irtlang.check(spec + "codes 1 to 5;", data).n_parameters == 10 + 3 + 1
+
+
+def test_init_doubts_two_columns_that_share_no_scale():
+    rng = np.random.default_rng(9)
+    level = rng.normal(size=(400, 1)) + rng.normal(size=(400, 2))
+    left = 1 + np.digitize(level[:, 0], np.linspace(-2, 2, 6))
+    party = 1 + np.digitize(level[:, 1], [-0.5, 0.5])
+    starter = irtlang.init(pd.DataFrame({"ideology": left, "party": party}))
+    says(starter.cautions, "may be no test at all")

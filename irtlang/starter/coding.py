@@ -71,7 +71,7 @@ def _doubts(items: Sequence[Item], against: Sequence[Item], weak: Sequence[Item]
             f"Check {named(own, order)}: hardly related to the other items. If a column is "
             "no item, take it out of `items`."
         )
-    if len({item.span for item in items}) == len(items) > 2:
+    if len({item.span for item in items}) == len(items) > 1:
         yield "Check the items: no two have the same codes, so they may be no test at all."
     if all(item.form == "points" and item.span == (1, 2) for item in items):
         yield "Check the codes: 2 scores higher than 1. If 1 means right, add `recode (2) (0);`."
