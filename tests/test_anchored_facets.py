@@ -75,3 +75,11 @@ def test_the_origin_holds_through_the_rounds_of_release(pool):
     assert list(result.drift.dropna(subset="round")["item"]) == ["q2"]
     moved = sum(result.values[x] - earlier[x] for x in ("rater[A]", "rater[B]"))
     assert moved == pytest.approx(0, abs=1e-9)
+
+
+def test_a_saved_fit_scores_on_the_anchors_scale(pool, tmp_path):
+    data = rated("AB", 300, 8)
+    result = fit(f"{pool[1]}; model item + rater;", data)
+    result.save(tmp_path / "harsh")
+    again = irtlang.score(tmp_path / "harsh", data)
+    assert again.wle.to_numpy() == pytest.approx(result.persons.wle.to_numpy(), abs=1e-6)

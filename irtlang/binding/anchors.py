@@ -209,6 +209,19 @@ def _test_effects(
     return tuple(effects)
 
 
+def with_effects(schema: Schema, anchors: Sequence[Anchors]) -> Schema:
+    """Each facet with its levels' earlier effects. Those of several files are averaged."""
+    earlier: dict[str, dict[str, list[float]]] = {}
+    for named, value in (effect for own in anchors for effect in own.effects):
+        level = text.code(named.levels[0] or "")
+        earlier.setdefault(named.kind, {}).setdefault(level, []).append(value)
+    told = (
+        replace(f, anchored={x: float(np.mean(own)) for x, own in earlier.get(f.name, {}).items()})
+        for f in schema.facets
+    )
+    return replace(schema, facets=tuple(told)) if earlier else schema
+
+
 def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
     """A facet's effect is skipped, but not a row that was meant for an item."""
     kind, items = "*".join(reference.kind), [item.name for item in schema.items]

@@ -8,11 +8,11 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Literal
 
+from irtlang import text
 from irtlang.binding.cells import Cell, Steps, step_label
 from irtlang.binding.equations import Equation
 from irtlang.binding.predictors import Predictors, term_parameter
-from irtlang.binding.references import Finder, Pattern
-from irtlang.binding.schema import Factor, Schema, Term
+from irtlang.binding.schema import Column, Factor, Schema, Term
 from irtlang.grammar.diagnostics import listed
 from irtlang.graph.parameters import Parameter
 
@@ -38,21 +38,14 @@ def step_sums(
 
 
 def location_sums(
-    schema: Schema,
-    model: Predictors,
-    cells: Sequence[Cell],
-    kind: Kind,
-    effects: Sequence[tuple[Pattern, float]] = (),
+    schema: Schema, model: Predictors, cells: Sequence[Cell], kind: Kind
 ) -> list[Equation]:
-    """In the order in which they are kept when fixed values make some unnecessary.
-
-    `effects` are those that facets had where the anchors were calibrated.
-    """
+    """In the order in which they are kept when fixed values make some unnecessary."""
     if kind == "none":
         return []
     plain = [term for term in schema.location_terms if not any(f.numeric for f in term.factors)]
-    carried = {term: [x for x in effects if x[0].kind == term.kind] for term in plain}
-    first = next((term for term in plain if not carried[term]), None)
+    anchored = {facet.name: facet for facet in schema.facets if facet.anchored}
+    first = next((term for term in plain if term.kind not in anchored), None)
     wide = {dimension.name for dimension in schema.dimensions if not dimension.nested}
     in_population = {Factor(name, "column") for name in with_own_means(schema)}
 
@@ -86,35 +79,30 @@ def location_sums(
         if "item" in parent.sources
     }
     return [
-        _as_calibrated(model, equation, earlier)
-        if (earlier := carried.get(term))
+        _as_calibrated(model, equation, anchored[term.kind])
+        if term.kind in anchored
         else replace(equation, defining=equation.rule in within_items)
         for term in ordered
         for equation in _sums(model, members(term))
     ]
 
 
-def _as_calibrated(
-    model: Predictors, usual: Equation, effects: Sequence[tuple[Pattern, float]]
-) -> Equation:
+def _as_calibrated(model: Predictors, usual: Equation, facet: Column) -> Equation:
     """In place of a facet's `usual` sum of 0: its known levels average what they did before.
 
     A few harsh raters out of the pool would otherwise count as average, and lower every score.
     """
-    finder, known = Finder(model.parameters), dict[int, list[float]]()
-    for wanted, value in effects:
-        for i in filter(usual.weights.__contains__, finder.find(wanted)):
-            known.setdefault(i, []).append(value)
-    mean = fmean(map(fmean, known.values())) if known else fmean(value for _, value in effects)
-    if len(known) == len(usual.weights) and abs(mean) < 1e-9:
+    levels = {i: model.parameters[i].key.levels[0] for i in sorted(usual.weights)}
+    known = {i: x for i, x in levels.items() if text.code(x) in facet.anchored}
+    mean = fmean([facet.anchored[text.code(x)] for x in known.values()] or facet.anchored.values())
+    if known == levels and abs(mean) < 1e-9:
         return usual
-    levels = listed((model.parameters[i].key.levels[0] for i in sorted(known)), 6)
-    rule = f"`{effects[0][0].kind}` averages {round(mean, 3) + 0.0:g}" + (
-        f" over {levels}, as in the anchors' calibration"
+    rule = f"`{facet.name}` averages {round(mean, 3) + 0.0:g}" + (
+        f" over {listed(known.values(), 6)}, as in the anchors' calibration"
         if known
         else ", as other levels did in the anchors' calibration; no level links the two"
     )
-    weights = dict.fromkeys(known or usual.weights, 1.0)
+    weights = dict.fromkeys(known or levels, 1.0)
     return Equation(weights, mean * len(weights), rule=rule)
 
 

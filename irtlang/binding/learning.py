@@ -20,7 +20,7 @@ from irtlang.binding import (
     skills,
     statements,
 )
-from irtlang.binding.anchors import Anchors, read_anchors
+from irtlang.binding.anchors import Anchors, read_anchors, with_effects
 from irtlang.binding.answers import ratings
 from irtlang.binding.baselines import within_groups
 from irtlang.binding.cells import find_cells
@@ -92,6 +92,7 @@ def learn(spec: Spec, table: Table) -> Learned:
     limits.check_schema(spec, schema)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
+    schema = with_effects(schema, anchors)
     facets = schema.facets
     schema = with_classes(spec, schema)
     _refuse_unsupported(spec, schema)
@@ -137,7 +138,7 @@ def learn(spec: Spec, table: Table) -> Learned:
     beyond += [(unseen[0], unseen[1].item.name)] if unseen else []
     notes += columns.idle_recodes(spec, table)
     notes += columns.file_notes(table, (*facets, *groups.columns, *schema.covariate_columns))
-    notes += _idle_statements(spec, schema, properties.keys() - used, anchors)
+    notes += _idle_statements(spec, schema, properties.keys() - used)
     notes += lone_products(formula, groups)
     notes += _silent_levels(groups, persons, present.rows)
     notes += _unscored(persons, beyond, present.rows & ~scorable)
@@ -231,9 +232,7 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
             raise refusal(message, freeing, "add `item` to `model`")
 
 
-def _idle_statements(
-    spec: Spec, schema: Schema, unused: Collection[str], anchors: Collection[Anchors]
-) -> Iterator[Note]:
+def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:
     """A table may hold more properties than one model needs, but it should need some."""
     stated = [statement.name.text for statement in spec.properties]
     unused = [name for name in unused if text.folded(name) != "unit"]  # it serves link errors
@@ -241,7 +240,7 @@ def _idle_statements(
     if idle := sorted(name for name in unused if not any_used or text.matches(name, stated)):
         yield Note("caution", f"No term of `model` uses the item property {listed(idle)}.")
     in_terms = {f.name for term in schema.terms for f in term.factors if not f.numeric}
-    in_terms -= {p.kind for own in anchors for p, _ in own.effects}
+    in_terms -= {facet.name for facet in schema.facets if facet.anchored}
     for facet in (f for f in schema.facets if len(f.levels) == 1 and f.name in in_terms):
         words = f"The facet `{facet.name}` has the single level `{facet.levels[0]}`"
         yield Note("caution", f"{words}, so it adds nothing to the model.")

@@ -54,6 +54,7 @@ class Column:
     crossed: tuple[Column, ...] = ()  # the columns whose cells are its levels: `country*cycle`
     by_group: tuple[tuple[str, ...], ...] = ()  # under `regression ! by`: the levels in each group
     of: FacetRole | None = None  # whose effect a facet is, where the spec says so
+    anchored: dict[str, float] = field(default_factory=dict)  # its levels' effects in the anchors
 
     @property
     def sources(self) -> tuple[str, ...]:
