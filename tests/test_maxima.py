@@ -11,12 +11,12 @@ import irtlang
 from tests.support import base_data, responses
 
 
-def adaptive_test(seed, n=1000, bank=300, length=25):
+def adaptive_test(seed, n=1000, bank=300, length=25, sd=1.0):
     """Each next item is one of the five that lie closest to the person's EAP so far."""
     rng = np.random.default_rng(seed)
-    locations, theta = rng.normal(0, 1.2, bank), rng.normal(size=n)
+    locations, theta = rng.normal(0, 1.2 * sd, bank), rng.normal(0, sd, n)
     grid, everyone = np.linspace(-5, 5, 61), np.arange(n)
-    posterior, given = np.tile(-(grid**2) / 2, (n, 1)), np.full((n, bank), np.nan)
+    posterior, given = np.tile(-((grid / sd) ** 2) / 2, (n, 1)), np.full((n, bank), np.nan)
     for _ in range(length):
         eap = np.exp(log_softmax(posterior, axis=1)) @ grid
         distance = np.where(np.isnan(given), np.abs(eap[:, None] - locations), np.inf)
@@ -53,11 +53,16 @@ def test_the_maximum_is_the_best_along_the_profile_over_the_variance(seed):
     assert 0.7 < fit.values["variance"] < 1.4
 
 
-def test_a_ridge_too_flat_to_tell_the_spread_is_pointed_out():
-    data, locations = adaptive_test(12, n=400, bank=120, length=12)
-    narrow, wide = (profile(data, locations, sd) for sd in (0.2, 0.9))
+@pytest.mark.parametrize(
+    ("seed", "shape", "sds"),
+    [(12, (400, 120, 12), (0.2, 0.9)), (16, (800, 150, 20, 0.6), (0, 0.5))],
+)
+def test_a_ridge_too_flat_to_tell_the_spread_is_pointed_out(seed, shape, sds):
+    data, locations = adaptive_test(seed, *shape)
+    narrow, wide = (profile(data, locations, sd) for sd in sds)
     assert abs(narrow - wide) < 4
-    assert "barely tell the spread" in irtlang.fit(f"items {', '.join(data)};", data).notes[0]
+    notes = irtlang.fit(f"items {', '.join(data)};", data).notes
+    assert any("barely tell the spread" in note for note in notes[:2])
 
 
 def test_complete_data_and_fixed_booklets_need_no_second_search():

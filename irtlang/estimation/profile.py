@@ -27,7 +27,7 @@ from irtlang.graph.sample import Sample
 _RESPONSES_INSPECTED = 200_000
 _SELECTIVE = 0.05  # of `_selection`: booklets and omissions give about 0, adaptive tests over 0.3
 _RIDGE = 0.2  # observed over expected curvature; it is under 0.06 where there are two maxima
-_SDS = (1.6, 0.9, 0.2)  # at which ability is held, relative to the usual start
+_SDS = (1.6, 0.9, 0.45, 0.2)  # at which ability is held, relative to the usual start
 _NEAR = 20.0  # in deviance, a held fit that may lie beside a better maximum
 _AS_GOOD = 6.63  # in deviance: chi-square on one degree of freedom, at 1%
 _HELD_WITHIN = 0.01  # the SD of the priors that hold, relative to the value
@@ -62,8 +62,8 @@ def _about_rivals(graph: ModelGraph, best: State, tried: Sequence[State]) -> str
         in_logits = rises(graph, point)[:, 0] @ graph.latent.factors(point)
         return float(np.sqrt((in_logits**2).sum(axis=2).mean()))
 
-    close = [spread(state) for state in tried if state.deviance < best.deviance + _AS_GOOD]
-    if max(close, default=0) < 2 * min(close, default=0) + 0.2:
+    close = [spread(x) for x in (best, *tried) if x.deviance < best.deviance + _AS_GOOD]
+    if max(close) <= 2 * min(close):
         return None
     return (
         "The responses chose the items, and so barely tell the spread of ability from that of the "
