@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from scipy.special import logit
 
 import irtlang
+from irtlang.binding.carrying import time_place
 from irtlang.cli import main
 from tests.cycles import DIFFICULTIES, ITEMS, sample
 from tests.support import assert_same_fit, base_data, by_name
@@ -286,3 +287,11 @@ def test_trend_and_new_items_are_compared_as_two_dimensions(first, weight):
 def test_refusals(spec, words):
     data = base_data().assign(g=["a", "b"] * 250, sex=["f", "f", "m", "m"] * 125)
     refused("items q1 to q10; population g;" + spec, data, *words)
+
+
+@pytest.mark.parametrize(
+    ("columns", "place"),
+    [(["year_group", "cycle"], 1), (["wave", "background"], 0), (["a", "b"], 1), (["a"], None)],
+)
+def test_the_cycle_among_crossed_columns(columns, place):
+    assert time_place(columns) == place

@@ -19,13 +19,13 @@ from irtlang.graph.arrays import Floats
 from irtlang.spec.values import Free, Word
 
 FacetOf = Callable[[Sequence[str]], Column | None]  # None where the data lack such a column
-_OF_TIME = re.compile("cycle|year|wave|round|time|occasion", re.IGNORECASE)
+_OF_TIME = re.compile("cycle|year|wave|(?<!g)round|time|occasion", re.IGNORECASE)
 
 
 def time_place(columns: Sequence[str | None]) -> int | None:
-    """Which of the crossed columns tells cycles apart: one that is named so, or else the last."""
-    named = (k for k, name in enumerate(columns) if _OF_TIME.search(name or ""))
-    return next(named, len(columns) - 1 if len(columns) > 1 else None)
+    """Which of the crossed columns tells cycles apart: the last named so, or else the last."""
+    named = [k for k, name in enumerate(columns) if _OF_TIME.search(name or "")]
+    return max(named, default=len(columns) - 1 if len(columns) > 1 else None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,7 +118,7 @@ class _Draft:
         names = [namer(x or f"dimension{d}") for d, x in enumerate(self.dimensions, 1)]
         names = names if len(names) > 1 else []
         self.constraints = Constraints(analysis, files, names, population.regressors, say)
-        structure.check_model(coder, treatments, self.tally, self.constraints.kind)
+        structure.check_model(coder, treatments, self.constraints.kind)
         coding = Writer(coder, self._usable(), self.spelling, names).spec()
         spec = replace(
             coding,

@@ -88,7 +88,7 @@ def with_slopes_by_cell(
     return replace(spec, frees=(Free(Word(column, span=span), slopes_only=True, span=span),)), table
 
 
-def check_model(coder: Coder, treatments: Sequence[Treatment], tally: Tally, kind: str) -> None:
+def check_model(coder: Coder, treatments: Sequence[Treatment], kind: str) -> None:
     analysis, model = coder.analysis, coder.analysis.model
     within = [item.name for item, t in zip(coder.layout.items, treatments) if loaded(t)[1:]]
     if within and kind == "items" and not analysis.design:
