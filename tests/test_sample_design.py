@@ -276,6 +276,14 @@ def test_summarise_says_why_its_means_are_not_the_fits(data, stratified):
     assert not cautions(irtlang.fit("items q1 to q6; population track;", data), weight="none")
 
 
+def test_persons_without_responses_count_by_their_covariates(data, stratified):
+    absent = data.mask(np.outer(data["track"] == 1, data.columns.isin(ITEMS)))
+    results = irtlang.summarise(stratified, absent)
+    assert "180 persons without responses" in results.cautions[0]
+    mean = stratified.populations["mean"][0]
+    assert results.estimates["estimate"][0] == pytest.approx(mean, abs=0.1)
+
+
 def test_one_schools_file_and_person_fit_need_no_design(data, stratified):
     plain, school = irtlang.fit(MODEL + "weight w;", data), data[data["school"] == 3]
     pd.testing.assert_frame_equal(*(irtlang.item_fit(f, school) for f in (stratified, plain)))

@@ -110,7 +110,7 @@ def read_drawn(
         notes += words
         if not active.all():
             notes.append(f"Left out, as by the fit: {counted((~active).sum(), 'person')}.")
-    cautions = list(_unlike_fit(fit, design)) if fit else []
+    cautions = list(_unlike_fit(fit, encoded, design)) if fit else []
     headings.append(cycle or CYCLE)
     return Drawn(table.name, headings, groups, group, design, values, notes, cautions)
 
@@ -122,7 +122,7 @@ def _declines_design(fit: Fit) -> bool:
     return False
 
 
-def _unlike_fit(fit: Fit, design: survey.Design) -> Iterator[str]:
+def _unlike_fit(fit: Fit, encoded: Encoded, design: survey.Design) -> Iterator[str]:
     """Why the groups' means are not the fit's, even for the fit's own data."""
     of_fit = fit.schema.rows.weight
     if not survey.is_same_weight(design.weight, of_fit):
@@ -130,6 +130,12 @@ def _unlike_fit(fit: Fit, design: survey.Design) -> Iterator[str]:
         yield (
             f"These results use {used}, and the fit used {own}, so its groups' means differ from "
             f"these. `--weight {of_fit.name if of_fit else NONE}` gives the fit's."
+        )
+    absent = int(np.count_nonzero(design.weights[encoded.everyone.lengths == 0]))
+    if absent and (fit.schema.covariate_columns or facets.terms_of(fit.schema, "persons")):
+        yield (
+            f"These results count {counted(absent, 'person')} without responses, by their "
+            "background. The fit's means are of those who responded."
         )
     wide = {dimension.name for dimension in fit.schema.dimensions if not dimension.nested}
     means = Counter(
