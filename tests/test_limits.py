@@ -25,6 +25,11 @@ def each_item(count, statement):
     return f"items q1 to q{count};" + "".join(statement.format(k + 1) for k in range(count))
 
 
+def linked_skills(count):
+    spec = each_item(count, "attribute a{0} ! items(q{0}, extra);")
+    return spec.replace(";", ", extra; family dina;", 1)
+
+
 def with_columns(n_persons=4000, **sizes):
     rng = np.random.default_rng(1)
     columns = {name: rng.permutation(n_persons) % size for name, size in sizes.items()}
@@ -50,13 +55,12 @@ PAST = {
         lambda: random_data(30, 200),
         "200",
     ),
-    "profiles": (
-        each_item(12, "attribute a{0} ! items(q{0}, extra);").replace(
-            ";", ", extra; family dina;", 1
-        ),
+    "saturated profiles": (
+        linked_skills(12) + "structure saturated;",
         lambda: random_data(30, 12).assign(extra=[0, 1] * 15),
         "1,024",
     ),
+    "profiles": (linked_skills(13), lambda: random_data(30, 13).assign(extra=[0, 1] * 15), "4,096"),
     "attributes": (
         TEN + "".join(f"attribute a{k} ! items(q{k % 10 + 1});" for k in range(1001)),
         base_data,

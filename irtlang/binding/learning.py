@@ -65,8 +65,6 @@ def learn(spec: Spec, table: Table) -> Learned:
     used = {f.name for term in terms for f in term.factors if f.source == "property"}
     counts = weights if rows.frequencies else 1.0 * active
     described, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
-    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
-    described, direct = within_groups(described, direct, groups, persons, numbers, active, fixed)
     schema = Schema(
         rows,
         tuple(
@@ -90,6 +88,9 @@ def learn(spec: Spec, table: Table) -> Learned:
         preparation=read.preparation,
     )
     limits.check_schema(spec, schema)
+    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
+    described, direct = within_groups(described, direct, groups, persons, numbers, active, fixed)
+    schema = replace(schema, covariate_columns=described, covariates=direct)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
     schema = with_effects(schema, anchors)
