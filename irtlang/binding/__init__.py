@@ -6,7 +6,7 @@
    `structure`, `cells` and `estimable`.
 2. `predictors` names the parameters and builds the design.
 3. `constraints` joins the user's `statements` and `anchors` with the `defaults`, and
-   `identification` checks the result.
+   `identification` checks the result. Both ask `symmetries` what no data could tell.
 
 New data go through `encoding` and `fitted` instead.
 """
