@@ -15,6 +15,7 @@ from irtlang.graph.arrays import Flags, Floats, Ints, members_of
 from irtlang.graph.discrete import Block, Shares, Skills
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.parameters import Key
 from irtlang.graph.sample import Sample
 from irtlang.spec.values import Spec, span_of
 
@@ -123,7 +124,7 @@ def unset_scale(
     turns = exact @ null_space(variances.T @ variances)
     if not turns.size and moved_by(exact)[graph.roles == "slope"].any():
         return _no_unit(spec, schema, graph, moved_by(exact))
-    return _rotation(spec, schema, graph, moved_by(turns if turns.size else exact))
+    return _rotation(spec, schema, graph, turns if turns.size else exact)
 
 
 def moved_by(changes: Floats) -> Flags:
@@ -135,15 +136,15 @@ def _names(graph: ModelGraph, moved: Flags) -> str:
     return listed((f"`{graph.parameters[i].key}`" for i in np.flatnonzero(moved)), 5)
 
 
+def _slopes(graph: ModelGraph, dimension: int) -> Ints:
+    return np.unique(slope_design(graph.cells, dimension, slice(None)).indices)
+
+
 def _dimensions(graph: ModelGraph, moved: Flags) -> list[int]:
     """Those with a slope, a variance or a covariance among the `moved`; the latter come last."""
     spreads = np.asarray(np.append(moved, False)[graph.latent.factor_index].any(axis=0))
     every = range(graph.latent.n_dimensions)
-    own = [
-        d
-        for d in every
-        if spreads[d, d] or moved[slope_design(graph.cells, d, slice(None)).indices].any()
-    ]
+    own = [d for d in every if spreads[d, d] or moved[_slopes(graph, d)].any()]
     return own + [d for d in every if d not in own and (spreads[d].any() or spreads[:, d].any())]
 
 
@@ -165,20 +166,30 @@ def _no_unit(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Ref
     )
 
 
-def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
+def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> Refusal:
     loads, names = graph.cells.loads, [dimension.name for dimension in schema.dimensions]
-    for d, e in itertools.permutations(_dimensions(graph, moved), 2):
-        if (loads[:, d] <= loads[:, e]).all():
-            item = next(item for item in schema.items if names[d] in item.dimensions)
-            hint = f"give `{names[d]}` an item of its own, or make it `! independent`"
-            if item.family != "rasch":
-                hint += f"; or hold the rotation, as with `fix slope[{item.name},{names[e]}] = 0;`"
-            return refusal(
-                f"the dimensions `{names[min(d, e)]}` and `{names[max(d, e)]}` can be rotated into "
-                f"each other, as every item of `{names[d]}` measures `{names[e]}` too",
-                spec.dimensions[d].span,
-                hint,
-            )
+    moved, turned = moved_by(turns), np.asarray(turns.any(axis=1))
+
+    def marking(d: int, e: int) -> list[Key]:
+        """The slope on `e` of an item that could mark `d`, and is another for each dimension."""
+        items = [item.name for item in schema.items if names[d] in item.dimensions]
+        slopes = (graph.parameters[i] for i in _slopes(graph, e) if turned[i])
+        return [slope.key for slope in slopes if slope.item == items[d % len(items)]]
+
+    pairs = itertools.permutations(_dimensions(graph, turned), 2)
+    if nested := [(d, e) for d, e in pairs if (loads[:, d] <= loads[:, e]).all()]:
+        d, e = next((pair for pair in nested if marking(*pair)), nested[0])
+        hint = f"give `{names[d]}` an item of its own"
+        hint += ", or make it `! independent`" * bool(turned[graph.roles == "covariance"].any())
+        for key in marking(d, e)[:1]:
+            hint += f", or hold the rotation, as with `fix {key} = 0;`"
+        hint += f". In all, {turns.shape[1]} constraints are lacking" * (turns.shape[1] > 1)
+        return refusal(
+            f"the dimensions `{names[min(d, e)]}` and `{names[max(d, e)]}` can be rotated into "
+            f"each other, as every item of `{names[d]}` measures `{names[e]}` too",
+            spec.dimensions[d].span,
+            hint,
+        )
     if moved.sum() == 1:
         return refusal(
             f"the model is not identified: {_names(graph, moved)} has no effect",
@@ -193,12 +204,15 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Re
 
 
 def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
-    d = _dimensions(graph, moved)[0]
-    name = schema.dimensions[d].name
-    count = sum(name in i.dimensions and i.name not in schema.dropped for i in schema.items)
-    slopes = np.flatnonzero(moved & (graph.roles == "slope"))
-    remedy = f"`fix {graph.parameters[moved.argmax()].key} = 1;`"
-    if len(slopes) == 2 == moved.sum():
+    """The shortest dimension is at fault, as a testlet of two is beside the general one."""
+    used = [item for item in schema.items if item.name not in schema.dropped]
+    counts = [sum(x.name in item.dimensions for item in used) for x in schema.dimensions]
+    d = min(_dimensions(graph, moved), key=counts.__getitem__)
+    name, count = schema.dimensions[d].name, counts[d]
+    slopes = [i for i in _slopes(graph, d) if moved[i]]
+    variances = [i for i in graph.latent.factor_index[:, d, d] if moved[i]]
+    remedy = f"`fix {graph.parameters[(*slopes, *variances, moved.argmax())[0]].key} = 1;`"
+    if len(slopes) == 2:
         both = ", ".join(str(graph.parameters[i].key) for i in slopes)
         remedy = "`equal slope;`" if len(schema.items) == 2 else f"`equal {both};`"
     return refusal(
