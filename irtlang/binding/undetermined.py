@@ -74,7 +74,7 @@ def refuse_untested(
     tested = sample.responses.astype(bool) @ needs
     with_prior = [prior.parameter for prior in graph.priors]
     for (g, members), block in itertools.product(enumerate(sample.members), graph.discrete.blocks):
-        took = 1.0 * tested[members][:, block.skills]
+        took = 1.0 * tested[np.ix_(members, block.skills)]
         apart = np.argwhere(np.triu(took.T @ took == 0)).tolist()
         for unseen in sorted(map(set, apart), key=len):
             change = _unseen_change(graph, block, g, sorted(unseen))
