@@ -69,6 +69,21 @@ def test_a_later_process_neither_traces_nor_confuses_cases(anew):
     assert len(TRACED) == len(cases) + 1
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of maps")
+def test_a_long_process_does_not_run_out_of_memory_maps(anew, monkeypatch):
+    def maps_after(sizes):
+        for size in sizes:
+            assert_right(function, x=np.ones(size))
+        with open("/proc/self/maps") as maps:
+            return sum(1 for _ in maps)
+
+    function = anew()
+    monkeypatch.setattr(programs, "_in_memory", [])
+    first, growing = maps_after([1]), maps_after(range(2, 22))
+    monkeypatch.setattr(programs, "_MOST_IN_MEMORY", 3)
+    assert maps_after(range(22, 42)) - first < (growing - first) / 2
+
+
 def test_another_release_compiles_its_own(anew, monkeypatch):
     assert_right(anew())
     monkeypatch.setattr(programs, "_source", lambda: b"the next")

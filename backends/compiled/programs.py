@@ -44,6 +44,10 @@ _OPTIONS: dict[str, dict[str, object]] = {
 }
 _KEYED_CODE = {"irtlang", "jax", "jaxlib", "numpy", "builtins", "functools"}
 
+# Each takes about 100 memory maps. Linux allows a process 65,530, and XLA crashes past that.
+_MOST_IN_MEMORY = 200
+
+_in_memory: list[Callable[[], None]] = []  # for each executable, what forgets its program's
 _loaded: dict[str, Any] = {}
 _locks: dict[str, threading.Lock] = {}
 _used: list[str] = []
@@ -60,6 +64,10 @@ def program(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Ar
         ready: dict[object, Callable[..., Result]] = {}
         lock = threading.Lock()
 
+        def forget() -> None:
+            ready.clear()
+            jitted.clear_cache()
+
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             given: tuple[object, ...] = args
@@ -74,6 +82,7 @@ def program(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Ar
             if (found := ready.get(case)) is None:
                 with lock:
                     if (found := ready.get(case)) is None:
+                        _make_room(forget)
                         lower = partial(jitted.lower, *given)
                         ready[case], result = _first_call(_name(call, case), lower, arrays)
                         return result  # type: ignore[no-any-return]
@@ -82,6 +91,16 @@ def program(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Ar
         return call
 
     return decorate
+
+
+def _make_room(forget: Callable[[], None]) -> None:
+    """Counts one more executable. A full memory is emptied, and fills again from the disk."""
+    if len(_in_memory) >= _MOST_IN_MEMORY:
+        _loaded.clear()
+        for each in set(_in_memory):
+            each()
+        _in_memory.clear()
+    _in_memory.append(forget)
 
 
 def _context() -> tuple[object, ...]:
