@@ -66,7 +66,7 @@ def program(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Ar
 
         def forget() -> None:
             ready.clear()
-            jitted.clear_cache()
+            jitted.clear_cache()  # type: ignore[attr-defined]
 
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
