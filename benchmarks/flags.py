@@ -15,9 +15,9 @@ import pandas as pd
 from numpy.random import Generator
 
 from benchmarks.markdown import show
-from irtlang.analyses.classical import item_analysis_of
-from irtlang.reports.flags import levels
-from irtlang.reports.limits import DEFAULTS
+from irtlang.analyses.classical.itanal import item_analysis_of
+from irtlang.analyses.report.flags import levels
+from irtlang.analyses.report.limits import DEFAULTS
 from tests.designs import adaptive, multistage, targeted, with_options
 from tests.support import responses
 

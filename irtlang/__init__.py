@@ -18,28 +18,28 @@ if (_root / "grammar" / "irt.lark").is_file():
     __path__.append(str(_root))
 
 if TYPE_CHECKING:
-    from irtlang.analyses.assessment import group_fit, item_map, plot_group_fit
-    from irtlang.analyses.checking import check
-    from irtlang.analyses.classical import itanal
-    from irtlang.analyses.comparing import compare
-    from irtlang.analyses.curves import information, thresholds
-    from irtlang.analyses.differential import dif
-    from irtlang.analyses.fitting import fit
-    from irtlang.analyses.linking import link
+    from irtlang.analyses.calibration.check import check
+    from irtlang.analyses.calibration.fit import fit
+    from irtlang.analyses.calibration.score import score
+    from irtlang.analyses.classical.itanal import itanal
+    from irtlang.analyses.classical.missing_responses import missing_responses
+    from irtlang.analyses.comparison.compare import compare
+    from irtlang.analyses.curves.thresholds import information, thresholds
+    from irtlang.analyses.dif.dif import dif
+    from irtlang.analyses.item_fit.group_fit import group_fit, item_map, plot_group_fit
+    from irtlang.analyses.item_fit.item_fit import item_fit, person_fit, q3
+    from irtlang.analyses.linking.link import link
+    from irtlang.analyses.linking.result import Link, load_link
     from irtlang.analyses.machines import machines
-    from irtlang.analyses.missing import missing_responses
-    from irtlang.analyses.population import summarise
-    from irtlang.analyses.reliability import reliability
-    from irtlang.analyses.residuals import item_fit, person_fit, q3
-    from irtlang.analyses.scoring import score
-    from irtlang.analyses.simulating import simulate
+    from irtlang.analyses.mastery.reliability import reliability
+    from irtlang.analyses.report.report import report
+    from irtlang.analyses.simulation.simulate import simulate
+    from irtlang.analyses.survey.result import Population
+    from irtlang.analyses.survey.summarise import summarise
     from irtlang.conquest.porting import port
     from irtlang.conquest.running import run
     from irtlang.grammar.diagnostics import Refusal
-    from irtlang.reports.scaling import report
     from irtlang.results.fit import Fit, NotConverged, load
-    from irtlang.results.linking import Link, load_link
-    from irtlang.results.population import Population
     from irtlang.starter.drafting import init
 
 __all__ = [
@@ -78,30 +78,30 @@ __all__ = [
 
 # Imported on first use, so that `irtlang --help` and `irtlang check SPEC` start at once.
 _HOMES = {
-    "check": "analyses.checking",
-    "compare": "analyses.comparing",
-    "fit": "analyses.fitting",
+    "check": "analyses.calibration.check",
+    "compare": "analyses.comparison.compare",
+    "fit": "analyses.calibration.fit",
     "init": "starter.drafting",
-    "score": "analyses.scoring",
-    "reliability": "analyses.reliability",
-    "simulate": "analyses.simulating",
+    "score": "analyses.calibration.score",
+    "reliability": "analyses.mastery.reliability",
+    "simulate": "analyses.simulation.simulate",
     "run": "conquest.running",
     "port": "conquest.porting",
-    "itanal": "analyses.classical",
-    "missing_responses": "analyses.missing",
+    "itanal": "analyses.classical.itanal",
+    "missing_responses": "analyses.classical.missing_responses",
     "machines": "analyses.machines",
-    "dif": "analyses.differential",
-    "report": "reports.scaling",
-    "item_fit": "analyses.residuals",
-    "person_fit": "analyses.residuals",
-    "q3": "analyses.residuals",
-    "thresholds": "analyses.curves",
-    "information": "analyses.curves",
-    "link": "analyses.linking",
-    "summarise": "analyses.population",
-    "Population": "results.population",
-    **dict.fromkeys(("Link", "load_link"), "results.linking"),
-    **dict.fromkeys(("group_fit", "item_map", "plot_group_fit"), "analyses.assessment"),
+    "dif": "analyses.dif.dif",
+    "report": "analyses.report.report",
+    "item_fit": "analyses.item_fit.item_fit",
+    "person_fit": "analyses.item_fit.item_fit",
+    "q3": "analyses.item_fit.item_fit",
+    "thresholds": "analyses.curves.thresholds",
+    "information": "analyses.curves.thresholds",
+    "link": "analyses.linking.link",
+    "summarise": "analyses.survey.summarise",
+    "Population": "analyses.survey.result",
+    **dict.fromkeys(("Link", "load_link"), "analyses.linking.result"),
+    **dict.fromkeys(("group_fit", "item_map", "plot_group_fit"), "analyses.item_fit.group_fit"),
     "Refusal": "grammar.diagnostics",
     **dict.fromkeys(("Fit", "NotConverged", "load"), "results.fit"),
 }

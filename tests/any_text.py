@@ -8,9 +8,9 @@ from irtlang.conquest.script.table import FORMS, TABLE
 from irtlang.grammar.diagnostics import Refusal
 from irtlang.spec import parse_spec
 from irtlang.spec.printing import print_spec
-from tests.test_language import EVERYTHING
-from tests.test_printing import DISCRETE, STATEMENTS
-from tests.test_script import BASE, TIDY, UNTIDY
+from tests.conquest.test_script import BASE, TIDY, UNTIDY
+from tests.spec.test_language import EVERYTHING
+from tests.spec.test_printing import DISCRETE, STATEMENTS
 
 PATIENCE = 10  # seconds of CPU, thousands of times what these texts need
 ODD = [*"'“”’#%\\:~\0\r\n−–{²٣İßﬁ\xa0\u200b\ufeff\u2028\x1b", "/*", "*/", '""', "1e999", "9" * 20]

@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from irtlang.binding.equations import Equation, solve
 from irtlang.graph import discrete
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
 from irtlang.graph.families import Link
 from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace, ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.graph.sample import Sample
+from irtlang.model.constraints.equations import Equation, solve
 
 
 class Builder:

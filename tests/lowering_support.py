@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from irtlang.analyses.fitting import estimate
+from irtlang.analyses.calibration.fit import estimate
 from irtlang.conquest.lowering.model import lower
 from irtlang.conquest.script.reading import parse_script
 from tests.support import draw

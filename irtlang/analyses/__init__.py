@@ -1,1 +1,1 @@
-"""The public functions: one for each command."""
+"""The public functions, in one folder for each analysis."""

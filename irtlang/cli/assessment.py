@@ -12,7 +12,7 @@ import click
 import irtlang
 from irtlang import files
 from irtlang.cli.support import PATH, ListingCommand
-from irtlang.results import outputs
+from irtlang.render import outputs
 from irtlang.spec.values import RMSD_LIMIT
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def groupfit(
     **options: Any,
 ) -> None:
     """Show how each item fits in each group: RMSD and MD."""
-    from irtlang.terminal.assessment import group_fit_text
+    from irtlang.results.text.anchors_and_scale import group_fit_text
 
     _check_outputs(out, figure, [fit_dir, data])
     table = irtlang.group_fit(fit_dir, data, **options)
@@ -85,7 +85,7 @@ def itemmap(
     as_json: bool,
 ) -> None:
     """Show where the items lie on the reporting scale, by proficiency level."""
-    from irtlang.terminal.assessment import item_map_text
+    from irtlang.results.text.anchors_and_scale import item_map_text
 
     _check_outputs(out, figure, [fit_dir])
     fit = irtlang.load(fit_dir)
@@ -108,11 +108,11 @@ def _saved(
 ) -> list[Any]:
     """Writes the files once both are made, and gives the rows as plain values."""
     from irtlang.data.writing import csv_bytes
-    from irtlang.results.tabular import records
+    from irtlang.render.tables import records
 
     content = {out: csv_bytes(table)} if out else {}
     if figure:
-        from irtlang.figures.canvas import render
+        from irtlang.render.canvas import render
 
         content[figure] = render(draw(), figure.suffix.lower()[1:])  # type: ignore[arg-type]
     outputs.write_files(content)

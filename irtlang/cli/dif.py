@@ -19,7 +19,7 @@ from irtlang.cli.support import (
     progress_line,
 )
 from irtlang.grammar.diagnostics import printable
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 
 @click.command(cls=ListingCommand)

@@ -8,7 +8,7 @@ import click
 
 import irtlang
 from irtlang.cli.support import PATH, check_out, deliver
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 
 @click.command()

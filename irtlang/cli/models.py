@@ -20,7 +20,7 @@ from irtlang.cli.support import (
     write_csv,
 )
 from irtlang.grammar.diagnostics import printable
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 
 @click.command()
@@ -90,7 +90,7 @@ def check(spec: Path, data: Path | None) -> None:
 @CSV_OUT
 def score(fit_dir: Path, data: Path, out: Path | None, **options: Any) -> None:
     """Score new persons from a saved fit, as CSV."""
-    from irtlang.analyses.scoring import score_columns
+    from irtlang.analyses.calibration.score import score_columns
 
     outputs.refuse_overwriting([out], [data, fit_dir, options["link"]])
     columns, attrs = score_columns(fit_dir, data, **options)
@@ -127,8 +127,8 @@ def compare(fit_dirs: tuple[Path, ...], as_json: bool) -> None:
     """Compare saved fits: deviance, AIC, BIC and likelihood-ratio tests."""
     import json
 
-    from irtlang.results.tabular import records
-    from irtlang.terminal.comparison import comparison
+    from irtlang.analyses.comparison.text import comparison
+    from irtlang.render.tables import records
 
     if len(fit_dirs) < 2:
         raise click.UsageError("give two result folders or more")

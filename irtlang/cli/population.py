@@ -10,7 +10,7 @@ import click
 
 import irtlang
 from irtlang.cli.support import PATH, SEED, ListingCommand, check_out, deliver, progress_line
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OUT = click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")

@@ -9,7 +9,7 @@ import click
 
 import irtlang
 from irtlang.cli.support import PATH, SEED, check_out, deliver, progress_line
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 
 @click.command()

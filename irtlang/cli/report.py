@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 import irtlang
+from irtlang.analyses.report import limits
 from irtlang.cli.machines import on_machines
 from irtlang.cli.support import NOT_CONVERGED, PATH, REFUSED, ListingCommand, progress_line
 from irtlang.grammar.diagnostics import Refusal, printable
-from irtlang.reports import limits
 
 
 def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> limits.Limits:
@@ -50,8 +50,8 @@ _DEFAULTS = " ".join(f"{name}={limits.spelled(own)}" for name, own in limits.DEF
 @on_machines
 def report(spec: Path, data: Path, out: Path, **options: Any) -> None:
     """Write the whole scaling report: one HTML page, with its tables and figures as files."""
-    from irtlang.reports.folder import PAGE
-    from irtlang.reports.rivals import FREE_SLOPES
+    from irtlang.analyses.report.folder import PAGE
+    from irtlang.analyses.report.rival_models import FREE_SLOPES
 
     with progress_line() as progress:
         result = irtlang.report(spec, data, out, progress=progress, **options)

@@ -38,6 +38,6 @@ def started(spec_file: Path, spec: Spec, data: Path, with_jax: bool) -> Iterator
 
     job = f"{os.path.abspath(spec_file)} {os.path.abspath(data)}"
     with loading_ahead(job) if with_jax else nullcontext():
-        import irtlang.analyses.fitting  # noqa: F401
+        import irtlang.analyses.calibration.fit  # noqa: F401
 
         yield table.result()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import click
 
 from irtlang.grammar.diagnostics import printable
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 if TYPE_CHECKING:
     import pandas as pd

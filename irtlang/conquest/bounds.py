@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from irtlang.analyses.fitting import conclude, estimate
+from irtlang.analyses.calibration.fit import conclude, estimate
 from irtlang.conquest.lowering.advice import in_conquest_terms
 from irtlang.conquest.lowering.model import holding
 from irtlang.conquest.lowering.values import Lowered
-from irtlang.estimation.maximum import Maximum
+from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import Refusal
 

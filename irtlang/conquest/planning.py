@@ -19,8 +19,8 @@ from irtlang.conquest.script import paths, steps, values
 from irtlang.conquest.script.steps import Script
 from irtlang.conquest.script.values import Analysis, FileName, Notice
 from irtlang.conquest.solving import check_grid
-from irtlang.estimation.coordinates import Coordinates
 from irtlang.estimation.start import starting_values
+from irtlang.estimation.transforms import Coordinates
 from irtlang.grammar.diagnostics import Diagnostic, Refusal, Span, refusal
 
 _ELSEWHERE = "send the output to another name"

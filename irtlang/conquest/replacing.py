@@ -15,7 +15,7 @@ from pathlib import Path
 from irtlang import files
 from irtlang.conquest.generating import generated
 from irtlang.conquest.script import steps
-from irtlang.results import outputs
+from irtlang.render import outputs
 
 Writer = steps.Output | steps.Put | steps.Generate
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from irtlang.analyses.fitting import conclude
+from irtlang.analyses.calibration.fit import conclude
 from irtlang.conquest import replacing
 from irtlang.conquest.generating import generated
 from irtlang.conquest.lowering.model import lower
@@ -28,8 +28,8 @@ from irtlang.conquest.script.values import DEFAULT_TITLE, Estimator, Notice
 from irtlang.conquest.solving import solve
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import printable
+from irtlang.results.calibration import calibrated
 from irtlang.results.fit import Fit
-from irtlang.statistics.calibration import calibrated
 
 
 @dataclass(frozen=True, slots=True)

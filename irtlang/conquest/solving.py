@@ -11,12 +11,12 @@ from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.outputs.errors import standard_errors
 from irtlang.conquest.outputs.solution import Estimates, Solution
 from irtlang.conquest.script.values import Analysis, Notice
-from irtlang.estimation.grid import MOST_GRID_NODES, FixedGrid, grid_effect, on_grid
+from irtlang.estimation.fixed_grid import MOST_GRID_NODES, FixedGrid, grid_effect, on_grid
 from irtlang.estimation.integration import tolerance
-from irtlang.estimation.maximum import Maximum
+from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import listed, refusal
-from irtlang.statistics.calibration import Calibration
+from irtlang.results.calibration import Calibration
 
 _CONVERGED = "the convergence criteria were reached"
 _VISIBLE_SHIFT = 0.002  # of an estimate that is printed with three decimals

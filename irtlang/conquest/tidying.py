@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from irtlang.binding import names
-from irtlang.binding.model import Bound, bind
-from irtlang.binding.references import Finder, pattern
+from irtlang.coding import names
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal
+from irtlang.model.build import Bound, bind
+from irtlang.model.constraints.references import Finder, pattern
 from irtlang.spec.printing import FIELDS
 from irtlang.spec.spelling import number
 from irtlang.spec.values import File, Run, Scoped, Selection, Spec, Word

@@ -14,10 +14,10 @@ from irtlang.backends import BackendName
 from irtlang.backends.discrete import louis
 from irtlang.backends.discrete.backend import DiscreteBackend, load_discrete
 from irtlang.estimation.bounds import LARGEST_LOGIT, REACHED, Bounds, Solve, bounds_of
-from irtlang.estimation.coordinates import Coordinates, Position
 from irtlang.estimation.integration import Integration
 from irtlang.estimation.objective import Metric, Objective, State
 from irtlang.estimation.quadrature import hermite
+from irtlang.estimation.transforms import Coordinates, Position
 from irtlang.graph.arrays import Flags, Floats, Sparse
 from irtlang.graph.curves import Traced
 from irtlang.graph.families import Link

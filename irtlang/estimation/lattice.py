@@ -13,7 +13,7 @@ from irtlang.backends import Evaluation, Information
 from irtlang.backends.lattice import Lattice, TooFine, suits
 from irtlang.backends.scores import ScoreWeights
 from irtlang.backends.tilted import Tilted
-from irtlang.estimation.expected import expected
+from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import Integration, is_delicate, tolerance
 from irtlang.estimation.quadrature import NO_NODES
 from irtlang.graph.arrays import Floats

@@ -10,12 +10,12 @@ from scipy import sparse
 
 from irtlang.backends import Backend, Evaluation
 from irtlang.backends.scores import ScoreWeights
-from irtlang.estimation.coordinates import Coordinates, Position
-from irtlang.estimation.expected import expected, expected_information
+from irtlang.estimation.centring import narrow_moves
+from irtlang.estimation.expected_information import expected, expected_information
 from irtlang.estimation.integration import MOST_MOVES, follow
-from irtlang.estimation.origin import narrow_moves
 from irtlang.estimation.priors import Penalty, penalty
 from irtlang.estimation.sandwich import Meat, meat_of
+from irtlang.estimation.transforms import Coordinates, Position
 from irtlang.graph.arrays import Floats
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.linear import Factored, factor_damped

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from irtlang.estimation.descent import Descent
+from irtlang.estimation.lbfgs import Descent
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.search import Checked, Search
 from irtlang.estimation.units import rises

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang.backends.scores import ScoreWeights
-from irtlang.estimation import inference
-from irtlang.estimation.descent import Descent, descend
+from irtlang.estimation import standard_errors
 from irtlang.estimation.integration import MOST_NODES, Integration, is_delicate, tolerance
+from irtlang.estimation.lbfgs import Descent, descend
 from irtlang.estimation.objective import Objective, State
-from irtlang.estimation.pilot import is_inside
 from irtlang.estimation.sandwich import Covariance, sandwich
 from irtlang.estimation.start import starting_values
+from irtlang.estimation.subsample_start import is_inside
 from irtlang.estimation.units import typical
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats
@@ -124,7 +124,7 @@ class Search:
                 descent = own.explore(x, len(x) / 10)[1]
                 if is_inside(self.pilot.graph.latent, descent.state.position.point):
                     hessian = self.pilot.curvature(descent.state, None).hessian
-                    if inference.is_determined(hessian, descent.metric.factored):
+                    if standard_errors.is_determined(hessian, descent.metric.factored):
                         return descent.state.x, factor(hessian)
         return x, None
 
@@ -144,21 +144,23 @@ class Search:
                 return found, None, None
             self.progress("standard errors")
             curvature = objective.curvature(found.for_curvature, score_weights)
-            hessian = inference.held_at_bounds(objective, state, curvature.hessian, expected)
-            if not (factored := inference.is_determined(hessian, expected) and factor(hessian)):
-                inference.check_covariances(graph, state)
-                ratio, directions = inference.flattest(hessian, expected)
+            hessian = standard_errors.held_at_bounds(objective, state, curvature.hessian, expected)
+            if not (
+                factored := standard_errors.is_determined(hessian, expected) and factor(hessian)
+            ):
+                standard_errors.check_covariances(graph, state)
+                ratio, directions = standard_errors.flattest(hessian, expected)
                 if ratio < -1e-3 and (lower := self._off_saddle(found, directions[:, 0])):
                     found = self._refine(integration, lower)
                     continue
                 if not objective.outruns_data(state):
-                    raise inference.not_identified(graph, directions, expected)
-                factored, directions = inference.stiffened(hessian, expected)
+                    raise standard_errors.not_identified(graph, directions, expected)
+                factored, directions = standard_errors.stiffened(hessian, expected)
                 found = replace(found, flat=directions)
             accepted = self._accepted if found.flat is None else ROUGH
             if -state.gradient @ objective.step(state, factored.solve) < accepted:
-                covariance = inference.without(objective.pinned(state), factored.inverse())
-                inference.check_finite(objective, covariance)
+                covariance = standard_errors.without(objective.pinned(state), factored.inverse())
+                standard_errors.check_finite(objective, covariance)
                 if curvature.meat:
                     return found, sandwich(covariance, curvature.meat), None
                 if (products := curvature.score_products) is not None:
@@ -190,7 +192,7 @@ class Search:
         return descend(self.objective, integration, start, *limits, self._watch, hessian)
 
     def _watch(self, iteration: int, state: State) -> None:
-        inference.check_slopes(self.objective.graph, state.position.point)
+        standard_errors.check_slopes(self.objective.graph, state.position.point)
         self.progress(f"{self.label}iteration {iteration}, deviance {state.deviance:,.3f}")
 
     def _cut_short(self, descent: Descent) -> bool:

@@ -10,20 +10,21 @@ from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
 
-from irtlang.binding.schema import Schema
-from irtlang.binding.stored import damaged
+from irtlang.analyses.item_fit.q3 import q3_pairs
+from irtlang.coding.schema import Schema
+from irtlang.coding.schema_json import damaged
 from irtlang.data.deferred import pd
 from irtlang.data.writing import Columns, as_frame, csv_pieces
 from irtlang.files import Content
 from irtlang.grammar.diagnostics import Refusal, counted, refusal
-from irtlang.results import markup, outputs, saved
-from irtlang.results.discrete import COLUMNS
+from irtlang.render import html, outputs
+from irtlang.results import storage
+from irtlang.results.bank import Bank, bank_of
+from irtlang.results.calibration import Calibration
+from irtlang.results.discrete.tables import COLUMNS
+from irtlang.results.reporting_scale import item_map
 from irtlang.results.summary import Summary
-from irtlang.statistics.bank import Bank, bank_of
-from irtlang.statistics.calibration import Calibration
-from irtlang.statistics.dependence import q3_pairs
-from irtlang.statistics.reporting import item_map
-from irtlang.terminal.report import report
+from irtlang.results.text.overview import report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,7 +57,7 @@ def uses_saved_fits(function: Callable[_Given, _Found]) -> Callable[_Given, _Fou
         except Refusal:
             raise
         except (LookupError, ValueError) as error:
-            for folder in filter(saved.lacks_checksum, _folders([args, kwargs])):
+            for folder in filter(storage.lacks_checksum, _folders([args, kwargs])):
                 raise damaged(folder, "model.json seems to have been edited") from error
             raise
 
@@ -126,7 +127,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         words, tables = self._shown()
-        return markup.notebook(self.summary["title"] or self.summary["model"], tables, words)
+        return html.notebook(self.summary["title"] or self.summary["model"], tables, words)
 
     def _shown(self) -> tuple[list[str], dict[str, pd.DataFrame]]:
         cautions = [note["text"] for note in self.summary["notes"] if note["topic"] == "caution"]
@@ -206,7 +207,7 @@ class Fit(Model):
     @property
     def final_spec(self) -> str:
         """The spec with the outcome of `misfit` and `release` written out, as in `final.irt`."""
-        return self.final_files.get(saved.FINAL_SPEC, b"").decode() or self.spec_text
+        return self.final_files.get(storage.FINAL_SPEC, b"").decode() or self.spec_text
 
     @uses_saved_fits
     def item_map(self, probability: float | None = None) -> pd.DataFrame:
@@ -285,7 +286,7 @@ class Fit(Model):
                 tables[name] = {column: [row.get(column) for row in rows] for column in header}
         tables |= {"item_map": self.item_map()} if self.schema.scales else {}
         content: dict[str, Content] = {
-            **saved.content(self.to_json(), self.schema, self.spec_text, tables),
+            **storage.content(self.to_json(), self.schema, self.spec_text, tables),
             **self.final_files,
         }
         if self.converged:  # with whatever the user has added to the DataFrame
@@ -300,31 +301,31 @@ class Fit(Model):
         by: str | None = None,
     ) -> Figure:
         """A panel for each item. Points are observed, in each level of the column `by` if given."""
-        from irtlang.results import plots
+        from irtlang.analyses.curves import plots
 
         return plots.ItemPlots(self._with_data(), by).draw(kind, items)
 
     def plot_wright_map(self, dimension: str | None = None) -> Figure:
         """Persons beside the items' thresholds, by default on the first dimension."""
-        from irtlang.results import plots
+        from irtlang.analyses.curves import plots
 
         return plots.wright_map(self._with_data(), dimension)
 
     def plot_information(self) -> Figure:
         """The test's information and standard error of measurement."""
-        from irtlang.results import plots
+        from irtlang.analyses.curves import plots
 
         return plots.information(self._bank())
 
     def plot_test_curve(self) -> Figure:
         """The expected total score."""
-        from irtlang.results import plots
+        from irtlang.analyses.curves import plots
 
         return plots.score_curve(self._bank())
 
     def plot_q3(self, limit: float = 0.2) -> Figure:
         """The posterior Q3 of each pair of items."""
-        from irtlang.results import plots
+        from irtlang.analyses.curves import plots
 
         return plots.q3(self.schema, q3_pairs(self._with_data()), limit)
 
@@ -332,14 +333,14 @@ class Fit(Model):
         self, dimension: str | None = None, probability: float | None = None
     ) -> Figure:
         """The items on the reporting scale, among its levels; by default on the first dimension."""
-        from irtlang.results import maps
+        from irtlang.analyses.item_fit import maps
 
         return maps.item_map(self.item_map(probability), self.schema, dimension)
 
     @uses_saved_fits
     def plot_profiles(self, items: str | Sequence[str] | None = None) -> Figure:
         """Each class's probabilities or difficulties; or those with and without the skills."""
-        from irtlang.results.state_plots import profiles_of
+        from irtlang.results.discrete.figures import profiles_of
 
         return profiles_of(self).draw(items)
 
@@ -399,6 +400,8 @@ def load(folder: Fit | str | os.PathLike[str]) -> Fit:
     if isinstance(folder, Fit):
         return folder
     path = Path(folder).expanduser()
-    summary, schema, spec_text = saved.read(path)
-    read_persons = partial(saved.read_persons, path.absolute(), schema, summary)
-    return Fit(summary, schema, spec_text, read_persons, None, saved.read_final(path), folder=path)
+    summary, schema, spec_text = storage.read(path)
+    read_persons = partial(storage.read_persons, path.absolute(), schema, summary)
+    return Fit(
+        summary, schema, spec_text, read_persons, None, storage.read_final(path), folder=path
+    )

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 import irtlang
-from irtlang.binding import notes
-from irtlang.binding.model import Bound
-from irtlang.estimation.maximum import Maximum
+from irtlang.estimation.mml import Maximum
 from irtlang.grammar.diagnostics import listed
-from irtlang.results.items import Figures, Row, code_rows, item_cautions, item_rows
-from irtlang.results.parameters import UNDETERMINED, ParameterRow, parameter_rows
-from irtlang.results.reporting import scale_parameters, share_rows
-from irtlang.results.sampling import design_cautions, sample_row
+from irtlang.model import description
+from irtlang.model.build import Bound
+from irtlang.results.design_summary import design_cautions, sample_row
+from irtlang.results.item_table import Figures, Row, code_rows, item_cautions, item_rows
+from irtlang.results.parameter_table import UNDETERMINED, ParameterRow, parameter_rows
+from irtlang.results.scale_summary import scale_parameters, share_rows
 
 FORMAT = 1
 Summary = dict[str, Any]
@@ -44,7 +44,7 @@ def describe(
     cautions += [("caution", words) for words in design_cautions(bound, maximum)]
     return {
         "title": bound.spec.title,
-        "model": notes.model_name(schema),
+        "model": description.model_name(schema),
         "kind": schema.kind,
         "n_parameters": len(bound.graph.constraints.free),
         "n_persons": bound.n_persons,

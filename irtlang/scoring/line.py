@@ -14,9 +14,9 @@ from irtlang.graph.arrays import Floats, batches
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
-from irtlang.scoring.alike import alike, batch_size
 from irtlang.scoring.curves import curves
 from irtlang.scoring.responses import Batch, over_batches
+from irtlang.scoring.sufficient_statistics import alike, batch_size
 
 _MOST_NODES = 1200
 _VALUES_AT_A_TIME = 60_000

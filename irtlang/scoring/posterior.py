@@ -9,7 +9,7 @@ import numpy as np
 
 from irtlang import backends
 from irtlang.backends.lattice import suits
-from irtlang.estimation.expected import expected
+from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import MOST_MOVES, Integration, follow
 from irtlang.estimation.lattice import lattice_posterior
 from irtlang.grammar.diagnostics import refusal

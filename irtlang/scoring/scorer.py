@@ -13,10 +13,10 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
 from irtlang.scoring import curves, modes
-from irtlang.scoring.alike import alike, batch_size
 from irtlang.scoring.modes import Joint
 from irtlang.scoring.posterior import Moves, draws
 from irtlang.scoring.responses import Batch, over_batches
+from irtlang.scoring.sufficient_statistics import alike, batch_size
 
 _PERSONS_AT_A_TIME = 8192
 _IN_A_BOOKLET = 256  # about so many persons in a row have few cells between them

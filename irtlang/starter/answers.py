@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.suspects import CUSTOMARY, missing_codes, strays
+from irtlang.coding.validation.missing_codes import CUSTOMARY, missing_codes, strays
 from irtlang.graph.arrays import Floats
 from irtlang.starter import association, vocabulary
 from irtlang.starter.profiles import Profile

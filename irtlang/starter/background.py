@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.suspects import CUSTOMARY, missing_codes
+from irtlang.coding.validation.missing_codes import CUSTOMARY, missing_codes
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Floats

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.suspects import CUSTOMARY
+from irtlang.coding.validation.missing_codes import CUSTOMARY
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.spec.spelling import number, quoted, word
 from irtlang.starter import association

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from irtlang.analyses.inputs import DataSource
-from irtlang.binding.model import bind
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
+from irtlang.model.build import bind
 from irtlang.spec import parse_spec
 from irtlang.spec.spelling import identifier, word
 from irtlang.starter import association, background, coding, sampling

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.summaries import KEY, ends, holding, is_alone
+from irtlang.coding.validation.summary_rows import KEY, ends, holding, is_alone
 from irtlang.data.table import MISSING, Table
 
 _EDGE = 8  # rows

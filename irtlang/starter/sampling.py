@@ -6,8 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from irtlang.binding.sampling import SAMPLES, WEIGHTS, Choices, Wording, find_sampling, known
-from irtlang.binding.schema import Column
+from irtlang.coding.persons.design_columns import (
+    SAMPLES,
+    WEIGHTS,
+    Choices,
+    Wording,
+    find_sampling,
+    known,
+)
+from irtlang.coding.schema import Column
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Refusal, listed
 from irtlang.spec.spelling import identifier

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
-from irtlang.binding.names import run_ends
+from irtlang.coding.names import run_ends
 from irtlang.grammar.diagnostics import listed, printable
 from irtlang.spec.spelling import code_ranges, identifier
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from irtlang.binding.model import Bound
 from irtlang.conquest.script.values import Analysis
 from irtlang.grammar.diagnostics import Diagnostic, Refusal
+from irtlang.model.build import Bound
 
 _ANCHOR = "`import anchor_parameters << file;`"
 _VARIANCE = "anchor the variance with `import anchor_covariance << file;`"

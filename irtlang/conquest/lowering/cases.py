@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from irtlang import text
-from irtlang.binding.markers import person_ids
+from irtlang.coding.validation.missing_names import person_ids
 from irtlang.conquest.lowering.files import Say
 from irtlang.conquest.lowering.records import Records
 from irtlang.conquest.lowering.values import Cases

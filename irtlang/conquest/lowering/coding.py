@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from irtlang import text
-from irtlang.binding import names
-from irtlang.binding.suspects import missing_codes
+from irtlang.coding import names
+from irtlang.coding.validation.missing_codes import missing_codes
 from irtlang.conquest.lowering.files import Say
 from irtlang.conquest.lowering.layout import Item, Layout
 from irtlang.conquest.lowering.records import BLANK, DOT, Records

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from irtlang.binding.defaults import Kind
 from irtlang.conquest.lowering.files import Files, Say
 from irtlang.conquest.lowering.idle import Levels, Numberings, Slot
 from irtlang.conquest.lowering.imports import Value, read_values
@@ -15,6 +14,7 @@ from irtlang.conquest.lowering.population import Regressor
 from irtlang.conquest.script.values import Analysis, Import
 from irtlang.grammar.diagnostics import Refusal, Span, counted, listed, refusal
 from irtlang.graph.parameters import Key
+from irtlang.model.constraints.defaults import Kind
 from irtlang.spec.values import Constraint, Equal, Fix, Reference, Spec, Start
 
 

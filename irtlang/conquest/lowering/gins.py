@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.model import Bound
 from irtlang.conquest.lowering.cases import sorted_levels
 from irtlang.conquest.lowering.coding import Coder, Treatment
 from irtlang.conquest.lowering.idle import Member, State
@@ -20,6 +19,7 @@ from irtlang.conquest.lowering.values import Category, Gin, Level, Responses
 from irtlang.data.table import Levels
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
+from irtlang.model.build import Bound
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from irtlang.binding.defaults import Kind
-from irtlang.binding.equations import Equation, solve
 from irtlang.conquest.lowering.numbering import Entry, Numbering, Slope, Sum
 from irtlang.conquest.lowering.values import Level
 from irtlang.graph.parameters import Constraints, Key, Parameter
+from irtlang.model.constraints.defaults import Kind
+from irtlang.model.constraints.equations import Equation, solve
 
 Levels = tuple[Level, ...]
 State = Literal["varies", "constant", "unanswered"]

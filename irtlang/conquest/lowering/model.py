@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from irtlang.binding.model import Bound, bind
 from irtlang.conquest.lowering import advice, cases, gins, numbering, structure, variables
 from irtlang.conquest.lowering.coding import Coder, Treatment, with_ranks, with_unit_steps
 from irtlang.conquest.lowering.constraints import Constraints
@@ -38,6 +37,7 @@ from irtlang.conquest.script import paths
 from irtlang.conquest.script.values import Analysis, Notice
 from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.parameters import Key
+from irtlang.model.build import Bound, bind
 from irtlang.spec.values import Select, Spec
 
 

@@ -10,16 +10,16 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from irtlang.binding import defaults
-from irtlang.binding.cells import step_label
-from irtlang.binding.equations import Equation, solve
-from irtlang.binding.model import Bound
-from irtlang.binding.predictors import Predictors, dimension_levels
-from irtlang.binding.schema import Term
+from irtlang.coding.cells import step_label
+from irtlang.coding.schema import Term
 from irtlang.conquest.lowering.values import Gin, Level, Row
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.arrays import Floats, Sparse
 from irtlang.graph.parameters import Key, Parameter
+from irtlang.model.build import Bound
+from irtlang.model.constraints import defaults
+from irtlang.model.constraints.equations import Equation, solve
+from irtlang.model.design import Predictors, dimension_levels
 from irtlang.text import code
 
 Name = TypeVar("Name")

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang import text
-from irtlang.binding import names
-from irtlang.binding.suspects import missing_codes
+from irtlang.coding import names
+from irtlang.coding.validation.missing_codes import missing_codes
 from irtlang.conquest.lowering.coding import Coder
 from irtlang.conquest.lowering.table import Tabled, refuse_blanks
 from irtlang.conquest.lowering.variables import facet

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang import text
-from irtlang.binding import names
+from irtlang.coding import names
 from irtlang.conquest.lowering.files import Files, Say
 from irtlang.conquest.script import paths
 from irtlang.conquest.script.values import Analysis, CaseFilter, Columns, DataFile, Format, Match

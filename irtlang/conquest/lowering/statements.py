@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from irtlang import text
-from irtlang.binding.categories import MOST_CATEGORIES
+from irtlang.coding.responses.categories import MOST_CATEGORIES
 from irtlang.conquest.lowering.coding import Coder, Treatment
 from irtlang.conquest.lowering.naming import Namer
 from irtlang.conquest.lowering.records import BLANK

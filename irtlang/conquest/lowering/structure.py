@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from irtlang.binding.model import Bound
 from irtlang.conquest.lowering.coding import Coder, Treatment
 from irtlang.conquest.lowering.constraints import fix
 from irtlang.conquest.lowering.gins import Tally, needs_observed
@@ -22,6 +21,7 @@ from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
 from irtlang.graph.parameters import Key
+from irtlang.model.build import Bound
 from irtlang.spec.values import Family, File, Free, Model, Spec, Term, Variable, Word
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang import text
-from irtlang.binding.columns import places, suspect_levels
+from irtlang.coding.columns import places, suspect_levels
 from irtlang.conquest.lowering.cases import Joined
 from irtlang.conquest.lowering.coding import Coder, Treatment, spelled
 from irtlang.conquest.lowering.naming import RESERVED, Namer, is_formula

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from irtlang.binding.model import Bound
 from irtlang.conquest.script.values import Analysis, Notice
 from irtlang.data.table import Levels, Table
 from irtlang.graph.arrays import Floats, Ints, Sparse
+from irtlang.model.build import Bound
 from irtlang.spec.values import Spec
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from math import prod
 import numpy as np
 
 from irtlang import text
-from irtlang.binding import columns
-from irtlang.binding.schema import Column
+from irtlang.coding import columns
+from irtlang.coding.schema import Column
 from irtlang.conquest.lowering.cases import sorted_levels
 from irtlang.conquest.lowering.files import Say
 from irtlang.conquest.lowering.records import Records

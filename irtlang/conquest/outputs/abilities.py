@@ -13,10 +13,10 @@ from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.script.values import Estimator, Settings
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches
 from irtlang.graph.sample import indicators, person_batches
-from irtlang.results.persons import Request, score_persons
+from irtlang.results.calibration import Calibration
+from irtlang.results.person_table import Request, score_persons
 from irtlang.scoring import curves
 from irtlang.scoring.responses import Batch
-from irtlang.statistics.calibration import Calibration
 
 _PERSONS_AT_A_TIME = 2048
 

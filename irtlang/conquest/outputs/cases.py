@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from irtlang.analyses.item_fit.infit_outfit import person_fit
 from irtlang.conquest.lowering.values import Cases
 from irtlang.conquest.outputs.layout import Document, figures
 from irtlang.conquest.outputs.solution import Job
@@ -16,7 +17,6 @@ from irtlang.grammar.diagnostics import counted, printable
 from irtlang.graph.arrays import Floats, Ints, batches
 from irtlang.scoring.modes import Joint
 from irtlang.scoring.responses import Batch
-from irtlang.statistics.residuals import person_fit
 
 _WIDE = " %9.5f "  # as `%10.5f `, but a blank stays in front of the longest number too
 

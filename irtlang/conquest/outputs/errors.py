@@ -9,13 +9,13 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from irtlang.conquest.lowering.values import Lowered, Parameter
+from irtlang.conquest.outputs.score_fit import row_fit
 from irtlang.conquest.outputs.solution import design_by_outcome
 from irtlang.estimation import quadrature
-from irtlang.estimation.maximum import Maximum
+from irtlang.estimation.mml import Maximum
 from irtlang.graph.arrays import Floats, Sparse, batches, distinct_rows
-from irtlang.results.parameters import delta_errors
-from irtlang.statistics.calibration import Calibration
-from irtlang.statistics.rows import row_fit
+from irtlang.results.calibration import Calibration
+from irtlang.results.parameter_table import delta_errors
 
 
 def standard_errors(lowered: Lowered, maximum: Maximum, fitted: Calibration) -> dict[str, float]:

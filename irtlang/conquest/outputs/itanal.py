@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from irtlang.analyses.classical.statistics import Responses, analyse
 from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.outputs.groups import EVERYONE, with_everyone
 from irtlang.conquest.outputs.layout import Document, cut, dated, described, figure
@@ -17,7 +18,6 @@ from irtlang.conquest.outputs.solution import FIT_COLUMNS, Job, gin_row
 from irtlang.conquest.script.steps import Itanal
 from irtlang.data.writing import csv_bytes
 from irtlang.graph.arrays import Flags, Floats
-from irtlang.statistics.classical import Responses, analyse
 
 Record = dict[str, Any]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from irtlang.analyses.classical.statistics import quantiles
 from irtlang.conquest.lowering.values import Gin, Lowered
 from irtlang.conquest.outputs.groups import groups_of
 from irtlang.conquest.outputs.layout import described
@@ -17,7 +18,6 @@ from irtlang.conquest.script import paths
 from irtlang.conquest.script.steps import Plot
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Flags, Floats
-from irtlang.statistics.classical import quantiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,7 +43,7 @@ def targets(lowered: Lowered, step: Plot, script: Path) -> dict[Path, int]:
 
 
 def pictures(job: Job, step: Plot, script: Path) -> Iterator[tuple[Path, bytes]]:
-    from irtlang.figures.canvas import render
+    from irtlang.render.canvas import render
 
     groups = groups_of(job.lowered, step.groups, step.keep)
     for path, at in targets(job.lowered, step, script).items():
@@ -71,7 +71,7 @@ def _line(item: str, line: str, ability: Floats, value: Floats) -> pd.DataFrame:
 
 def _of_item(job: Job, step: Plot, gin: Gin, groups: Mapping[str, Flags]) -> Figure:
     """An item on several dimensions is drawn where they are all equal."""
-    from irtlang.figures.items import item_curves
+    from irtlang.analyses.curves.item_figure import item_curves
 
     name, grid = described(gin.levels), np.linspace(step.minscale, step.maxscale, 161)
     loads = job.lowered.bound.graph.cells.loads[gin.cells[0]]
@@ -129,7 +129,7 @@ def _binned(theta: Floats, values: Floats, weights: Floats, bins: int) -> tuple[
 
 def _of_test(job: Job, step: Plot, dimension: int, groups: Mapping[str, Flags]) -> Figure:
     """Along one dimension, with the others at 0."""
-    from irtlang.figures import scale
+    from irtlang.analyses.curves import scale_figure
 
     loads = job.lowered.bound.graph.cells.loads[:, dimension]
     own = [(g, gin) for g, gin in enumerate(job.lowered.gins) if gin.cells and loads[gin.cells[0]]]
@@ -143,11 +143,13 @@ def _of_test(job: Job, step: Plot, dimension: int, groups: Mapping[str, Flags]) 
             for g, gin in own
             for threshold in job.solution.thresholds[g]
         ]
-        return scale.wright_map(persons, pd.DataFrame(thresholds, columns=["item", "threshold"]))
+        return scale_figure.wright_map(
+            persons, pd.DataFrame(thresholds, columns=["item", "threshold"])
+        )
     grid, totals = np.linspace(step.minscale, step.maxscale, 161), np.zeros((2, 161))
     for _, gin in own:
         p, information = _curves(job, gin, grid, np.eye(len(job.lowered.dimensions))[dimension])
         totals += [[category.scores[dimension] for category in gin.categories] @ p, information]
     if step.kind == "tcc":
-        return scale.score_curve(_line("", "", grid, totals[0]))
-    return scale.information_curves(_line("", "", grid, totals[1]))
+        return scale_figure.score_curve(_line("", "", grid, totals[0]))
+    return scale_figure.information_curves(_line("", "", grid, totals[1]))

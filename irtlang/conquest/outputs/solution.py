@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from irtlang.analyses.curves.expected import cell_thresholds
+from irtlang.analyses.item_fit.mean_squares import t_value
 from irtlang.conquest.lowering.values import Lowered, Parameter, Row
 from irtlang.conquest.outputs.abilities import Abilities
+from irtlang.conquest.outputs.score_fit import row_fit
 from irtlang.conquest.script.values import Estimator, Settings
 from irtlang.grammar.diagnostics import printable
 from irtlang.graph.arrays import Floats
-from irtlang.statistics.calibration import Calibration
-from irtlang.statistics.curves import cell_thresholds
-from irtlang.statistics.rows import row_fit
-from irtlang.statistics.squares import t_value
+from irtlang.results.calibration import Calibration
 
 FIT_COLUMNS = tuple(
     f"{kind}{part}" for kind in ("Unweighted", "Weighted") for part in ("MNSQ", "Low", "High", "T")

@@ -1,0 +1,122 @@
+"""`classes 1 to 5`: a fit for each number of classes, and the parametric bootstrap between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from irtlang.backends import BackendName
+from irtlang.data.table import Table
+from irtlang.estimation.mml import Maximum
+from irtlang.estimation.search import Progress
+from irtlang.grammar.diagnostics import Refusal, counted, refusal
+from irtlang.model.build import Bound, bind
+from irtlang.results.discrete.tables import COLUMNS
+from irtlang.results.fit import Fit
+from irtlang.scoring.drawing import draw_responses, draw_states
+from irtlang.spec.values import Classes, Spec
+
+_MOST_DRAWN = 5_000_000  # persons in a replicate, where frequencies stand for them
+
+
+@dataclass(frozen=True, slots=True)
+class Fitter:
+    """The two halves of `fit`, which calls this module."""
+
+    estimate: Callable[[Bound, BackendName, Progress], Maximum]
+    conclude: Callable[[Bound, Maximum, BackendName], Fit]
+    backend: BackendName
+
+
+def enumerate_classes(
+    spec: Spec, classes: Classes, table: Table, fitter: Fitter, say: Progress
+) -> Fit:
+    """The fit with the lowest BIC. A larger number that cannot be fitted has a note in its row."""
+    rows, fits = [], dict[int, Fit]()
+    previous: tuple[Bound, Maximum] | None = None
+    for count in range(classes.least, classes.most + 1):
+        row: dict[str, Any] = dict.fromkeys(COLUMNS["enumeration"]) | {"classes": count}
+        rows.append(row)
+
+        def tell(words: str, count: int = count) -> None:
+            say(f"{counted(count, 'class', 'classes')}, {words}")
+
+        smaller, previous = previous, None
+        try:
+            bound = bind(replace(spec, classes=replace(classes, least=count, most=count)), table)
+            if classes.bootstrap:
+                _refuse_untestable(bound, classes)
+            maximum = fitter.estimate(bound, fitter.backend, tell)
+        except Refusal as refused:
+            if not fits:
+                raise
+            row["note"] = refused.diagnostics[0].message
+            continue
+        if maximum.failure and fits:
+            row["note"] = f"not converged: {maximum.failure}"
+            continue
+        fits[count], previous = fitter.conclude(bound, maximum, fitter.backend), (bound, maximum)
+        row |= _figures(fits[count])
+        if classes.bootstrap and smaller:
+            ratios = list(_ratios(smaller, bound, classes.bootstrap, fitter, tell))
+            reached = sum(x >= smaller[1].deviance - maximum.deviance - 1e-6 for x in ratios)
+            p = (1 + reached) / (1 + len(ratios)) if ratios else None
+            row |= {"bootstrap_p": p, "replicates": len(ratios)}
+    best = min(fits, key=lambda count: fits[count].bic)
+    rows = [row | {"chosen": row["classes"] == best} for row in rows]
+    return replace(fits[best], summary=fits[best].summary | {"enumeration": rows})
+
+
+def _figures(fit: Fit) -> dict[str, Any]:
+    summary = fit.summary
+    shared = "n_parameters", "deviance", "aic", "bic", "adjusted_bic", "entropy"
+    return {name: summary[name] for name in shared} | {
+        "smallest_class": min(row["share"] for row in summary["classes"]),
+        "recurred": summary["starts"]["recurred"],
+        "starts": summary["starts"]["tried"],
+    }
+
+
+def _refuse_untestable(bound: Bound, classes: Classes) -> None:
+    weights, frequencies = bound.sample.weights, bound.schema.rows.frequencies
+    for applies, why in (
+        (bound.has_sampling_weights, "cannot imitate a design with sampling weights"),
+        (bound.design, "cannot imitate a sample design"),
+        (bound.graph.priors, "needs maximum likelihood estimates, which priors do not give"),
+        (frequencies and (weights % 1).any(), "needs frequencies that are whole numbers"),
+        (bound.n_persons > _MOST_DRAWN, f"draws at most {_MOST_DRAWN:,} persons"),
+    ):
+        if applies:
+            raise refusal(f"the bootstrap test {why}", classes.span, "take out `bootstrap`")
+
+
+def _ratios(
+    smaller: tuple[Bound, Maximum], larger: Bound, count: int, fitter: Fitter, say: Progress
+) -> Iterator[float]:
+    """On responses drawn from the smaller fit, for the same persons and the items that they took.
+
+    Each replicate is searched from as many starts as the data were. One that fails is left out.
+    """
+    null, maximum = smaller
+    sample, graph, point = null.sample, null.graph, maximum.point
+    if null.schema.rows.frequencies:
+        sample = sample.take(np.repeat(np.arange(len(sample)), sample.weights.astype(int)))
+    settings = replace(null.spec.settings, stderr="none")
+    rng = np.random.default_rng([settings.seed, larger.schema.n_classes])
+    for k in range(count):
+        say(f"bootstrap replicate {k + 1} of {count}")
+        states, u = draw_states(graph, point, sample.group, sample.covariates, rng)
+        responses = draw_responses(graph, point, states, u, sample.responses, rng)
+        drawn = replace(sample, responses=responses, weights=np.ones(len(sample)))
+        models = (
+            replace(bound, sample=drawn, spec=replace(bound.spec, settings=settings))
+            for bound in (null, larger)
+        )
+        with suppress(Refusal):
+            fewer, more = (fitter.estimate(x, fitter.backend, lambda _: None) for x in models)
+            if not (fewer.failure or more.failure):
+                yield fewer.deviance - more.deviance

@@ -1,0 +1,1 @@
+"""`itanal` and `missing_responses`: classical analysis, which needs no fit."""

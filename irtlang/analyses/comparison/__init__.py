@@ -1,0 +1,1 @@
+"""`compare`: information criteria and tests between fits."""

@@ -1,0 +1,1 @@
+"""Item and test curves: thresholds, information and the Wright map."""

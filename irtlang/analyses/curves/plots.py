@@ -1,0 +1,207 @@
+"""The pictures of a fitted model: its statistics, arranged for `figures`. Import it late."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from irtlang import text
+from irtlang.analyses.curves import expected, observed, scale_figure
+from irtlang.analyses.curves.item_figure import item_curves
+from irtlang.analyses.item_fit.q3_figure import q3_map
+from irtlang.coding.schema import Schema
+from irtlang.estimation.units import typical
+from irtlang.grammar.diagnostics import refusal
+from irtlang.render.canvas import Picture
+from irtlang.results.bank import Bank
+from irtlang.results.calibration import Calibration
+from irtlang.results.facet_effects import facet_shifts, named_values
+from irtlang.results.flagging import dependent
+
+_BINS = 10
+_SMOOTH, _MOST_DRAWS = 30_000, 30  # plausible values in a histogram, and of one person
+_FEWEST = 5  # responses behind a point, unless the item has few in every bin
+
+
+@dataclass(frozen=True)
+class ItemPlots:
+    """Each kind's table is worked out once, for as many figures as are drawn from it."""
+
+    calibration: Calibration
+    by: str | None = None
+
+    def draw(
+        self,
+        kind: str,
+        items: str | Sequence[str] | None = None,
+        remarks: Mapping[str, str] | None = None,
+        over: Picture | None = None,
+    ) -> Figure:
+        kind = text.find(kind, list(_KINDS), "kind")
+        lines, points = getattr(self, f"_{kind}")
+        every = [item.name for item in self.calibration.schema.items]
+        wanted = [items] if isinstance(items, str) else every if items is None else items
+        chosen = dict.fromkeys(text.find(item, every, "item") for item in wanted)
+        place = lines["item"].map({item: k for k, item in enumerate(chosen)}).dropna()
+        if place.empty:
+            hint = "a nominal item has `categories`, and an item that is not estimable has none"
+            raise refusal(f"these items have no curves of the kind `{kind}`", hint=hint)
+        lines = lines.loc[place.sort_values(kind="stable").index]
+        points = None if points is None else points[points["item"].isin(chosen)]
+        label = ability_label(self.calibration.bank)
+        return item_curves(
+            lines, points, _KINDS[kind], label, remarks=remarks, joined=kind == "codes", over=over
+        )
+
+    @cached_property
+    def _seen(self) -> pd.DataFrame:
+        return _telling(observed.observed_categories(self.calibration, _BINS, self.by))
+
+    @cached_property
+    def _grid(self) -> np.ndarray | None:
+        """A little beyond the outer groups of persons, if they differ at all."""
+        low, high = self._seen["theta"].min(), self._seen["theta"].max()
+        margin = 0.2 * (high - low)
+        return np.linspace(low - margin, high + margin, 41) if margin > 1e-3 else None
+
+    @cached_property
+    def _expected(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        lines = expected.expected_scores(self.calibration, self._grid, self._facet)
+        points = observed.observed_scores(self._seen)
+        return self._lines(lines, "expected"), self._lines(points, "mean")
+
+    @cached_property
+    def _categories(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        lines = expected.category_curves(self.calibration, self._grid, self._facet)
+        return (
+            self._lines(_by_score(lines), "probability", "name"),
+            self._lines(_by_score(self._seen), "proportion", "name"),
+        )
+
+    @cached_property
+    def _codes(self) -> tuple[pd.DataFrame, None]:
+        seen = _telling(observed.observed_codes(self.calibration, _BINS, self.by))
+        seen = seen.assign(code=seen["code"].replace("", "blank"))
+        highest = seen.groupby("item")["score"].transform("max")
+        return self._lines(seen, "proportion", "code").assign(key=seen["score"] == highest), None
+
+    @cached_property
+    def _information(self) -> tuple[pd.DataFrame, None]:
+        found = expected.item_information(self.calibration.bank, self._grid)
+        lines = _joined(found, list(found.columns.drop(["item", "theta", "information"])))
+        return found.assign(ability=found["theta"], value=found["information"], line=lines), None
+
+    @property
+    def _facet(self) -> str | None:
+        """The model has a curve for each level only of a column that is a facet."""
+        facets = [facet.name for facet in self.calibration.schema.facets]
+        return next(iter(text.matches(self.by, facets)), None) if self.by else None
+
+    def _lines(self, frame: pd.DataFrame, value: str, *apart: str) -> pd.DataFrame:
+        by = (
+            [str(frame.columns[1])]
+            if self.by and frame.columns[1] not in ("category", "theta")
+            else []
+        )
+        line = _joined(frame, [*by, *apart], always=True)
+        columns = {"item": frame["item"], "line": line, "ability": frame["theta"]}
+        return pd.DataFrame({**columns, "value": frame[value]}).dropna(subset="value")
+
+
+_KINDS = {
+    "expected": "Expected score",
+    "categories": "Probability",
+    "codes": "Proportion",
+    "information": "Information",
+}
+
+
+def wright_map(calibration: Calibration, dimension: str | None) -> Figure:
+    names = [each.name for each in calibration.schema.dimensions]
+    name = text.find(dimension, names, "dimension") if dimension else names[0]
+    label = ability_label(calibration.bank, name)
+    return scale_figure.wright_map(*persons_and_thresholds(calibration, name), label)
+
+
+def persons_and_thresholds(
+    calibration: Calibration, name: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The persons and the thresholds of one dimension. Plausible values show the true spread."""
+    schema, sample = calibration.schema, calibration.sample
+    d = [each.name for each in schema.dimensions].index(name)
+    draws = min(_MOST_DRAWS, -(-_SMOOTH // len(sample)))
+    column = "*".join(each.name for each in schema.groups.columns)
+    groups = np.array([f"{column} {group}" for group in schema.groups.names])
+    abilities = calibration.scorer.plausible(draws, 1)[:, d]
+    values = named_values(calibration.graph, calibration.point)
+    if (kept := facet_shifts(schema, calibration.encoded, values).kept) is not None:
+        abilities += kept[calibration.calibrating, d, None]
+    persons = pd.DataFrame(
+        {
+            "ability": abilities.ravel(),
+            "weight": sample.weights.repeat(draws),
+            "group": groups[sample.group.repeat(draws)],
+        }
+    )
+    found = expected.thresholds(calibration.bank).astype({"item": str})
+    found = found[found["dimension"] == name]
+    levels = _joined(found, list(found.columns[2:-3]), always=True)
+    split = (levels.groupby(found["item"]).transform("nunique") > 1) & (levels != "")
+    item = found["item"].mask(split, found["item"] + " (" + levels + ")")
+    return persons.iloc[np.argsort(sample.group.repeat(draws), kind="stable")], found.assign(
+        item=item
+    )
+
+
+def ability_label(bank: Bank, name: str = "Ability") -> str:
+    """A scale that is fixed to other units, as by a variance of 10,000, is not in logits."""
+    names = [dimension.name for dimension in bank.schema.dimensions]
+    rises = bank.coefficients[:, 0, 1 + names.index(name)] if name in names else bank.slopes[:, 0]
+    spread = bank.spreads[names.index(name) if name in names else 0]
+    in_logits = typical(rises) == 1 or typical(np.array([spread])) == 1
+    return (name if len(names) > 1 else "Ability") + " (logits)" * in_logits
+
+
+def information(bank: Bank) -> Figure:
+    return scale_figure.information_curves(_of_test(bank, "information"), ability_label(bank))
+
+
+def score_curve(bank: Bank) -> Figure:
+    return scale_figure.score_curve(_of_test(bank, "expected_score"), ability_label(bank))
+
+
+def q3(schema: Schema, pairs: pd.DataFrame, limit: float) -> Figure:
+    items = [item.name for item in schema.items if item.name not in schema.dropped]
+    return q3_map(
+        items, pairs.assign(value=pairs["q3_posterior"], flagged=dependent(pairs, limit)), limit
+    )
+
+
+def _of_test(bank: Bank, value: str) -> pd.DataFrame:
+    found = expected.information(bank)
+    line = _joined(found, list(found.columns[: list(found).index("theta")]))
+    return pd.DataFrame({"ability": found["theta"], "value": found[value], "line": line})
+
+
+def _telling(seen: pd.DataFrame) -> pd.DataFrame:
+    return seen[seen["n"] >= (seen.groupby("item")["n"].transform("max") / 4).clip(upper=_FEWEST)]
+
+
+def _by_score(frame: pd.DataFrame) -> pd.DataFrame:
+    """Ordered categories are named by their number, as the steps are, and others by their code."""
+    number = "Category " + frame["category"].astype(str)
+    return frame.assign(name=number.where(frame["score"].notna(), frame["label"]))
+
+
+def _joined(frame: pd.DataFrame, columns: Sequence[str], always: bool = False) -> pd.Series[str]:
+    """Each row's name from these columns, of which only those that vary count unless `always`."""
+    name = pd.Series("", frame.index, dtype=str)
+    for column in columns:
+        if always or frame[column].nunique(dropna=False) > 1:
+            name = name + ", " + frame[column].astype(str).fillna("")
+    return name.str.strip(", ")

@@ -1,0 +1,1 @@
+"""`dif`: differential item functioning."""

@@ -1,0 +1,176 @@
+"""`Dif`: the tables of a DIF study. docs/dif.md describes every column."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from irtlang import text
+from irtlang.analyses.dif.text import PURIFIED, differential
+from irtlang.grammar.diagnostics import listed, printable, refusal
+from irtlang.render import html, outputs
+from irtlang.render import tables as tabular
+
+if TYPE_CHECKING:
+    from irtlang.render.canvas import Picture
+
+NOT_CONVERGED = "not converged"  # how such a failure starts
+
+# Every table starts with `variable`. A difference is the `focal` level's less the `reference`'s.
+_COLUMNS = {
+    "variables": "n_levels n_persons n_missing n_in_small_levels failure",
+    "groups": "level n_persons",
+    "models": "model n_parameters deviance aic bic chi2 df p wald wald_df wald_p note",
+    "effects": "model dimension reference focal difference se p d d_se purified purified_se",
+    "items": "item reference focal difference se harder log_odds z p p_adjusted p_negligible "
+    "p_negligible_adjusted mh_odds_ratio mh_delta mh_delta_se mh_chi2 mh_p mh_smd ets anchor "
+    "free_slope note purified purified_se purified_p_adjusted purified_p_negligible_adjusted "
+    "purified_mh_delta purified_mh_delta_se purified_ets left_out",
+    "joint": "item kind chi2 df p p_adjusted",
+    "slopes": "item dimension reference focal reference_slope focal_slope difference se steeper "
+    "z p p_adjusted",
+    "notes": "topic text",
+}
+_ON_REQUEST = {
+    "relative": "item reference focal absolute absolute_se absolute_p_adjusted relative "
+    "relative_se relative_p_adjusted steepness steepness_se steepness_p_adjusted differs",
+    "enumeration": "level n_classes n_parameters deviance aic bic smallest",
+    "class_models": "model n_parameters deviance aic bic chi2 df p note",
+    "classes": "class level overall share share_within distance",
+    "odds_ratios": "class reference focal odds_ratio se lower upper p",
+    "profiles": "level class item value",
+}
+_COLUMNS |= _ON_REQUEST
+_TEXT = (
+    "variable failure level model note dimension reference focal item harder ets kind steeper "
+    "topic text differs purified_ets"
+)
+_COUNTS = "n_levels n_persons n_missing n_in_small_levels n_parameters df wald_df n_classes class"
+_TYPES = {
+    **dict.fromkeys(_TEXT.split(), "str"),
+    **dict.fromkeys(_COUNTS.split(), "Int64"),
+    "anchor": "bool",
+    "free_slope": "bool",
+    "left_out": "bool",
+}
+PROFILES = "profiles.svg"
+
+
+def as_purified(items: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `Dif.items`, with the purified differences in the place of the usual ones."""
+    side = items["focal"].where(items["purified"] > 0, items["reference"])
+    return items.assign(
+        difference=items["purified"],
+        harder=side.where(items["purified_se"].notna(), items["harder"]),
+        **{x: items[f"purified_{x}"] for x in PURIFIED},
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dif:
+    """Printing it gives the text of `irtlang dif`. Each table holds all the variables."""
+
+    variables: pd.DataFrame  # who was analysed; `failure` says why a variable has no results
+    groups: pd.DataFrame  # the levels, the reference first
+    models: pd.DataFrame  # `main effect`, `DIF` and `slope DIF`, each tested against the one before
+    effects: pd.DataFrame  # ability, for each pair of levels, in the first two models
+    items: pd.DataFrame  # difficulty, for each item and pair of levels: the whole gap
+    joint: pd.DataFrame  # each item over all levels, where there are more than two
+    slopes: pd.DataFrame  # where slopes are free
+    notes: pd.DataFrame  # the topic is `caution` or `method`
+    relative: pd.DataFrame  # with `relative`: absolute beside relative differences
+    enumeration: pd.DataFrame  # with `classes`, like the next four; no `level` means everyone
+    class_models: pd.DataFrame  # whether the levels have the same shares, and the same classes
+    classes: pd.DataFrame  # each class's share in each level
+    odds_ratios: pd.DataFrame  # class regressed on level
+    profiles: pd.DataFrame  # each level's own classes, numbered as everyone's are
+    negligible: float
+    title: str | None
+    spec_text: str
+
+    @classmethod
+    def of(
+        cls,
+        rows: Mapping[str, Sequence[Mapping[str, Any]]],
+        negligible: float,
+        title: str | None,
+        spec_text: str,
+    ) -> Dif:
+        """From the records of each table; what a record lacks is empty."""
+        tables = {}
+        for name, words in _COLUMNS.items():
+            types = {c: _TYPES.get(c, "float") for c in ("variable", *words.split())}
+            tables[name] = pd.DataFrame(rows.get(name, []), columns=list(types)).astype(types)
+        return cls(**tables, negligible=negligible, title=title, spec_text=spec_text)
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        found = {name: getattr(self, name) for name in _COLUMNS}
+        return {name: own for name, own in found.items() if len(own) or name not in _ON_REQUEST}
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The variables that have no results, and why."""
+        failed = self.variables.dropna(subset="failure")
+        return dict(zip(failed["variable"], failed["failure"]))
+
+    @property
+    def converged(self) -> bool:
+        return not any(why.startswith(NOT_CONVERGED) for why in self.failures.values())
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Everything as plain values, with None for what is empty."""
+        return tabular.plain({"title": self.title, "negligible": self.negligible}, self.tables)
+
+    def to_json(self) -> str:
+        return json.dumps(self.summary, indent=1, allow_nan=False)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes `dif.json`, the spec and a CSV file for each table, or nothing."""
+        content = tabular.content(outputs.DIF, self.to_json(), self.tables)
+        content[outputs.SPEC] = self.spec_text.encode()
+        if len(self.profiles):
+            from irtlang.render.canvas import render
+
+            content[PROFILES] = render(self.plot_profiles())
+        outputs.DIF.write(Path(folder), content)
+
+    def plot(self, variable: str | None = None) -> Picture:
+        """Each purified difference with its interval, for this variable or else the first."""
+        from irtlang.analyses.dif.figure import dif_intervals
+
+        analysed = self.items["variable"].unique().tolist()
+        chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
+        rows = as_purified(self.items[self.items["variable"] == chosen])
+        return dif_intervals(rows, (self.negligible,))
+
+    def plot_profiles(self, variable: str | None = None) -> Picture:
+        """A panel for each class, with its profile in everyone and within each level."""
+        from irtlang.render.profile_figure import profile_lines
+
+        if not (analysed := self.profiles["variable"].unique().tolist()):
+            raise refusal("this study has no classes", hint="ask for them, as with `classes=2`")
+        chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
+        rows = self.profiles[self.profiles["variable"] == chosen]
+        line = (f"{chosen} " + rows["level"]).fillna("everyone")
+        rows = rows.assign(line=line, panel="Class " + rows["class"].astype(str))
+        return profile_lines(rows, "Expected share of the item's score", (0, 1))
+
+    def _repr_html_(self) -> str:
+        cautions = self.notes[self.notes["topic"] == "caution"]
+        notes = [f"{name}: {words}" for name, words in zip(cautions["variable"], cautions["text"])]
+        tables = {name.capitalize(): table for name, table in self.tables.items()}
+        return html.notebook(f"DIF by {listed(self.variables['variable'])}", tables, notes)
+
+    def __str__(self) -> str:
+        return differential(self.summary)
+
+    def __repr__(self) -> str:
+        return printable(f"<Dif: by {', '.join(self.variables['variable'])}>")

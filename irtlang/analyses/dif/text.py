@@ -1,0 +1,294 @@
+"""The text of `irtlang dif`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from irtlang.analyses.dif.homogeneity_text import further
+from irtlang.grammar.diagnostics import counted, listed, printable
+from irtlang.render.text import number, p_value, paragraph, section, table
+from irtlang.results.flagging import CHANCE
+
+Row = Mapping[str, Any]
+Tables = Mapping[str, Sequence[Row]]
+
+_APART = 0.3  # logits between two levels, from which a slope can matter
+_MOST_LISTED = 12  # findings of one sort for a variable
+PURIFIED = "se", "p_adjusted", "p_negligible_adjusted", "mh_delta", "mh_delta_se", "ets"
+_MOST_PAIRS = 3  # beyond this, only the pairs that differ are printed
+
+
+def differential(summary: Row) -> str:
+    negligible, variables = summary["negligible"], [r["variable"] for r in summary["variables"]]
+    of_variable = {
+        variable: {
+            name: [row for row in rows if row["variable"] == variable]
+            for name, rows in summary.items()
+            if isinstance(rows, list)
+        }
+        for variable in variables
+    }
+    title = f"DIF by {listed(variables, 20)}"
+    lines = [printable(f"{summary['title']}: {title}" if summary["title"] else title)]
+    findings = [
+        line
+        for variable, own in of_variable.items()
+        for words in _findings(own, negligible)
+        for line in paragraph(f"{variable}: {words}", "  - ")
+    ]
+    nothing = f"Nothing: no item is shown to differ by over {negligible:g} logits."
+    lines += section("Needs attention", findings or paragraph(nothing))
+    for variable, own in of_variable.items():
+        if own["models"]:
+            lines += _variable(variable, own, negligible) + further(variable, own)
+    return "\n".join(lines + section("How to read this", _legend(of_variable, negligible)))
+
+
+def _is_significant(p: float | None) -> bool:
+    return p is not None and p < CHANCE
+
+
+def _purified(row: Row) -> Row:
+    """An item's row as measured against the items without DIF."""
+    if row["purified_se"] is None:
+        return row
+    figures = {name: row[f"purified_{name}"] for name in PURIFIED}
+    harder = row["focal"] if row["purified"] > 0 else row["reference"]
+    return {**row, **figures, "difference": row["purified"], "harder": harder}
+
+
+def _mark(row: Row, negligible: float) -> str:
+    if _is_significant(row["p_negligible_adjusted"]):
+        return "**"
+    return "*" * (_is_significant(row["p_adjusted"]) and abs(row["difference"]) > negligible)
+
+
+def _stands_out(row: Row, negligible: float) -> bool:
+    """Without a finite difference, only the Mantel-Haenszel test can speak."""
+    if row["difference"] is None:
+        return row["harder"] is not None and _is_significant(row["mh_p"])
+    is_confirmed = row["anchor"] or _is_significant(row["p_adjusted"])
+    return bool(_mark(row, negligible)) or (row["ets"] == "C" and is_confirmed)
+
+
+def _findings(own: Tables, negligible: float) -> Iterator[str]:
+    if failure := own["variables"][0]["failure"]:
+        yield f"no results. {failure[0].upper()}{failure[1:]}."
+    worst: dict[str, Row] = {}
+    apart = {(r["reference"], r["focal"]) for r in own["effects"] if abs(r["difference"]) > _APART}
+    for row in sorted(map(_purified, own["items"]), key=lambda row: -abs(row["difference"] or 0)):
+        # An anchor has only Mantel-Haenszel's word, which takes an unusual slope for DIF.
+        misled = row["anchor"] and row["free_slope"] and (row["reference"], row["focal"]) in apart
+        if _stands_out(row, negligible) and not misled:
+            worst.setdefault(row["item"], row)
+    steeper: dict[str, Row] = {}
+    for row in sorted(own["slopes"], key=lambda row: row["p"]):
+        if _is_significant(row["p_adjusted"]):
+            steeper.setdefault(row["item"], row)
+    for sentences in (
+        [_harder(row, negligible) for row in worst.values()],
+        [_steeper(row) for row in steeper.values()],
+    ):
+        yield from sentences[:_MOST_LISTED]
+        if rest := sentences[_MOST_LISTED:]:
+            yield f"and {counted(len(rest), 'more item')}, below."
+    if any(not r["free_slope"] and (r["reference"], r["focal"]) in apart for r in worst.values()):
+        yield (
+            "The levels differ in ability, so an item that is flatter or steeper than the rest can "
+            "pass for DIF. `family gpcm;` allows for that."
+        )
+    yield from (note["text"] for note in own["notes"] if note["topic"] == "caution")
+
+
+def _other(row: Row, level: str) -> str:
+    return str(row["focal"] if level == row["reference"] else row["reference"])
+
+
+def _harder(row: Row, negligible: float) -> str:
+    if row["harder"] is None:
+        kind = "is an anchor, but " * row["anchor"]
+        return f"{row['item']} {kind}is in class C for {row['reference']} and {row['focal']}."
+    groups = f"harder for {row['harder']} than for {_other(row, row['harder'])}"
+    if row["difference"] is None:
+        return f"{row['item']} is {groups}: {row['note']}."
+    details = [f"se {row['se']:.2f}"]
+    details += [f"clearly over {negligible:g}"] * (_mark(row, negligible) == "**")
+    details += [f"class {row['ets']}"] * (row["ets"] is not None)
+    return f"{row['item']} is {abs(row['difference']):.2f} logits {groups} ({', '.join(details)})."
+
+
+def _steeper(row: Row) -> str:
+    low, high = sorted((row["reference_slope"], row["focal_slope"]), key=abs)
+    return (
+        f"{row['item']} is steeper for {row['steeper']} than for {_other(row, row['steeper'])} "
+        f"(slope {high:.2f} against {low:.2f}, se {row['se']:.2f})."
+    )
+
+
+def _variable(name: str, own: Tables, negligible: float) -> list[str]:
+    about, many = own["variables"][0], len(own["groups"]) > 2
+    sizes = listed((f"{row['level']} ({row['n_persons']:,})" for row in own["groups"]), 100)
+    left_out = [
+        f"{about[key]:,} {words}"
+        for key, words in (
+            ("n_missing", "without a value"),
+            ("n_in_small_levels", "in small levels"),
+        )
+        if about[key]
+    ]
+    persons = f"{counted(about['n_persons'], 'person')}: {sizes}."
+    persons += f" Left out: {listed(left_out)}." if left_out else ""
+    lines = ["", "", printable(f"By {name}"), *paragraph(persons), "", *_models(own["models"])]
+    lines += section(f"Ability by {name}", _effects(own["effects"]))
+    lines += section(f"Items over all levels of {name}", _joint(own["joint"]))
+
+    is_cut = len(own["groups"]) * (len(own["groups"]) - 1) > 2 * _MOST_PAIRS
+    first = own["items"][0]
+    pairs = "" if many else f": {first['focal']} less {first['reference']}"
+    pairs += ", for the pairs that stand out (`--out` and `--json` give all)" * is_cut
+    items = [row for row in own["items"] if not is_cut or _stands_out(_purified(row), negligible)]
+    slopes = [row for row in own["slopes"] if not is_cut or _is_significant(row["p_adjusted"])]
+    is_purified = any(row["left_out"] for row in own["items"])
+    lines += section(f"Difficulty by {name}{pairs}", _items(items, negligible, many, is_purified))
+    lines += section(f"Not tested by {name}", _untested(own["items"]))
+    return lines + section(f"Slopes by {name}{pairs}", _slopes(slopes, many))
+
+
+def _pair(row: Row) -> str:
+    return f"{row['focal']} less {row['reference']}"
+
+
+def _models(rows: Sequence[Row]) -> list[str]:
+    best = {name: min(row[name] for row in rows) for name in ("aic", "bic")}
+    cells = [
+        [
+            row["model"],
+            f"{row['n_parameters']:,}",
+            number(row["deviance"], 2),
+            *(number(row[name], 2) + ("<" if row[name] == best[name] else " ") for name in best),
+            *_test(row["chi2"], row["df"], row["p"]),
+            *_test(None if row["df"] else row["wald"], row["wald_df"], row["wald_p"]),
+        ]
+        for row in rows
+    ]
+    header = ["model", "parameters", "deviance", "AIC ", "BIC "]
+    header += ["LR chi-square", "df", "p", "Wald chi-square", "df", "p"]
+    reasons = dict.fromkeys(row["note"].removeprefix("no test: ") for row in rows if row["note"])
+    lacking = [line for why in reasons for line in paragraph(f"No likelihood-ratio test: {why}.")]
+    return table(header, cells) + lacking
+
+
+def _test(chi2: float | None, df: int, p: float) -> list[str]:
+    return ["", "", ""] if chi2 is None else [number(chi2, 2), str(df), p_value(p)]
+
+
+def _dimension(row: Row, rows: Sequence[Row]) -> str:
+    return row["dimension"] if rows[0]["dimension"] != rows[-1]["dimension"] else ""
+
+
+def _effects(rows: Sequence[Row]) -> list[str]:
+    """Of very many pairs, those with the first level give all the others."""
+    is_purified = any(row["purified"] not in (None, row["difference"]) for row in rows)
+    shown = [r for r in rows if len(rows) <= 60 or r["reference"] == rows[0]["reference"]]
+    cells = [
+        [
+            row["model"],
+            _dimension(row, rows),
+            _pair(row),
+            *(number(row[name]) for name in ("difference", "se")),
+            p_value(row["p"]),
+            *(number(row[name]) for name in ("d", "d_se")),
+            *(number(row[name]) * is_purified for name in ("purified", "purified_se")),
+        ]
+        for row in shown
+    ]
+    header = ["model", "dimension", "levels", "difference", "se", "p", "Cohen's d", "se"]
+    return table([*header, "purified", "se"], cells, (0, 1, 2))
+
+
+def _joint(rows: Sequence[Row]) -> list[str]:
+    cells = [
+        [row["item"], row["kind"], *_test(row["chi2"], row["df"], row["p_adjusted"])]
+        for row in rows
+    ]
+    return table(["item", "in", "chi-square", "df", "p"], cells, (0, 1)) if rows else []
+
+
+def _items(rows: Sequence[Row], negligible: float, many: bool, is_purified: bool) -> list[str]:
+    """The tests are of the purified differences, beside which stand those that sum to 0."""
+    cells = [
+        [
+            row["item"],
+            _pair(row) * many,
+            number(summed["difference"]) * is_purified,
+            "anchor" if row["anchor"] else number(row["difference"]),
+            number(row["se"]),
+            _mark(row, negligible),
+            row["harder"] or "",
+            p_value(row["p_adjusted"]),
+            p_value(row["p_negligible_adjusted"]),
+            number(row["mh_delta"], 2),
+            number(row["mh_delta_se"], 2),
+            row["ets"] or "",
+        ]
+        for summed, row in zip(rows, map(_purified, rows))
+    ]
+    header = ["item", "levels", "difference", "purified" if is_purified else "difference", "se", ""]
+    header += ["harder for", "p", f"p over {negligible:g}", "MH delta", "se", "class"]
+    return table(header, cells, (0, 1, 5, 6, 11)) if rows else []
+
+
+def _untested(rows: Sequence[Row]) -> list[str]:
+    items: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if row["note"] and row["note"] != "anchor":
+            items.setdefault(row["note"], {})[row["item"]] = None
+    sentences = (f"{listed(own, 12)}: {reason}." for reason, own in items.items())
+    return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
+
+
+def _slopes(rows: Sequence[Row], many: bool) -> list[str]:
+    if not rows:
+        return []
+    cells = [
+        [
+            row["item"],
+            _dimension(row, rows),
+            _pair(row) * many,
+            *(number(row[x]) for x in ("focal_slope", "reference_slope", "difference", "se")),
+            row["steeper"],
+            p_value(row["p_adjusted"]),
+        ]
+        for row in rows
+    ]
+    levels = ("first", "second") if many else (rows[0]["focal"], rows[0]["reference"])
+    header = ["item", "dimension", "levels", *(f"slope, {x}" for x in levels), "difference", "se"]
+    return table([*header, "steeper for", "p"], cells, (0, 1, 2, 7))
+
+
+def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
+    analysed = {name: own for name, own in of_variable.items() if own["models"]}
+    methods: dict[str, list[str]] = {}
+    for name, own in analysed.items():
+        for note in (note for note in own["notes"] if note["topic"] == "method"):
+            methods.setdefault(note["text"], []).append(name)
+    sentences = [
+        "A difference is the whole gap between two levels, in logits on the ability scale. Each "
+        "model is tested against the one above it; < marks the lowest AIC and BIC.",
+        f"The items' p-values have Holm's adjustment. * is a significant difference of over "
+        f"{negligible:g}, and ** one that is significantly over {negligible:g}.",
+        *[
+            "The differences spread the items' DIF over the other items and the gap in ability. "
+            "The purified ones are measured against the items that show no DIF, and the items' "
+            "tests and the findings rest on them."
+        ]
+        * any(row["left_out"] for own in analysed.values() for row in own["items"]),
+        "Mantel-Haenszel delta is negative where the level named first finds the item harder. The "
+        "ETS classes are A (negligible), B (moderate) and C (large).",
+        *(
+            words if len(own) == len(analysed) else f"{listed(own)}: {words}"
+            for words, own in methods.items()
+        ),
+    ]
+    return [line for words in sentences for line in paragraph(words, "  - ")] if analysed else []

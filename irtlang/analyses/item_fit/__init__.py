@@ -1,0 +1,1 @@
+"""Item and person fit: infit, outfit, Q3 and RMSD."""

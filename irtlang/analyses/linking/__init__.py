@@ -1,0 +1,1 @@
+"""`link`: separate calibrations brought onto one scale."""

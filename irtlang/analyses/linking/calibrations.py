@@ -1,0 +1,201 @@
+"""What linking needs of a calibration, whether it is a fit or a table of parameters."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from irtlang import text
+from irtlang.analyses.linking.constants import Curve
+from irtlang.coding.scale import SCALE_ROWS, Scale
+from irtlang.data.reading import read_table
+from irtlang.grammar.diagnostics import refusal
+from irtlang.graph.families import Link
+from irtlang.graph.parameters import Key
+from irtlang.model.anchors.reading import OF_POPULATION, read_values
+from irtlang.model.design import dimension_levels
+from irtlang.render import outputs
+from irtlang.results.bank import bank_of
+from irtlang.results.fit import Fit, load
+
+CalibrationSource: TypeAlias = "Fit | str | os.PathLike[str] | pd.DataFrame"
+_ROUNDING = 0.002  # of anchors that were typed with three decimals
+_OF_A_TABLE = ("item", "item*step", "slope", "guess")
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    dimension: str | None  # None where it measures several
+    curve: Curve
+    is_rasch: bool
+    is_fixed: bool
+    se: float  # of its difficulty
+    shape: Mapping[str, tuple[float, float]]  # its slope, steps and guessing, with their errors
+    levels: tuple[str, ...] = ()  # of the facets that it cannot be told apart from
+    properties: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    name: str
+    items: dict[tuple[str, ...], Item]  # by folded name and levels
+    populations: dict[str, tuple[float, float]]  # dimension → mean and SD
+    scales: dict[str, Scale]  # of the dimensions that have one
+    has_suffixes: bool = False  # its scores' columns end in their dimension
+
+    @property
+    def marks(self) -> dict[str, float]:
+        """A number for each item, by which this calibration's values can be recognised."""
+        return {"|".join(k): float(item.curve.intercepts[0]) for k, item in self.items.items()}
+
+    def held_at(self, marks: Mapping[str, float]) -> list[Item]:
+        """The items that are anchored to those values. One alone only sets the origin."""
+        held = [item for item in self._near(marks) if item.is_fixed]
+        return held if len(held) > 1 else []
+
+    def shares_scale(self, marks: Mapping[str, float]) -> bool:
+        common = marks.keys() & self.marks.keys()
+        return bool(self.held_at(marks)) or 0 < len(common) == len(self._near(marks))
+
+    def _near(self, marks: Mapping[str, float]) -> list[Item]:
+        own = zip(self.items.values(), self.marks.items())
+        return [item for item, (k, mark) in own if abs(marks.get(k, np.inf) - mark) < _ROUNDING]
+
+
+def read_calibration(source: CalibrationSource, role: str) -> Calibrated:
+    """A `parameters.csv` inside a result folder stands for the folder, which knows more."""
+    if isinstance(source, Fit):
+        return of_fit(source, f"the {role} fit")
+    if not isinstance(source, pd.DataFrame):
+        path = Path(source).expanduser()
+        if path.name in ("parameters.csv", "fit.json") and outputs.FIT.is_in(path.parent):
+            path = path.parent
+        if path.is_dir():
+            return of_fit(load(path), path.resolve().name)
+    return _of_table(source, Path(source).name if not isinstance(source, pd.DataFrame) else role)
+
+
+def of_fit(fit: Fit, name: str) -> Calibrated:
+    """An item counts with its common parameters, and not with those that some groups have."""
+    fit.require_converged("link")
+    schema = fit.schema
+    bank, errors = (
+        bank_of(schema, fit.values),
+        {r["name"]: r["se"] for r in fit.summary["parameters"]},
+    )
+    estimates = {
+        text.folded(r["name"]): (r["estimate"], r["se"]) for r in fit.summary["parameters"]
+    }
+    # Under a sample design most of an error is that of the origin, which the link takes out.
+    errors |= (fit.summary.get("sample") or {}).get("relative_errors", {})
+    fixed = {r["name"] for r in fit.summary["parameters"] if r["status"] == "fixed"}
+    wide = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
+    items = {}
+    for c, cell in enumerate(bank.cells):
+        if cell.own is not None:
+            continue
+        item, count = cell.item, int(bank.families.n_categories[c])
+        link, own = Link(bank.families.link[c]), [d for d in item.dimensions if d in wide]
+        width = count - 1 + (link == Link.GUESSING)
+        intercepts, slopes = bank.coefficients[c, :width, 0], bank.slopes[c, :width]
+        kind = "item" if item.family == "rasch" else "difficulty"
+        levels = tuple(cell.levels.values())
+        named = dimension_levels(schema, *own[:1])
+        items[text.folded(item.name), *levels] = Item(
+            item.name,
+            own[0] if len(own) == 1 else None,
+            Curve(link, intercepts, slopes, bank.scores[c, :count]),
+            item.family == "rasch",
+            str(Key("item", (item.name,))) in fixed
+            or str(Key("intercept", (item.name, item.coding.labels[-1]))) in fixed,
+            errors.get(str(Key(kind, (item.name,)))) or np.nan,
+            _shape(item.name, named, count, estimates),
+            levels,
+            item.properties,
+        )
+    scales = {scale.dimension: scale for scale in schema.scales}
+    populations = {d: _population(fit, d) for d in wide}
+    return Calibrated(name, items, populations, scales, len(schema.dimensions) > 1)
+
+
+def _shape(
+    item: str, dimension: Sequence[str], n_categories: int, known: Mapping[str, Any]
+) -> dict[str, tuple[float, float]]:
+    """`known` has an estimate and a standard error for each folded name of a parameter."""
+    keys = {"slope": Key("slope", (item, *dimension)), "guess": Key("guess", (item,))}
+    keys |= {str(k): Key("item*step", (item, str(k))) for k in range(1, n_categories)}
+    pairs = {label: known.get(text.folded(str(key))) for label, key in keys.items()}
+    return {label: (own[0], own[1] or np.nan) for label, own in pairs.items() if own}
+
+
+def _population(fit: Fit, dimension: str) -> tuple[float, float]:
+    """The mean and SD of the fit's groups together, each counting equally."""
+    rows = [row for row in fit.summary["populations"] if row["dimension"] == dimension]
+    means, variances = np.transpose([(row["mean"], row["sd"] ** 2) for row in rows])
+    return float(means.mean()), float(np.sqrt(variances.mean() + means.var()))
+
+
+def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calibrated:
+    """One dimension, scored 0, 1, 2, ... An item with `threshold` rows is graded."""
+    table = read_table(source, ["name", "estimate"])
+    values: dict[str, dict[str, dict[tuple[str, ...], float]]] = {}
+    of_population: dict[str, list[float]] = {}
+    for reference, value, origin in read_values(table, None):
+        kind, levels = text.folded("*".join(reference.kind)), reference.levels
+        if kind in OF_POPULATION and (kind == "regression" or not levels):
+            of_population.setdefault(kind, []).append(value)
+        elif kind not in _OF_A_TABLE or len(levels) != 1 + (kind == "item*step"):
+            raise refusal(
+                f"a table cannot be linked with `{Key(kind, levels)}`{origin}",
+                hint="a table holds `item`, `item*step`, `slope` and `guess`, on one dimension; "
+                "for any other model give the folder of its fit",
+            )
+        elif reference.group is None:
+            of_kind = values.setdefault(levels[0], {}).setdefault(kind, {})
+            if of_kind.setdefault(levels[1:], value) != value:
+                raise refusal(f"`{Key(kind, levels)}` has a second value{origin}", hint="keep one")
+    written = [
+        text.folded(x or "") for x in table.text(text.matches("name", table.columns)[0]).to_pylist()
+    ]
+    listed_errors = [table.numbers(column) for column in text.matches("se", table.columns)]
+    errors = dict(zip(written, listed_errors[0])) if listed_errors else {}
+    estimates = dict(zip(written, table.numbers(text.matches("estimate", table.columns)[0])))
+    known = {name: (estimate, errors.get(name)) for name, estimate in estimates.items()}
+    statuses = [table.text(column).to_pylist() for column in text.matches("status", table.columns)]
+    fixed = {row for own in statuses for row, status in zip(written, own) if status == "fixed"}
+    items: dict[tuple[str, ...], Item] = {}
+    for item, own in values.items():
+        steps = [
+            own.get("item*step", {}).get((str(k + 1),))
+            for k in range(len(own.get("item*step", ())))
+        ]
+        if "item" not in own or None in steps or len(steps) == 1:
+            hint = f"it needs `item[{item}]`, and if it has steps, all of them from 1 up"
+            raise refusal(f"{table.name} lacks a parameter of `{item}`", hint=hint)
+        location, slope = own["item"][()], own.get("slope", {(): 1.0})[()]
+        places, key = location + np.array(steps or [0.0], float), text.folded(item)
+        scores = np.arange(len(places) + 1.0)
+        if "guess" in own:
+            logit = np.array([-location, own["guess"][()]]), np.array([slope, 0.0])
+            curve = Curve(Link.GUESSING, *logit, scores)
+        elif text.folded(str(Key("threshold", (item, "1")))) in written:
+            curve = Curve(Link.CUMULATIVE, -places, np.full(len(places), slope), scores)
+        else:
+            curve = Curve(Link.ADJACENT, -places.cumsum(), slope * scores[1:], scores)
+        se = errors.get(text.folded(str(Key("difficulty" if "slope" in own else "item", (item,)))))
+        is_fixed = text.folded(str(Key("item", (item,)))) in fixed
+        shape = _shape(item, (), len(scores), known)
+        items[key,] = Item(item, "", curve, "slope" not in own, is_fixed, se or np.nan, shape)
+    of_population = {} if "regression" in of_population else of_population
+    means = np.array(of_population.get("mean", [0.0]))
+    sd = np.sqrt(np.abs(np.mean(of_population.get("variance", [1.0]))) + means.var())
+    intercept, unit = (float(estimates.get(row, np.nan)) for row in SCALE_ROWS)
+    scales = {"": Scale("", intercept, unit)} if np.isfinite(intercept) and unit > 0 else {}
+    return Calibrated(name, items, {"": (float(means.mean()), float(sd))}, scales)

@@ -1,0 +1,1 @@
+"""`reliability`: how far a diagnostic model's reports of mastery can be trusted."""

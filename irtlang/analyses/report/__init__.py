@@ -1,0 +1,1 @@
+"""`report`: the scaling report, with its flags, tables and page."""

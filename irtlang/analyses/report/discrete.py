@@ -1,0 +1,156 @@
+"""The report on latent classes, a mixture or a diagnostic model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from irtlang.analyses.calibration import fit as fitting
+from irtlang.analyses.classical.itanal import itanal
+from irtlang.analyses.classical.missing_responses import missing_responses
+from irtlang.analyses.mastery.reliability import reliability
+from irtlang.analyses.mastery.result import Reliability
+from irtlang.analyses.report.blocks import Block
+from irtlang.analyses.report.evidence import Evidence
+from irtlang.analyses.report.flags import Finding
+from irtlang.analyses.report.limits import DEFAULTS, Limits
+from irtlang.analyses.report.result import Report, Source
+from irtlang.analyses.report.rival_models import Rivals, bind_rivals
+from irtlang.coding.schema import MODEL_NAMES
+from irtlang.data.table import Table
+from irtlang.estimation.search import Progress
+from irtlang.grammar.diagnostics import Refusal, refusal
+from irtlang.model.build import bind
+from irtlang.results.fit import NotConverged
+from irtlang.results.flagging import passed
+from irtlang.spec.values import Spec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Rules of thumb, from the mildest on. Each is named as the column that it looks at.
+_OF_CLASSES = {"share": (0.05, 0.02), "mean_posterior": (0.8, 0.7)}
+_OF_SKILLS = {"discrimination": (0.3, 0.15), "accuracy": (0.8, 0.7)}
+_PHRASES = {
+    "share": "a share of only {:.3f}",
+    "mean_posterior": "those put in it belong with a mean probability of only {:.2f}",
+    "discrimination": "mastery changes the chance of a right answer by only {:.2f}",
+    "accuracy": "the reported status is right for only {:.1%}",
+}
+
+
+def refuse_options(spec: Spec, dif: str | Sequence[str], limits: Limits) -> None:
+    if dif or limits != DEFAULTS:
+        raise refusal(
+            f"{'a DIF study needs' if dif else 'these limits are for statistics that need'} a "
+            f"single ability scale, which {MODEL_NAMES[spec.kind]} lacks",
+            hint="leave the option out; `population` compares groups in this model",
+        )
+
+
+def state_report(
+    spec: Spec,
+    table: Table,
+    others: Mapping[str, Spec],
+    source: Source,
+    inputs: Sequence[Path],
+    say: Progress,
+) -> StateReport:
+    if others:
+        bind_rivals(others, table, bind(spec, table))  # refuses before anything is fitted
+    fit, fits, failures = fitting.fit(spec, table, progress=say), {}, {}
+    for name, rival in others.items():
+        try:
+            fits[name] = fitting.fit(rival, table, progress=say)
+        except NotConverged as stopped:
+            failures[name] = str(stopped)
+        except Refusal as refused:
+            failures[name] = refused.diagnostics[0].message
+    assert fit.calibration is not None
+    of_data, none = (itanal(spec, table), missing_responses(spec, table)), pd.DataFrame()
+    evidence = Evidence(
+        fit, fit.calibration, *of_data, none, {}, none, none, None, Rivals(fits, failures)
+    )
+    specs = {"The spec": spec.text} | {f"The rival {x}": own.text for x, own in others.items()}
+    retested = reliability(fit, progress=say) if fit.kind == "diagnostic" else None
+    limits = _OF_SKILLS if retested else _OF_CLASSES
+    return StateReport(evidence, limits, specs, source, inputs, retested)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StateReport(Report):
+    """Its `evidence` has no statistics that need an ability."""
+
+    reliability: Reliability | None = None
+
+    @cached_property
+    def flags(self) -> pd.DataFrame:
+        """A row for each statistic under a limit; `item` names the item, class or skill."""
+        rows = [
+            (check, level, name, value, self.limits[check][level - 1])
+            for check, table in self._checked.items()
+            for name, value, level in zip(table.iloc[:, 0], table[check], self._levels(check))
+            if level
+        ]
+        table = pd.DataFrame(rows, columns=["check", "level", "item", "value", "limit"])
+        return table.sort_values("level", ascending=False, kind="stable", ignore_index=True)
+
+    def plot(self, name: str = "profiles") -> Figure:
+        return super().plot(name)
+
+    @cached_property
+    def _checked(self) -> dict[str, pd.DataFrame]:
+        """The table that each check looks at."""
+        if self.reliability is None:
+            return dict.fromkeys(_OF_CLASSES, self.fit.classes.astype({"mean_posterior": float}))
+        table = self.fit.probabilities.astype({"estimate": float})
+        none, every = (
+            table[table["state"].str.fullmatch(end)].set_index("item")["estimate"]
+            for end in ("0+", "1+")
+        )
+        skills = {item.name: ", ".join(item.skills) for item in self.fit.schema.items}
+        ends = pd.DataFrame(
+            {"skills": none.index.map(skills), "none": none, "all": every}, none.index
+        )
+        ends = ends.assign(discrimination=every - none).reset_index()
+        return {"discrimination": ends, "accuracy": self.reliability.skills}
+
+    def _levels(self, check: str) -> pd.Series[int]:
+        return passed(self._checked[check][check], self.limits[check], True)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        found = [
+            Finding(row["level"], row["item"], _PHRASES[row["check"]].format(row["value"]) + ".")
+            for row in self.flags.to_dict("records")
+        ]
+        cautions = (note for note in self.fit.summary["notes"] if note["topic"] == "caution")
+        found += [Finding(2, "Model", note["text"]) for note in cautions]
+        return sorted(found, key=lambda finding: -finding.level)
+
+    def _parts(self) -> dict[str, Iterable[Block]]:
+        from irtlang.analyses.report import discrete_sections as states
+        from irtlang.analyses.report import model_sections as models
+        from irtlang.analyses.report import scale_sections as scale
+
+        fit, marks = self.fit, {check: self._levels(check) for check in self._checked}
+        ends = self._checked.get("discrimination", pd.DataFrame())
+
+        def of(*checks: str) -> dict[str, pd.Series[int]]:
+            return {check: marks[check] for check in checks if check in marks}
+
+        return {
+            "Sample and preparation": scale.sample(self.evidence),
+            "Missing responses": scale.missing(self.evidence),
+            "Number of classes": states.enumeration(fit),
+            "Classes and their profiles": states.classes(fit, of(*_OF_CLASSES)),
+            "Item parameters": states.items(fit, ends, of("discrimination")),
+            "Mastery": states.mastery(fit),
+            "Reliability": states.reliability(self.reliability, of("accuracy")),
+            "Rival models": models.rivals(self.evidence, DEFAULTS),
+        }

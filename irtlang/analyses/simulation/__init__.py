@@ -1,0 +1,1 @@
+"""`simulate`: data drawn from a spec or a fit."""

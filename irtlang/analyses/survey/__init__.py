@@ -1,0 +1,1 @@
+"""`summarise`: population results from plausible values and replicate weights."""

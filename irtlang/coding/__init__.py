@@ -1,0 +1,1 @@
+"""Reads a table as a spec describes it: responses, persons and their columns."""

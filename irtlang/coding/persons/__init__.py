@@ -1,0 +1,1 @@
+"""What is known about each person: identifier, weight, group, covariates and sample design."""

@@ -1,0 +1,331 @@
+"""Which columns hold a sample's design: those that the user names, or that the large studies do.
+
+A column that looks like a part of the design is never passed over in silence.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from irtlang import text
+from irtlang.coding import columns, names
+from irtlang.coding.schema import Column, Sampling
+from irtlang.data.table import Table
+from irtlang.grammar.diagnostics import Refusal, Span, counted, listed, refusal
+from irtlang.graph.arrays import Floats
+from irtlang.graph.replication import Method, recognised
+from irtlang.spec.values import Selection, Spec, Word
+
+NONE = "none"
+MOST_REPLICATES = 1000
+WEIGHTS = "w_fstuwt totwgt totwgts origwt spfwt0 weight weights wgt wt w"
+LIKE_WEIGHT = re.compile(r"wt|wgt|weight|gewicht|^w_|^w$")
+SAMPLES = "cnt cntryid idcntry country cntry"
+CYCLES = "cycle cyc"
+# The jackknife zones of students, schools and teachers, each with the column of its halves.
+ZONES = {
+    "jkzone": "jkrep",
+    "jkzones": "jkreps",
+    "jk_zone": "jk_rep",
+    "jkunit": "jkindic",
+    "jkczone": "jkcrep",
+    "jkzonec": "jkrepc",
+    "jkzonet": "jkrept",
+}
+_LIKE_REPLICATE = re.compile(
+    rf"{LIKE_WEIGHT.pattern}|^(rep|rep_|replicate.?|rw.?|bsw.?|boot.?)$|brr|fay|^jk"
+)
+_PARTS_OF_A_WEIGHT = ("wgtfac", "wgtadj")  # numbered by the stage of sampling, in TIMSS
+_NUMBERED = re.compile(r"(.*?)(\d+)")
+_ROWS_TRIED = 200
+_FEWEST_FOR_A_FIT = 5  # fewer columns are the weights of waves or stages, unless they are named
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said about the design. `NONE` declines a column that would be found."""
+
+    weight: str | None = None
+    clusters: Sequence[str] = ()
+    strata: Sequence[str] = ()
+    replicates: Sequence[str] = ()
+    method: str | None = None
+    fay: float | None = None
+    factors: Sequence[float] = ()
+    zones: str | None = None
+    halves: str | None = None
+    samples: Sequence[str] = ()
+
+    @property
+    def names_design(self) -> bool:
+        return bool(self.clusters or self.strata or self.replicates or self.zones)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How messages spell an option: as `sample` has it, or as `summarise` does."""
+
+    in_spec: bool
+    span: Span | None = None
+
+    def option(self, name: str, value: str = "") -> str:
+        if not self.in_spec:
+            return f"`--{name} {value}`" if value else f"`--{name}`"
+        if name == "weight":
+            return f"`weight {value or 'COLUMN'};`"
+        return f"`sample ! {name}={value or '...'}`"
+
+    def refusal(self, message: str, hint: str) -> Refusal:
+        return refusal(message, self.span, hint)
+
+
+def wording_of(spec: Spec) -> Wording:
+    return Wording(True, next((each.span for each in (spec.sample, spec.weight) if each), None))
+
+
+def known(table: Table, wanted: str) -> list[str]:
+    """The columns that have one of these names, in the order of the names."""
+    return [column for name in wanted.split() for column in text.matches(name, table.columns)[:1]]
+
+
+def named(table: Table, name: str) -> str:
+    return text.find(name, table.columns, "column", where=f" in {table.name}")
+
+
+def matching(table: Table, pattern: str) -> list[str]:
+    """The columns that a name with `*` stands for, or that add a number to the name."""
+    wanted = text.folded(pattern)
+    found = [
+        c
+        for c in table.columns
+        if fnmatch.fnmatchcase(text.folded(c), wanted.replace("[", "[[]"))
+        or re.fullmatch(rf"{re.escape(wanted)}\d+", text.folded(c))
+    ]
+    return text.in_natural_order(found) or [named(table, pattern)]
+
+
+def families(headers: Sequence[str]) -> dict[str, list[str]]:
+    """Columns that differ only in a last number. Number 0 is the full weight, as in PIAAC."""
+    found: dict[str, list[str]] = {}
+    for name in headers:
+        if (parts := _NUMBERED.fullmatch(name)) and text.folded(name) not in WEIGHTS.split():
+            found.setdefault(text.folded(parts[1]), []).append(name)
+    return {
+        prefix: text.in_natural_order(own)
+        for prefix, own in found.items()
+        if len(own) > 1 and prefix not in _PARTS_OF_A_WEIGHT
+    }
+
+
+def sampling_of(
+    spec: Spec, table: Table, weight: Column | None, items: Collection[str]
+) -> Sampling | None:
+    """What `sample` states; without it, what `summarise` would find beside the `weight`."""
+    if spec.sample is None and spec.weight is None:
+        return None
+
+    def selected(selection: Selection) -> list[str]:
+        if [text.folded(part.text) for part in selection if isinstance(part, Word)] == [NONE]:
+            return [NONE]
+        return names.selected(selection, table.columns, "column")
+
+    choices = Choices()
+    if stated := spec.sample:
+        first = stated.replicates[0] if len(stated.replicates) == 1 else None
+        choices = Choices(
+            clusters=selected(stated.clusters),
+            strata=selected(stated.strata),
+            replicates=[first.text] if isinstance(first, Word) else selected(stated.replicates),
+            method=stated.method,
+            fay=stated.fay,
+            factors=stated.factors,
+            zones=selected((stated.zones,))[0] if stated.zones else None,
+            halves=selected((stated.halves,))[0] if stated.halves else None,
+            samples=selected(stated.samples),
+        )
+    apart = known(table, SAMPLES)[:1] + known(table, CYCLES)[:1] * (
+        spec.id is None or not spec.id.per
+    )
+    describe = partial(columns.describe, spec, table)
+    found = find_sampling(table, choices, weight, items, apart, describe, wording_of(spec))
+    if spec.sample and not (found or choices.replicates):
+        hint = "name its `clusters`, `strata`, `replicates` or `zones`"
+        raise refusal(f"{table.name} has no sample design with known names", spec.sample.span, hint)
+    return found and replace(found, stated=spec.sample is not None)
+
+
+def find_sampling(
+    table: Table,
+    choices: Choices,
+    weight: Column | None,
+    items: Collection[str],
+    apart: Sequence[str],
+    describe: Callable[[str], Column],
+    say: Wording,
+) -> Sampling | None:
+    """The design's columns, or None for independent persons.
+
+    `items` are no part of it. Unless the user names the samples, replicates and zones start again
+    at each level of the columns `apart`.
+    """
+
+    def described(given: Sequence[str]) -> tuple[Column, ...]:
+        return tuple(describe(named(table, name)) for name in given)
+
+    _refuse_mixed(choices, say)
+    stated = choices.names_design
+    if choices.clusters or choices.strata:
+        clusters, strata = described(choices.clusters), described(choices.strata)
+        return Sampling(stated, described(declined(choices.samples, [])), clusters, strata)
+    samples = described(declined(choices.samples, apart))
+    found = [] if choices.zones else _replicates(table, choices, weight, items, say)
+    if found:
+        if len(choices.factors) not in (0, 1, len(found)):
+            raise say.refusal(
+                f"there are {len(choices.factors)} factors for {len(found)} replicate weights",
+                "give one for each, or a single one for all",
+            )
+        return Sampling(
+            stated,
+            samples,
+            replicates=tuple(found),
+            weight=_full_weight(table, found, weight) if weight or say.in_spec else None,
+            method=choices.method,
+            fay=choices.fay,
+            factors=tuple(map(float, choices.factors)),
+        )
+    zones = choices.zones or next(iter(known(table, " ".join(ZONES)) * (not stated)), None)
+    if zones is None:
+        if choices.method or choices.fay is not None or choices.halves or choices.factors:
+            raise say.refusal(
+                f"{table.name} has no replicate weights with a known name",
+                f"name them with {say.option('replicates')}, or the jackknife zones with "
+                f"{say.option('zones')}",
+            )
+        return None
+    zones = named(table, zones)
+    usual = known(table, " ".join([ZONES.get(text.folded(zones), ""), *ZONES.values()]))
+    halves = choices.halves or next(iter(usual * (choices.method != "jk1")), None)
+    if choices.fay is not None or choices.method not in (None, "jk2" if halves else "jk1"):
+        hint = f"{say.option('zones')} alone gives jk1, and with {say.option('halves')} jk2"
+        raise say.refusal(f"{choices.method or 'fay'} cannot be made from `{zones}`", hint)
+    if halves is not None:
+        return Sampling(stated, samples, described([halves]), described([zones]), paired=True)
+    if choices.zones is None:
+        raise say.refusal(
+            f"{table.name} has the jackknife zones `{zones}` alone",
+            f"name the column of the halves with {say.option('halves')}, or say "
+            f"{say.option('zones', zones)} for JK1",
+        )
+    return Sampling(stated, samples, described([zones]))
+
+
+def declined(given: Sequence[str], default: Sequence[str]) -> list[str]:
+    return [] if [text.folded(x) for x in given] == [NONE] else list(given or default)
+
+
+def _refuse_mixed(choices: Choices, say: Wording) -> None:
+    """Each kind of design has options of its own."""
+    stated = [name for name, value in vars(choices).items() if value or value == 0]
+    for options, others in (
+        ("clusters strata", "replicates zones halves method fay factors"),
+        ("zones halves", "factors"),
+        ("factors", "method fay"),
+    ):
+        first, second = ([x for x in own.split() if x in stated] for own in (options, others))
+        if first and second:
+            raise say.refusal(
+                f"`{first[0]}` and `{second[0]}` describe the design in different ways",
+                "give clusters and strata; or replicates, with a method or with factors; or "
+                "zones and halves",
+            )
+    if choices.fay and choices.method not in (None, "fay"):
+        raise say.refusal(f"{choices.method} has no Fay's factor", "leave out `fay` or `method`")
+
+
+def _replicates(
+    table: Table, choices: Choices, weight: Column | None, items: Collection[str], say: Wording
+) -> list[str]:
+    full = weight.name if weight else None
+    numbered = families([c for c in table.columns if c not in set(items)])
+    found = declined(choices.replicates, [])
+    if not choices.replicates:
+        found = _found_replicates(table, numbered, weight, say)
+    elif len(found) == 1:
+        found = numbered.get(text.folded(found[0])) or matching(table, found[0])
+        found = [name for name in found if name != full] or found
+    if len(found) == 1 or len(found) > MOST_REPLICATES:
+        hint = f"give 2 to {MOST_REPLICATES:,}, or the clusters with {say.option('clusters')}"
+        raise say.refusal(f"there are {counted(len(found), 'replicate weight')}", hint)
+    return [named(table, name) for name in found]
+
+
+def _found_replicates(
+    table: Table, numbered: dict[str, list[str]], weight: Column | None, say: Wording
+) -> list[str]:
+    """Numbered columns that are named like weights, or that average to the weight."""
+    if weight and (parts := _NUMBERED.fullmatch(weight.name)):
+        # Beside `wt1`, `wt2` is the weight of another wave; beside `w0`, `w1` is a replicate.
+        rest = [x for x in numbered.get(text.folded(parts[1]), ()) if x != weight.name]
+        numbered = numbered | {text.folded(parts[1]): rest * (int(parts[2]) == 0)}
+    fewest = _FEWEST_FOR_A_FIT if say.in_spec else 2
+    if not (numbered := {prefix: own for prefix, own in numbered.items() if len(own) >= fewest}):
+        return []
+    some, weights = _some_rows(table, weight)
+    by_name = [own for prefix, own in numbered.items() if _LIKE_REPLICATE.search(prefix)]
+    # Equal weights would take ratings for replicates, and beside zones there is no need to look.
+    looks_on = len(set(weights)) > 1 and not known(table, " ".join(ZONES))
+    others = [own for own in numbered.values() if own not in by_name and looks_on]
+    fitting = [own for own in by_name if _average_to(some, own, weights)]
+    fitting = fitting or [own for own in others if _average_to(some, own, weights)]
+    if len(candidates := fitting or by_name) > 1:
+        raise say.refusal(
+            f"{listed(f'`{own[0]}`' for own in candidates)} in {table.name} each start a set "
+            "of replicate weights",
+            f"choose one by the start of its names, with {say.option('replicates')}, or `{NONE}`",
+        )
+    return candidates[0] if candidates else []
+
+
+def _some_rows(table: Table, weight: Column | None) -> tuple[Table, Floats]:
+    """Rows from all over the file, with their weights, which are above 0."""
+    weights = columns.numbers(table, weight) if weight else np.ones(table.n_rows)
+    counting = np.flatnonzero(weights > 0)
+    some = counting[:: 1 + len(counting) // _ROWS_TRIED]
+    return table.take(some), weights[some]
+
+
+def _ratios(table: Table, headers: Sequence[str], weights: Floats) -> Floats | None:
+    """(rows, columns): each over the weight; None for columns that cannot be replicates of it."""
+    try:
+        first = table.numbers(headers[0])
+        if (first < 0).any() or not weights.sum() / 4 < np.nansum(first) < weights.sum() * 4:
+            return None
+        return np.transpose([table.numbers(name) / weights for name in headers])
+    except Refusal:
+        return None
+
+
+def _average_to(table: Table, headers: Sequence[str], weights: Floats) -> bool:
+    """The mean of bootstrap weights does so only within chance, so their structure decides."""
+    if (ratios := _ratios(table, headers, weights)) is None:
+        return False
+    near = (np.abs(ratios.mean(axis=1) - 1) < 0.1).mean() > 0.8
+    return bool(near) or recognised(ratios - 1) == Method("bootstrap")
+
+
+def _full_weight(table: Table, replicates: Sequence[str], weight: Column | None) -> Column | None:
+    """The weight that the replicates vary. Another, such as a senate weight, varies like it."""
+    for candidate in (weight, *map(Column, known(table, WEIGHTS))):
+        with suppress(Refusal):
+            some, weights = _some_rows(table, candidate)
+            if _average_to(some, replicates, weights):
+                return candidate
+    return weight

@@ -1,0 +1,155 @@
+"""Under `regression ! by`, each group has the levels that it has, and its own baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from irtlang import text
+from irtlang.coding import columns
+from irtlang.coding.persons.groups import group_of, person_levels
+from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.schema import Column, Covariate, Groups
+from irtlang.grammar.diagnostics import listed
+from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
+from irtlang.spec.values import Reference
+
+
+def sharing(groups: Groups, by: str | None) -> dict[str | None, tuple[int, ...]]:
+    """The groups that have one regression, for each level of `by`."""
+    sets: dict[str | None, list[int]] = {}
+    for g, cell in enumerate(groups.cells):
+        sets.setdefault(by and cell[[c.name for c in groups.columns].index(by)], []).append(g)
+    return {level: tuple(members) for level, members in sets.items()}
+
+
+def within_groups(
+    described: Sequence[Column],
+    covariates: Sequence[Covariate],
+    groups: Groups,
+    persons: Persons,
+    numbers: Mapping[str, Floats],
+    active: Flags,
+    fixed: Sequence[Reference],
+) -> tuple[tuple[Column, ...], tuple[Covariate, ...]]:
+    """The factors with each group's levels, and the covariates with the groups that lack them.
+
+    Where a coefficient that would be left out is `fixed`, the spec lays that group out itself, and
+    all that it fixes stay.
+    """
+    if not any(covariate.by for covariate in covariates):
+        return tuple(described), tuple(covariates)
+    used = {part.column for c in covariates if c.by for part in c.parts}
+    factors = {c.name: c for c in described if c.name in used and not c.numeric}
+    position = {
+        x: columns.positions(person_levels(persons, c), c.levels) for x, c in factors.items()
+    }
+    group = np.where(active, group_of(groups, persons), -1)
+    absent = [set(covariate.absent) for covariate in covariates]
+    has = {name: [set(c.levels) for _ in groups.cells] for name, c in factors.items()}
+    for by in dict.fromkeys(c.by for c in covariates if c.by):
+        chosen = {j: covariate for j, covariate in enumerate(covariates) if covariate.by == by}
+        for level, members in sharing(groups, by).items():
+            who = np.flatnonzero(np.isin(group, members))
+            shown = {name: at[who] for name, at in position.items()}
+            for name in factors.keys() & {p.column for c in chosen.values() for p in c.parts}:
+                levels = {factors[name].levels[k] for k in np.unique(shown[name])}
+                for g in members:
+                    has[name][g] &= levels
+            unasked = {name for name, values in numbers.items() if np.isnan(values[who]).all()}
+            free = {j: c for j, c in chosen.items() if not _is_fixed(c, level, fixed)}
+            needless = _needless(chosen, factors, shown, unasked)
+            if not free.keys() >= set(needless):
+                needless = _needless(free, factors, shown, unasked)
+            for j in needless:
+                absent[j].update(members)
+
+    def with_groups(column: Column) -> Column:
+        sets = has.get(column.name, ())
+        if all(len(own) == len(column.levels) for own in sets):
+            return column
+        by_group = tuple(tuple(x for x in column.levels if x in own) for own in sets)
+        return replace(column, by_group=by_group)
+
+    lacking = (replace(c, absent=tuple(sorted(own))) for c, own in zip(covariates, absent))
+    return tuple(map(with_groups, described)), tuple(lacking)
+
+
+def _is_fixed(covariate: Covariate, level: str | None, fixed: Sequence[Reference]) -> bool:
+    return any(
+        [text.code(name) for name in reference.levels[:1]] == [text.code(str(covariate))]
+        and text.cell_code(reference.group or level or "") == text.cell_code(level or "")
+        for reference in fixed
+    )
+
+
+def _needless(
+    covariates: Mapping[int, Covariate],
+    factors: Mapping[str, Column],
+    shown: Mapping[str, Ints],
+    unasked: Collection[str],
+) -> list[int]:
+    """Those of one group that its levels leave no room for, or that nobody there was asked.
+
+    A term is compared only with the terms inside it, so that two collinear ones are still refused.
+    """
+    terms: dict[frozenset[str], list[int]] = {}
+    needless = []
+    for j, covariate in covariates.items():
+        if any(part.column in unasked for part in covariate.parts):
+            needless.append(j)
+        elif not covariate.parts[0].indicates_missing:
+            terms.setdefault(frozenset(part.column for part in covariate.parts), []).append(j)
+    for term, own in terms.items():
+        if not (crossed := sorted(term & factors.keys())):
+            continue
+        cells = distinct_rows(*(shown[name] for name in crossed))[1]
+        at = {name: shown[name][cells] for name in crossed}
+
+        def indicator(j: int, at: Mapping[str, Ints] = at, size: int = len(cells)) -> Floats:
+            parts = (part for part in covariates[j].parts if part.level is not None)
+            holds = [at[p.column] == factors[p.column].levels.index(p.level or "") for p in parts]
+            return np.asarray(np.prod([np.ones(size), *holds], axis=0))
+
+        numeric = term - factors.keys()
+        lower = [indicator(j) for other, js in terms.items() if numeric <= other < term for j in js]
+        lower += [] if numeric else [np.ones(len(cells))]  # the group's mean
+        # From the last level down, so that what is left over as the baseline is the first.
+        is_new = _adding([*lower, *map(indicator, reversed(own))])[len(lower) :]
+        needless += [j for j, adds in zip(reversed(own), is_new) if not adds]
+    return needless
+
+
+def _adding(indicators: Sequence[Floats]) -> list[bool]:
+    """For each, whether it is no combination of those before it."""
+    basis, adds = np.zeros((0, len(indicators[0]))), []
+    for indicator in indicators:
+        rest = indicator - (basis @ indicator) @ basis
+        adds.append(bool((size := np.linalg.norm(rest)) > 1e-6))
+        basis = np.vstack([basis, rest / size]) if adds[-1] else basis
+    return adds
+
+
+def foreign(column: Column, persons: Persons, group: Ints) -> Flags:
+    """The persons in a level of this factor that the fit knows only from other groups."""
+    if not column.by_group:
+        return np.zeros(len(persons), bool)
+    has = np.array([np.isin(column.levels, own) for own in column.by_group])
+    position = columns.positions(person_levels(persons, column), column.levels)
+    return np.asarray((group >= 0) & (position >= 0) & ~has[group, position.clip(0)])
+
+
+def in_words(column: Column, covariates: Sequence[Covariate], groups: Groups) -> str:
+    """Names the baseline of a factor, or that of each group where they differ."""
+    main = [c for c in covariates if [part.column for part in c.parts] == [column.name]]
+    baselines: dict[str, list[str]] = {}
+    for g, (name, levels) in enumerate(zip(groups.names, column.by_group)):
+        estimated = {c.parts[0].level for c in main if g not in c.absent}
+        if first := next((level for level in levels if level not in estimated), None):
+            baselines.setdefault(first, []).append(str(name))
+    if baselines.keys() <= {column.levels[0]}:
+        return f"The baseline of {column.name} is {column.levels[0]}."
+    each = listed((f"{level} in {listed(own, 4)}" for level, own in baselines.items()), 12)
+    return f"Each group has its own levels of {column.name}. The baseline is {each}."

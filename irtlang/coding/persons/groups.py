@@ -1,0 +1,88 @@
+"""The groups of `population`: which there are, and who is in each."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from irtlang.coding import columns, names
+from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.schema import Column, Groups
+from irtlang.coding.validation import column_contents
+from irtlang.data.table import Levels
+from irtlang.grammar.diagnostics import Span, refusal, suggestion
+from irtlang.graph.arrays import Flags, Ints, distinct_rows
+from irtlang.spec.values import Population
+
+
+def person_levels(persons: Persons, column: Column) -> Levels:
+    found = columns.labels(persons.table, replace(column, blank="refuse"))
+    index = persons.shared(column.name, found.index)
+    if column.blank != "level":
+        return Levels(found.labels, index)
+    kept = columns.labels(persons.table, column)
+    position = np.array([kept.labels.index(label) for label in found.labels] + [-1])
+    return Levels(kept.labels, np.where(index < 0, kept.index[persons.first_row], position[index]))
+
+
+def learn_levels(
+    persons: Persons, column: Column, active: Flags, span: Span | None = None
+) -> Column:
+    found = person_levels(persons, column)
+    column_contents.refuse_as_levels(
+        column.name, found.labels, np.bincount(found.index + 1)[1:], span
+    )
+    by_row = Levels(found.labels, found.index[persons.of_row])
+    return columns.with_levels(persons.table, column, by_row, active[persons.of_row])
+
+
+def learn_groups(
+    population: Population | None, described: tuple[Column, ...], persons: Persons, active: Flags
+) -> Groups:
+    if population is None:
+        return Groups()
+    learned = tuple(learn_levels(persons, column, active, population.span) for column in described)
+    index = np.array([columns.positions(person_levels(persons, c), c.levels) for c in learned])
+    index = index[:, active]
+    cells = tuple(
+        tuple(column.levels[k] for column, k in zip(learned, cell))
+        for cell in index[:, distinct_rows(*index)[1]].T
+    )
+    groups = Groups(learned, cells)
+    if (word := population.reference) is None:
+        return groups
+    labels = [str(name) for name in groups.names]
+    return replace(
+        groups, reference=labels.index(names.level(word.text, labels, "group", word.span))
+    )
+
+
+def group_of(groups: Groups, persons: Persons) -> Ints:
+    """-1 for a person in none of the groups."""
+    if not groups.columns:
+        return np.zeros(len(persons), np.intp)
+    index = np.array(
+        [columns.positions(person_levels(persons, c), c.levels) for c in groups.columns]
+    )
+    combination, first = distinct_rows(*index)
+    number = {cell: g for g, cell in enumerate(groups.cells)}
+    found = [
+        number.get(tuple(c.levels[k] for c, k in zip(groups.columns, cell)), -1)
+        if (cell >= 0).all()
+        else -1
+        for cell in index[:, first].T
+    ]
+    return np.array(found, np.intp)[combination]
+
+
+def refuse_unknown(groups: Groups, persons: Persons, unknown: Flags) -> None:
+    if unknown.any():
+        person = int(unknown.argmax())
+        found = [person_levels(persons, column) for column in groups.columns]
+        label = "*".join(levels.labels[levels.index[person]] for levels in found)
+        raise refusal(
+            f"the fit has no group `{label}`, which is on "
+            f"{persons.table.place(persons.first_row[person])} of {persons.table.name}",
+            hint=suggestion(label, [str(name) for name in groups.names], "groups"),
+        )

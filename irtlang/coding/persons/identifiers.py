@@ -1,0 +1,212 @@
+"""From rows to persons: identifiers, weights, and values that a person's rows must share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from irtlang.coding import columns
+from irtlang.coding.persons.long_format import RESPELLED
+from irtlang.coding.responses.answers import Answers
+from irtlang.coding.schema import Column, Rows
+from irtlang.coding.validation.missing_codes import missing_codes
+from irtlang.coding.validation.missing_names import person_ids
+from irtlang.data.arrays import to_numpy
+from irtlang.data.table import Table
+from irtlang.grammar.diagnostics import counted, listed, refusal
+from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
+from irtlang.graph.sample import Sample
+
+
+@dataclass(frozen=True, slots=True)
+class Persons:
+    """Numbered in the order in which they first appear."""
+
+    table: Table
+    of_row: Ints
+    first_row: Ints
+    selected: Ints | None = None  # the table's rows among the file's, where `select` chose some
+
+    def __len__(self) -> int:
+        return len(self.first_row)
+
+    def any(self, rows: Flags | Ints | slice) -> Flags:
+        found = np.zeros(len(self), bool)
+        found[self.of_row[rows]] = True
+        return found
+
+    def shared(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Each person's value. A missing one (NaN, or -1) defers to the person's other rows."""
+        if len(self) == len(values):
+            return values
+        rows = np.flatnonzero(~np.isnan(values) if values.dtype.kind == "f" else values != -1)
+        source = self.first_row.copy()
+        source[self.of_row[rows[::-1]]] = rows[::-1]
+        if len(odd := rows[values[rows] != values[source[self.of_row[rows]]]]):
+            places = (self.table.place(row) for row in (source[self.of_row[odd[0]]], odd[0]))
+            raise refusal(
+                f"`{name}` describes a person, but differs between {listed(places)} of "
+                f"{self.table.name}, which have one id",
+                hint="correct the value; what varies within a person belongs in `model`",
+            )
+        return np.asarray(values[source])
+
+
+@dataclass(frozen=True, slots=True)
+class Sittings:
+    """One pass through the test: a row of wide data, or a person's rows for one rater in long."""
+
+    persons: Persons
+    of_row: Ints | None  # None where each row is one
+
+    @classmethod
+    def of(cls, persons: Persons, rows: Rows, facets: Sequence[Column]) -> Sittings:
+        """Only `per` tells sittings apart, unless an item recurs in one at a facet's levels."""
+        if rows.item is None:
+            return cls(persons, None)
+        levels = {facet.name: columns.labels(persons.table, facet).index for facet in facets}
+        found = distinct_rows(persons.of_row, *(levels[name] for name in rows.per))[0]
+        if len(distinct_rows(found, persons.table.levels(rows.item, True).index)[1]) < len(found):
+            found = distinct_rows(found, *levels.values())[0]
+        return cls(persons, found)
+
+    def __len__(self) -> int:
+        return self.persons.table.n_rows if self.of_row is None else int(self.of_row.max()) + 1
+
+    def at(self, given: Answers) -> Ints | slice:
+        return given.rows if self.of_row is None else self.of_row[given.rows]
+
+    def by_row(self, flags: Flags) -> Flags:
+        return flags if self.of_row is None else flags[self.of_row]
+
+
+def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered: Flags) -> Persons:
+    everyone = np.arange(table.n_rows)
+    if rows.id is None:
+        return Persons(table, everyone, everyone)
+    person, first_row = person_ids(table, rows.id)
+    if len(nameless := np.flatnonzero((person < 0) & answered)):
+        raise refusal(
+            f"`{rows.id}` is empty in {counted(len(nameless), 'row')} of {table.name}, first on "
+            f"{table.place(nameless[0])}",
+            hint="give every row with responses an id; `NA` and `.` mean no value",
+        )
+    twins = _twins(table.take(first_row), rows.id) if rows.joined else None
+    if len(first_row) == table.n_rows and twins is None:
+        return Persons(table, everyone, everyone)
+    apart = {rows.id: person}
+    if rows.item:
+        apart[rows.item] = table.levels(rows.item, keep_na=True).index
+    if rows.joined:
+        apart |= {facet.name: columns.labels(table, facet).index for facet in facets}
+    checked = np.flatnonzero(answered if rows.joined else person >= 0)
+    _refuse_repeats(table, rows, checked, apart)
+    if twins is not None:
+        clash = _may_repeat(checked, apart | {rows.id: twins[person]})
+        _refuse_twins(table.take(first_row[twins == np.bincount(twins).argmax()]), rows.id, clash)
+    # An empty row without an id is a person of its own, so that the output keeps every row.
+    if (person < 0).any():
+        person, first_row = distinct_rows(np.where(person < 0, everyone, first_row[person]))
+    return Persons(table, person, first_row)
+
+
+def _twins(firsts: Table, column: str) -> Ints | None:
+    """One number for `7`, `07` and `7.0`, which joined exports can give one person; or None."""
+    found = pc.replace_substring_regex(pc.utf8_lower(firsts.text(column)), *RESPELLED)
+    found = found.dictionary_encode()
+    return to_numpy(found.indices) if len(found.dictionary) < len(found) else None
+
+
+def _refuse_twins(firsts: Table, column: str, clash: bool) -> None:
+    """`a1` and `A1` are two persons if such twins `clash`, by answering one item; `7.0` is not."""
+    ids = firsts.text(column).to_pylist()
+    if not clash or any(x.endswith(".0") for x in ids):
+        both = listed(f"`{x}` ({firsts.place(row)})" for row, x in enumerate(ids[:2]))
+        raise refusal(
+            f"`{column}` of {firsts.name} holds both {both}, which may be one person or two",
+            hint="spell each person's id in one way, and give different persons different numbers",
+        )
+
+
+def _may_repeat(checked: Ints, apart: dict[str, Ints]) -> bool:
+    keys = np.zeros(len(checked), np.int64)
+    for values in apart.values():  # an overflow could only make rows look alike
+        keys *= int(values.max()) + 2
+        keys += values[checked]
+    keys.sort()
+    return bool((keys[1:] == keys[:-1]).any())
+
+
+def _refuse_repeats(table: Table, rows: Rows, checked: Ints, apart: dict[str, Ints]) -> None:
+    if not _may_repeat(checked, apart):
+        return
+    combination, first = distinct_rows(*(values[checked] for values in apart.values()))
+    if len(first) == len(checked) or rows.id is None:
+        return
+    again = np.flatnonzero(first[combination] != np.arange(len(checked)))
+    repeats = checked[combination == combination[again[0]]]
+    same = listed(f"`{name}`" for name in apart)
+    per = f"per({', '.join(rows.per)}, task)" if rows.per else "per=rater"
+    raise refusal(
+        f"{listed(map(table.place, repeats))} of {table.name} have the same {same} "
+        f"(id `{table.text(rows.id)[int(repeats[0])]}`); in all, {counted(len(again), 'row')} "
+        f"{'repeats' if len(again) == 1 else 'repeat'} an earlier one",
+        hint=f"remove the repeats; if a person has a row for each rater or occasion, name that "
+        f"column, as in `id {rows.id} ! {per};`, or add one that numbers the rows; if the ids "
+        "start again in each school or country, put that into the id",
+    )
+
+
+def read_weights(
+    persons: Persons, column: Column | None, frequencies: bool, active: Flags
+) -> Floats:
+    """As in the file, and 0 for persons who are not `active`."""
+    if column is None:
+        return active.astype(float)
+    weights = np.where(
+        active, persons.shared(column.name, columns.numbers(persons.table, column)), 0
+    )
+    problems = [
+        (
+            np.isnan(weights),
+            "is missing",
+            "give it a weight; 0 scores a person without counting them",
+        ),
+        (weights < 0, "is negative", "correct it; 0 scores a person without counting them"),
+        (
+            frequencies & (weights != np.round(weights)),
+            "is not a whole number",
+            "frequencies are counts; for sampling weights, leave out `kind=frequency`",
+        ),
+    ]
+    for wrong, problem, hint in problems:
+        if wrong.any():
+            where = columns.places(persons.table, persons.first_row[wrong])
+            raise refusal(f"the weight `{column.name}` {problem} in {where}", hint=hint)
+    # Weights follow no scale of answers, so 9 may well stand beside 1 and 2; counts have no top.
+    real = (*range(10), *columns.stated_values(column))
+    if not frequencies and (codes := missing_codes(weights[weights > 0], real=real)):
+        where = columns.places(persons.table, persons.first_row[np.isin(weights, codes)])
+        raise refusal(
+            f"the weight `{column.name}` looks like a missing code in {where}",
+            hint=f"give it a weight, or 0; or {columns.confirming(codes, column.name)}",
+        )
+    return weights
+
+
+def senate_weights(weights: Floats, group: Ints) -> Floats:
+    """Rescaled to the same total in each group."""
+    totals = np.bincount(group, weights)
+    return weights / np.where(totals > 0, totals, 1.0)[group]
+
+
+def counting(rows: Rows, sample: Sample) -> Sample:
+    """With the weights of the likelihood: frequencies as they are, and others with mean 1."""
+    if rows.frequencies:
+        return sample
+    weights = senate_weights(sample.weights, sample.group) if rows.senate else sample.weights
+    weights = weights / weights.max()  # their sum could overflow
+    return replace(sample, weights=weights / weights.mean())

@@ -1,0 +1,1 @@
+"""From the codes in a file to each item's numbered categories."""

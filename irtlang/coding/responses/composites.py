@@ -1,0 +1,204 @@
+"""Which items `combine` and `drop` leave, and what the spec's lists of items then mean.
+
+A *source* is an item as the file has it: an item of the model, a subtask, or a dropped one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from irtlang import text
+from irtlang.coding import names
+from irtlang.grammar.diagnostics import refusal
+from irtlang.model.anchors.reading import item_of
+from irtlang.spec.values import (
+    Attribute,
+    Dimension,
+    Equal,
+    Fix,
+    Prior,
+    Property,
+    Recode,
+    Reference,
+    Run,
+    Scoped,
+    Selection,
+    Spec,
+    Start,
+    Word,
+)
+
+# The fields of `Spec` whose statements run before `combine` and `drop`, and those that run after.
+_ON_SOURCES = ("missing", "codes", "recodes", "keys", "unreached")
+_ON_ITEMS = (
+    *("collapses", "scores", "families", "dimensions", "properties", "attributes"),
+    *("fixes", "equals", "frees", "anchors", "priors", "starts"),
+)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """`parts` has the sources of each item, in the items' order. It includes the `dropped`."""
+
+    sources: tuple[str, ...]
+    parts: dict[str, tuple[str, ...]]
+    dropped: tuple[str, ...] = ()
+
+    @cached_property
+    def items(self) -> list[str]:
+        return [item for item in self.parts if item not in self.dropped]
+
+    @cached_property
+    def combined(self) -> dict[str, tuple[str, ...]]:
+        """The subtasks in use."""
+        return {
+            item: tuple(part for part in self.parts[item] if part not in self.dropped)
+            for item in self.items
+            if self.parts[item] != (item,)
+        }
+
+    @cached_property
+    def _owner(self) -> dict[str, str]:
+        return {name: item for item, parts in self.parts.items() for name in (item, *parts)}
+
+    def _name(self, word: Word) -> str:
+        return word.text if word.text in self._owner else names.named(word, [*self._owner], "item")
+
+    def _run(self, run: Run, ends: tuple[str, str], among: Sequence[str]) -> list[str]:
+        first, last = (Word(end, span=run.span) for end in ends)
+        return names.selected((replace(run, first=first, last=last),), among, "item")
+
+    def items_in(self, selection: Selection) -> list[str]:
+        """A subtask stands for its item."""
+
+        def part(entry: Word | Run) -> list[str]:
+            if isinstance(entry, Word):
+                return [self._owner[self._name(entry)]]
+            first, last = (self._owner[self._name(end)] for end in (entry.first, entry.last))
+            return self._run(entry, (first, last), list(self.parts))
+
+        return list(dict.fromkeys(item for found in names.each(part, selection) for item in found))
+
+    def sources_in(self, selection: Selection) -> list[str]:
+        """A combined item stands for its subtasks."""
+
+        def part(entry: Word | Run) -> Sequence[str]:
+            first, last = (self.parts.get(name, (name,)) for name in map(self._name, _ends(entry)))
+            if isinstance(entry, Word):
+                return first
+            ends = min(first, key=self.sources.index), max(last, key=self.sources.index)
+            return self._run(entry, ends, self.sources)
+
+        return [source for found in names.each(part, selection) for source in found]
+
+
+def with_subtasks(spec: Spec, selection: Selection, columns: Sequence[str] = ()) -> Selection:
+    """With subtasks in place of a combined item. At the end of a run, a column comes first."""
+    subtasks = {text.folded(each.name.text): each.subtasks for each in spec.combines}
+
+    def spelled(part: Word | Run) -> Selection:
+        if isinstance(part, Word):
+            return subtasks.get(text.folded(part.text), (part,))
+        first, last = ((w,) if text.matches(w.text, columns) else spelled(w) for w in _ends(part))
+        return (replace(part, first=_ends(first[0])[0], last=_ends(last[-1])[1]),)
+
+    return tuple(source for part in selection for source in spelled(part))
+
+
+def _ends(part: Word | Run) -> tuple[Word, Word]:
+    return (part, part) if isinstance(part, Word) else (part.first, part.last)
+
+
+def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
+    owner: dict[str, str] = {}
+    subtasks: dict[str, tuple[str, ...]] = {}
+    chosen = names.each(lambda each: names.selected(each.subtasks, sources, "item"), spec.combines)
+    for statement, found in zip(spec.combines, chosen):
+        name = statement.name
+        if text.matches(name.text, sources):
+            hint = "give the combined item a new name, or take that one out of `items`"
+            raise refusal(f"there is already an item `{name.text}`", name.span, hint)
+        for subtask in found:
+            if subtask in owner:
+                message = f"`{subtask}` is already a subtask of `{owner[subtask]}`"
+                raise refusal(message, statement.span, "a response can count only once")
+            owner[subtask] = name.text
+        subtasks[name.text] = tuple(found)
+    places = (owner.get(s, s) for s in sources if s not in owner or subtasks[owner[s]][0] == s)
+    lineup = Lineup(tuple(sources), {item: subtasks.get(item, (item,)) for item in places})
+
+    gone = {source for drop in spec.drops for source in lineup.sources_in(drop.selection)}
+    if gone.issuperset(sources) and spec.drops:
+        raise refusal("this drops every item", spec.drops[-1].span, "keep some")
+    emptied = [item for item, parts in subtasks.items() if gone.issuperset(parts)]
+    return replace(lineup, dropped=(*(s for s in sources if s in gone), *emptied))
+
+
+def resolved(spec: Spec, lineup: Lineup) -> Spec:
+    """The spec with each list of items spelled out, so that no later stage knows of the lineup."""
+    if not (spec.combines or spec.drops):
+        return spec
+    changed: dict[str, Any] = {}
+    for fields, settle in ((_ON_SOURCES, _on_sources), (_ON_ITEMS, _on_items)):
+        for field in fields:
+            changed[field] = tuple(
+                new for old in getattr(spec, field) for new in settle(old, lineup)
+            )
+    if spec.misfit:
+        changed["misfit"] = next(_on_items(spec.misfit, lineup), None)
+    return replace(spec, **changed)
+
+
+def _words(chosen: Sequence[str], statement: Scoped) -> Selection:
+    return tuple(Word(name, span=statement.span) for name in chosen)
+
+
+def _on_sources(statement: Scoped, lineup: Lineup) -> Iterator[Scoped]:
+    if statement.items is None:
+        yield statement
+        return
+    if isinstance(statement, Recode):
+        _refuse_recoding_sums(statement, statement.items, lineup)
+    yield replace(statement, items=_words(lineup.sources_in(statement.items), statement))
+
+
+def _refuse_recoding_sums(recode: Recode, selection: Selection, lineup: Lineup) -> None:
+    """Codes that the combined item has itself were hardly meant for its subtasks."""
+    for word in (word for part in selection for word in _ends(part)):
+        for item in text.matches(word.text, list(lineup.combined)):
+            sums = {str(k) for k in range(len(lineup.parts[item]) + 1)}
+            if sums.issuperset(text.code(old.text) for old in recode.old):
+                raise refusal(
+                    f"`recode` runs before `combine`, so it would change the subtasks of `{item}`",
+                    recode.span,
+                    "use `collapse` or `score` for the number right, or else name the subtasks",
+                )
+
+
+def _on_items(statement: Scoped, lineup: Lineup) -> Iterator[Scoped]:
+    """Nothing, if all that the statement is about was dropped."""
+
+    def is_kept(reference: Reference) -> bool:
+        return not text.matches(item_of(reference) or "", lineup.dropped)
+
+    chosen = list(lineup.parts) if statement.items is None else lineup.items_in(statement.items)
+    kept = [item for item in chosen if item not in lineup.dropped]
+    match statement:
+        case Dimension() | Attribute() if not kept:
+            noun = type(statement).__name__.lower()
+            message = f"every item of the {noun} `{statement.name.text}` is dropped"
+            raise refusal(message, statement.span, f"take the {noun} out")
+        case Property() if len(statement.values) > 1:
+            values = names.by_position(replace(statement, items=None), statement.values, chosen)
+            own = tuple(value for item, value in zip(chosen, values) if item in kept)
+            statement = replace(statement, values=own)
+        case Equal():
+            parameters = tuple(filter(is_kept, statement.parameters))
+            statement, kept = replace(statement, parameters=parameters), kept * bool(parameters)
+        case Fix(terms=((_, reference),)) | Start(parameter=reference) | Prior(parameter=reference):
+            kept *= is_kept(reference)
+    if kept:
+        yield replace(statement, items=statement.items and _words(kept, statement))

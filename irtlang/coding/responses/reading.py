@@ -1,0 +1,224 @@
+"""The first stage of binding, which needs no model to be estimable: who gave which responses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from irtlang import text
+from irtlang.coding import columns, item_structure, names, roles
+from irtlang.coding.encoding import Presence, presence
+from irtlang.coding.persons import long_format, selection
+from irtlang.coding.persons.covariates import Formula, person_numbers, read_formula
+from irtlang.coding.persons.groups import learn_levels, person_levels
+from irtlang.coding.persons.identifiers import Persons, find_persons, read_weights, senate_weights
+from irtlang.coding.responses.answers import BLANK, Answers, answered_rows, read_answers
+from irtlang.coding.responses.categories import codings
+from irtlang.coding.responses.codes import Seen, recodings, unanswered
+from irtlang.coding.responses.composites import line_up, resolved
+from irtlang.coding.responses.known_categories import Held, held_items
+from irtlang.coding.responses.not_reached import timed_parts
+from irtlang.coding.responses.preparation import combined_recoding, prepare, source_codings
+from irtlang.coding.schema import (
+    Coding,
+    Column,
+    DesignRow,
+    Dimension,
+    Note,
+    Preparation,
+    Rows,
+    Term,
+)
+from irtlang.data.table import Levels, Table
+from irtlang.grammar.diagnostics import counted, refusal
+from irtlang.graph.arrays import Flags, Floats, distinct_rows
+from irtlang.spec.values import FamilyName, Spec
+
+MOST_GROUPS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    spec: Spec  # with its lists of items resolved
+    rows: Rows
+    preparation: Preparation
+    persons: Persons  # of the selected rows
+    present: Presence
+    weights: Floats  # (persons,): 0 for those who do not count
+    row_counts: Floats  # (rows,): how many persons each one counts as
+    seen: Seen  # the items, once prepared
+    subtasks: dict[str, Answers]
+    codings: dict[str, Coding]
+    held: dict[str, Held]
+    listed: frozenset[str]  # the items whose codes the spec lists
+    families: dict[str, FamilyName]
+    dimensions: tuple[Dimension, ...]
+    dimensions_of: dict[str, tuple[str, ...]]
+    properties: dict[str, dict[str, str]]
+    terms: tuple[Term, ...]
+    design: tuple[DesignRow, ...]
+    facets: tuple[Column, ...]
+    of_groups: tuple[Column, ...]
+    formula: Formula
+    numbers: dict[str, Floats]  # the numeric covariates of each person
+    notes: list[Note]
+
+
+def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
+    """Unless it is `for_model`, a missing facet, group or covariate is not refused."""
+    rows, item_columns = roles.rows_and_items(spec, table)
+    conditions = selection.conditions(spec, table)
+    selected = selection.select(table, conditions, rows)
+    table = selected.table
+    given = read_answers(table, rows, {name: name for name in item_columns})
+    if rows.item:
+        long_format.refuse_unclear_order(spec, given)
+    lineup = line_up(spec, list(given))
+    spec, items = resolved(spec, lineup), lineup.items
+    families = item_structure.families(spec, items)
+    dimensions, dimensions_of = item_structure.dimensions(spec, items)
+    properties = item_structure.properties(spec, items)
+    terms = item_structure.terms(spec, table, properties, items)
+    design = item_structure.design(spec.design, table, items)
+    facets, of_groups = roles.facets(spec, table, rows, terms, design), roles.of_groups(spec, table)
+    formula = read_formula(spec, table)
+    grouping = *facets, *of_groups
+    roles.refuse_double_roles(spec, rows, item_columns, terms, grouping, formula.columns)
+
+    raw = Seen(table, given, {name: answers.counts() for name, answers in given.items()})
+    timed, recoded = timed_parts(spec, raw, recodings(spec, raw, lineup.dropped))
+    preparation = Preparation(
+        lineup.sources if spec.combines or spec.drops else (),
+        conditions,
+        timed,
+        lineup.combined,
+        lineup.dropped,
+        source_codings(lineup, raw, recoded),
+        spec.require.responses if spec.require else 0,
+    )
+    for item, subtasks in lineup.combined.items():
+        recoded[item] = combined_recoding([preparation.codings[name] for name in subtasks])
+    missing = {name: recoding.missing for name, recoding in recoded.items()}
+    persons = find_persons(table, rows, facets, answered_rows(given, missing, table.n_rows))
+    persons = replace(persons, selected=selected.rows)
+    prepared = prepare(preparation, given, recoded, persons, (rows, facets))
+    answers = {item: prepared.answers[item] for item in items}
+    counts = {i: raw.counts[i] if a is given.get(i) else a.counts() for i, a in answers.items()}
+    seen = Seen(table, answers, counts)
+
+    def heeded(described: Sequence[Column]) -> list[Column]:
+        parts = (part for column in described for part in column.crossed or (column,))
+        return [column for column in parts if for_model or column.blank == "drop"]
+
+    answered = answered_rows(answers, missing, table.n_rows)
+    usable = answered & ~prepared.too_few[persons.of_row]
+    weights = read_weights(persons, rows.weight, rows.frequencies, persons.any(usable))
+    numbers = person_numbers(persons, heeded(formula.columns))
+    described = heeded(facets), heeded(of_groups), heeded(formula.columns)
+    present = presence(persons, rows, usable, *described, numbers, weights > 0, prepared.too_few)
+    weights = weights * persons.any(present.rows)
+    if not (active := weights > 0).any():
+        hint = "check `missing`, the weights, and any `require` or `missing=drop`"
+        raise refusal(f"no person in {table.name} has a response that counts", hint=hint)
+    if rows.senate:
+        group = distinct_rows(*(person_levels(persons, column).index for column in of_groups))[0]
+        weights = senate_weights(weights, group)
+    row_counts = (weights if rows.frequencies else 1.0 * active)[persons.of_row] * present.rows
+    if (row_counts != answered).any():
+        counts = {item: own.counts(row_counts) for item, own in answers.items()}
+    for item in items if spec.kind == "classes" else ():
+        if any(text.number(value) is None for value in recoded[item].values.values()):
+            families[item] = "nominal"  # classes need no order of categories
+    share_steps = any(term.has_steps and "item" not in term.sources for term in terms)
+    held = held_items(spec, items, terms, properties)
+    listed = {item for item in items if recoded[item].complete}
+    listed |= {item for s in spec.scores if s.codes for item in names.scope(s, items)}
+    coded, notes = codings(
+        spec, seen, {i: recoded[i] for i in items}, counts, families, held, share_steps
+    )
+    notes += _all_omitted(seen, coded, persons, row_counts > 0, rows)
+    notes += _absent_rows(seen, coded, persons) if rows.item else []
+    return Read(
+        spec,
+        rows,
+        preparation,
+        persons,
+        present,
+        weights,
+        row_counts,
+        seen,
+        prepared.subtasks,
+        coded,
+        held,
+        frozenset(listed),
+        families,
+        dimensions,
+        dimensions_of,
+        properties,
+        terms,
+        design,
+        facets,
+        of_groups,
+        formula,
+        dict(numbers),
+        [*selected.notes, *prepared.notes, *present.notes, *notes],
+    )
+
+
+def _all_omitted(
+    seen: Seen, coded: Mapping[str, Coding], persons: Persons, in_use: Flags, rows: Rows
+) -> list[Note]:
+    """Where omissions are wrong, someone who was absent seems to have failed every item."""
+    if not any(coding.wrong for coding in coded.values()):
+        return []
+    silent = {item: unanswered(coding) for item, coding in coded.items()}
+    heard = answered_rows(seen.answers, silent, len(in_use))
+    heard = persons.any(heard)[persons.of_row] if rows.item else heard
+    if not len(empty := np.flatnonzero(in_use & ~heard)):
+        return []
+    remedy = "delete those rows" if rows.per else "write `require ! responses=1;`"
+    words = (
+        f"Nothing but omissions, all scored as wrong, in {counted(len(empty), 'row')}, first "
+        f"{persons.table.place(empty[0])}. If the test was not taken or not marked there, {remedy}."
+    )
+    return [Note("caution", words)]
+
+
+def _absent_rows(seen: Seen, coded: Mapping[str, Coding], persons: Persons) -> list[Note]:
+    """Exports of long data often have no row for an omission."""
+    scoring = [item for item, coding in coded.items() if BLANK in coding.wrong]
+    if not scoring or any(counts[BLANK] for counts in seen.counts.values()):
+        return []
+    if all(persons.any(seen.answers[item].rows).all() for item in scoring):
+        return []
+    words = (
+        "The spec scores blanks, but no row has one. An item without a row counts as not given; "
+        "if it was omitted, add a row with an empty response."
+    )
+    return [Note("caution", words)]
+
+
+def counted_rows(read: Read) -> Flags:
+    """The rows of the persons who count, with their empty ones but none that `model` drops."""
+    missing = {item: coding.missing for item, coding in read.codings.items()}
+    answered = answered_rows(read.seen.answers, missing, len(read.row_counts))
+    return np.asarray((read.weights > 0)[read.persons.of_row] & (read.present.rows | ~answered))
+
+
+def split(read: Read, by: str | None) -> Levels:
+    """The persons' groups for a table: one without `by`. Missing values make a level."""
+    persons = read.persons
+    if by is None:
+        return Levels(("",), np.zeros(len(persons), np.int8))
+    name = text.find(by, persons.table.columns, "column", where=f" in {persons.table.name}")
+    column = columns.describe(read.spec, persons.table, name, "level")
+    found = person_levels(persons, column)
+    if len(found.labels) > MOST_GROUPS:
+        raise refusal(
+            f"`{name}` has {len(found.labels):,} levels, and the most is {MOST_GROUPS:,}",
+            hint="name a column that sorts the persons into groups",
+        )
+    levels = learn_levels(persons, column, np.ones(len(persons), bool)).levels
+    return Levels(levels, columns.positions(found, levels))

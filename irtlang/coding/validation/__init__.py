@@ -1,0 +1,1 @@
+"""Checks that the data are what the spec takes them for."""

@@ -1,0 +1,122 @@
+"""Fits the parts of a model that share no free parameter one by one, and joins their maxima."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+from scipy import sparse
+
+from irtlang.backends import BackendName
+from irtlang.backends.scores import ScoreWeights
+from irtlang.estimation.lattice import adaptive_rule
+from irtlang.estimation.mml import Maximum, maximise
+from irtlang.estimation.sandwich import Covariance, Sandwich, joined
+from irtlang.estimation.search import Progress
+from irtlang.graph.arrays import Floats, Ints, Sparse, membership
+from irtlang.graph.model import ModelGraph
+from irtlang.graph.parts import find_parts, submodel, whole
+from irtlang.graph.rule import Posterior
+from irtlang.graph.sample import Sample
+from irtlang.spec.values import Settings
+from irtlang.threads import WORKERS, serial_blas
+
+_LARGE_SYSTEM = 1500  # free parameters, from which dense algebra is worth every core
+
+
+def maximise_parts(
+    graph: ModelGraph,
+    sample: Sample,
+    settings: Settings,
+    backend: BackendName,
+    score_weights: ScoreWeights = None,
+    progress: Progress = lambda _: None,
+    confirm: bool = True,
+) -> Maximum:
+    """As `maximise`. A small model without covariates is quicker in one piece, and stays so."""
+    pays = sample.covariates.shape[1] or len(graph.constraints.free) >= _LARGE_SYSTEM
+    parts = find_parts(graph, sample) if pays and not graph.discrete else [whole(graph)]
+
+    def fitted(k: int) -> tuple[Maximum, Ints, Ints]:
+        own, place = submodel(graph, sample, parts[k]), f"part {k + 1} of {len(parts)}: "
+        weights = None if score_weights is None else score_weights.take(own.persons)
+
+        def say(words: str) -> None:
+            with speaking:
+                progress(place * (len(parts) > 1) + words)
+
+        found = maximise(own.graph, own.sample, settings, backend, weights, say, confirm)
+        if len(parts) > 1 and isinstance(found.covariance, Sandwich):  # it meets few clusters
+            between = sparse.csr_array(found.covariance.between)
+            found = replace(found, covariance=replace(found.covariance, between=between))
+        return found, own.parameters, own.persons
+
+    speaking, is_large = Lock(), max(len(part.free) for part in parts) >= _LARGE_SYSTEM
+    # Idle BLAS threads spin for a while, on the cores that XLA or another part is about to need.
+    with nullcontext() if is_large else serial_blas():
+        if len(parts) == 1:
+            return fitted(0)[0]
+        with ThreadPoolExecutor(1 if is_large else WORKERS) as pool:
+            return _joined(graph, sample, *zip(*pool.map(fitted, range(len(parts)))))
+
+
+def _joined(
+    graph: ModelGraph,
+    sample: Sample,
+    maxima: Sequence[Maximum],
+    parameters: Sequence[Ints],
+    persons: Sequence[Ints],
+) -> Maximum:
+    """Parts have only fixed parameters in common, so it does not matter whose value is kept."""
+    values, point = graph.constraints.offset.copy(), graph.constraints.offset.copy()
+    boundary = np.zeros(len(values), bool)
+    for found, own in zip(maxima, parameters):
+        values[own], point[own], boundary[own] = found.values, found.point, found.boundary
+    back = np.argsort(np.concatenate(persons))
+    posterior = Posterior(
+        np.concatenate([found.posterior.mean for found in maxima])[back],
+        np.concatenate([found.posterior.covariance for found in maxima])[back],
+        np.concatenate([found.posterior.specific_variance for found in maxima])[back],
+    )
+    finest = max(len(found.rule.outer) * found.rule.adaptive for found in maxima)
+    errors = [x.integration_error for x in maxima if x.integration_error is not None]
+    blocks = [found.covariance for found in maxima if found.covariance is not None]
+    jacobians = sparse.block_diag([found.jacobian for found in maxima], format="csr")
+    return replace(
+        max(maxima, key=lambda found: found.lattice_nodes),
+        values=values,
+        point=point,
+        deviance=sum(found.deviance for found in maxima),
+        prior_penalty=sum(found.prior_penalty for found in maxima),
+        posterior=posterior,
+        rule=adaptive_rule(graph, sample, point, posterior, finest),
+        integration_error=sum(errors) if len(errors) == len(maxima) else None,
+        iterations=max(found.iterations for found in maxima),
+        failure=next((found.failure for found in maxima if found.failure), None),
+        boundary=boundary,
+        jacobian=(membership(np.concatenate(parameters), len(values)).T @ jacobians).tocsr(),
+        covariance=_covariance(blocks, parameters) if len(blocks) == len(maxima) else None,
+    )
+
+
+def _covariance(blocks: Sequence[Covariance], parameters: Sequence[Ints]) -> Covariance:
+    """Independent persons make the parts independent, as they share none."""
+    if designed := [block for block in blocks if isinstance(block, Sandwich)]:
+        return joined(designed, parameters, _in_blocks([block.model for block in designed]))
+    return _in_blocks([np.asarray(block) for block in blocks])
+
+
+def _in_blocks(blocks: Sequence[Floats]) -> Sparse:
+    """SciPy's `block_diag` would hold several times the result on its way."""
+    sizes = [len(block) for block in blocks]
+    starts = np.append(0, np.cumsum(np.repeat(sizes, sizes)))
+    starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    columns = np.empty(starts[-1], starts.dtype)
+    for first, size in zip(np.cumsum([0, *sizes]), sizes):
+        columns[starts[first] : starts[first + size]].reshape(size, size)[:] = first + np.r_[:size]
+    entries = np.concatenate([block.ravel() for block in blocks])
+    return sparse.csr_array((entries, columns, starts), shape=(sum(sizes),) * 2)

@@ -1,1 +1,0 @@
-"""Pictures of tables. They import matplotlib, and so are themselves imported late."""

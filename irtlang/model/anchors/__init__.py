@@ -1,0 +1,1 @@
+"""`anchor`: item parameters taken from an earlier result."""

@@ -1,0 +1,455 @@
+"""`anchor`: the item parameters of an earlier result, as values to fix."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from irtlang import text
+from irtlang.coding import names
+from irtlang.coding.scale import SCALE_ROWS, Scale
+from irtlang.coding.schema import Coding, Note, Schema
+from irtlang.coding.schema_json import read_schema
+from irtlang.data.reading import read_rows, read_table
+from irtlang.data.table import Table
+from irtlang.grammar.diagnostics import Source, Span, counted, listed, refusal, suggestion
+from irtlang.graph.parameters import Parameter
+from irtlang.model import facets
+from irtlang.model.constraints.equations import rounding
+from irtlang.model.constraints.references import DERIVED, Finder, Pattern, pattern
+from irtlang.spec.values import File, Free, Reference
+
+_NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
+OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
+OF_ONE_ITEM = ("slope", "guess", "intercept")
+_WIDEST = 50  # logits between two items
+_NO_ESTIMATES = ("not estimable", "derived")
+_DERIVED_FROM = {"difficulty": "item", "threshold": "item", "correlation": "covariance"}
+
+Value = tuple[Reference, float, str]  # with its place in the file
+
+
+@dataclass(frozen=True, slots=True)
+class Anchors:
+    """What one `anchor` brings."""
+
+    file: File
+    values: list[tuple[Pattern, float]]
+    unestimated: list[Pattern]  # what the earlier result lists as not estimable
+    groups: tuple[str, ...]  # of its population
+    scales: tuple[Scale, ...]
+    earlier: Schema | None  # where the file lies in its result folder
+    notes: list[Note]
+    frees: tuple[Free, ...] = ()  # what its group-specific values imply for these data
+    effects: tuple[tuple[Pattern, float], ...] = ()  # of raters and the like, which set an origin
+
+    @property
+    def name(self) -> str:
+        path = self.file.path
+        return path.parent.name or path.name if self.earlier and path.is_file() else path.name
+
+
+def anchor_table(file: File) -> Table:
+    if file.rows is not None:
+        return read_rows(file.path, file.rows)
+    path = file.path / "parameters.csv" if file.path.is_dir() else file.path
+    return read_table(path, ["name", "estimate"])
+
+
+def read_values(table: Table, span: Span | None) -> list[Value]:
+    """The rows of a table like `parameters.csv`, but for values that follow from other rows."""
+    return _estimates(_rows(table, span))
+
+
+def item_rows(file: File) -> list[tuple[Reference, float]]:
+    """The file's values, with NaN for each step that it lists as not estimable."""
+    rows = _rows(anchor_table(file), file.span)
+    lacked = [r for (r, _, _), status in rows if status == "not estimable" and "step" in r.kind]
+    return [*((r, value) for r, value, _ in _estimates(rows)), *((r, np.nan) for r in lacked)]
+
+
+def _estimates(rows: Sequence[tuple[Value, str]]) -> list[Value]:
+    kept = (value for value, status in rows if status not in _NO_ESTIMATES)
+    return _without_derived([value for value in kept if value[0].kind[0] not in SCALE_ROWS])
+
+
+def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
+    """Each row with its status."""
+    name, estimate = (
+        text.find(column, table.columns, "column", span, f" in {table.name}")
+        for column in ("name", "estimate")
+    )
+    statuses = [table.text(c).to_pylist() for c in text.matches("status", table.columns)]
+    found = []
+    rows = zip(table.text(name).to_pylist(), table.numbers(estimate))
+    for row, (written, value) in enumerate(rows):
+        status, parts = statuses[0][row] if statuses else "", _NAME.fullmatch(written or "")
+        may_be_empty = status in _NO_ESTIMATES or (not written and np.isnan(value))
+        origin = f", which is on {table.place(row)} of {table.name}"
+        if (np.isnan(value) or not parts) and not may_be_empty:
+            hint = "each row needs a name such as `item[q3]`, and an estimate"
+            subject = f"`{written}`" if written else "a row without a name"
+            raise refusal(f"{subject} is no parameter with a value{origin}", span, hint)
+        if parts:
+            kind = tuple(part.strip() for part in parts["kind"].split("*"))
+            levels = tuple(x.strip() for x in next(csv.reader([parts["levels"] or ""]), []))
+            where = span or Span(Source(table.name, written), 0, len(written))
+            reference = Reference(kind, levels, parts["group"], span=where)
+            found.append(((reference, float(value), origin), status))
+    return found
+
+
+def _without_derived(values: Sequence[Value]) -> list[Value]:
+    """One that comes without its source stays, to be used or refused."""
+
+    def identity(reference: Reference, kind: str) -> tuple[object, ...]:
+        return kind, reference.levels[: 1 if kind == "item" else 2], reference.group
+
+    given = {identity(r, text.folded("*".join(r.kind))) for r, _, _ in values}
+    return [
+        (r, value, origin)
+        for r, value, origin in values
+        if not (source := _DERIVED_FROM.get(text.folded(r.kind[0])))
+        or identity(r, source) not in given
+    ]
+
+
+def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
+    """The facets' effects count only where the constraints are left `by_default`."""
+    table, items = anchor_table(file), [item.name for item in schema.items]
+    chosen = set(names.scope(file, items))
+    shared = {"design", "step"}
+    shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
+    anchors, anchored, skipped = [], set[str](), list[tuple[Reference, float]]()
+    rows, earlier = _rows(table, file.span), earlier_schema(file)
+    for reference, value, origin in _estimates(rows):
+        kind = text.folded("*".join(reference.kind))
+        if kind in OF_POPULATION:
+            continue
+        item = None
+        if (written := item_of(reference)) is not None:
+            item = next(iter(text.matches(written, items)), None)
+            is_dropped = item is None and text.matches(written, schema.preparation.dropped)
+            if is_dropped or (item not in chosen and file.items is not None):
+                continue
+            if item is None:
+                raise refusal(
+                    f"the spec has no item `{written}`{origin}",
+                    file.span,
+                    "`! items(...)` anchors only some items; "
+                    + suggestion(written, items, "items"),
+                )
+            anchored.add(item)
+        elif kind not in shared:
+            _refuse_misnamed(schema, reference, origin)
+            skipped.append((reference, value))
+            continue
+        _refuse_other_model(schema, reference, origin)
+        anchors.append((_anchor(schema, reference, item, origin), value))
+    kinds = {*OF_ONE_ITEM, *(text.folded(term.kind) for term in schema.terms)}
+    unestimated = [
+        _anchor(schema, reference, item, origin)
+        for (reference, _, origin), status in rows
+        if status == "not estimable" and text.folded("*".join(reference.kind)) in kinds
+        for item in chosen.intersection(text.matches(item_of(reference) or "", items))
+    ]
+    anew = {str(wanted.owner) for wanted in unestimated} - anchored
+    if not anchors or (file.items is not None and chosen - anchored - anew):
+        lacking = names.runs(chosen - anchored - anew or chosen, items)
+        hint = "name each value as `parameters.csv` does, such as `item[q3]`"
+        raise refusal(f"{table.name} has no parameters for {lacking}", file.span, hint)
+    _check_families(schema, file, anchors, earlier)
+    _check_logits(schema, anchors)
+    if earlier:
+        _check_meanings(schema, file, anchors, earlier)
+    words = f"{counted(len(anchors), 'value')} anchored from {file.path.name}"
+    words += f", for {names.runs(anchored, items)}" if anchored else ""
+    is_located = any(p.kind == term.kind for term in schema.location_terms for p, _ in anchors)
+    effects = _test_effects(schema, earlier, skipped) if by_default and is_located else ()
+    unused = dict.fromkeys(
+        f"`{kind}`"
+        for kind in ("*".join(reference.kind) for reference, _ in skipped)
+        if not text.matches(kind, [p.kind for p, _ in effects])
+    )
+    words += f"; not its {listed(unused)}, as that describes no item" if unused else ""
+    words += f". Not estimable there, and so free here: {names.runs(anew, items)}" * bool(anew)
+    notes = [Note("constraint", f"{words}."), *_slope_cautions(schema, anchored, anchors)]
+    every = [value for value, _ in rows]
+    groups = dict.fromkeys(r.group for r, _, _ in every if r.group and r.kind == ("mean",))
+    scales = earlier.scales if earlier else _listed_scales(every, file.span)
+    return Anchors(
+        file, anchors, unestimated, tuple(groups), scales, earlier, notes, effects=effects
+    )
+
+
+def _test_effects(
+    schema: Schema, earlier: Schema | None, rows: Sequence[tuple[Reference, float]]
+) -> tuple[tuple[Pattern, float], ...]:
+    """The earlier main effects of the facets that belong to the test, in this model's signs.
+
+    Item locations are those at an effect of 0, so they hold the scale only together with these.
+    """
+    before = {text.folded(term.kind): term for term in earlier.terms} if earlier else {}
+    effects = []
+    for term in schema.location_terms:
+        if term.sources != {"column"} or term.factors[1:] or term.factors[0].numeric:
+            continue
+        then, role = before.get(text.folded(term.kind)), facets.role_of(schema, term)
+        if earlier and then and role is None:  # one rater a person now, where they had several
+            role = facets.role_of(earlier, then)
+        effects += [
+            (pattern(schema, reference), value * term.sign * (then or term).sign)
+            for reference, value in rows
+            if role == "test" and text.matches("*".join(reference.kind), [term.kind])
+        ]
+    return tuple(effects)
+
+
+def with_effects(schema: Schema, anchors: Sequence[Anchors]) -> Schema:
+    """Each facet with its levels' earlier effects. Those of several files are averaged."""
+    earlier: dict[str, dict[str, list[float]]] = {}
+    for named, value in (effect for own in anchors for effect in own.effects):
+        level = text.code(named.levels[0] or "")
+        earlier.setdefault(named.kind, {}).setdefault(level, []).append(value)
+    told = (
+        replace(f, anchored={x: float(np.mean(own)) for x, own in earlier.get(f.name, {}).items()})
+        for f in schema.facets
+    )
+    return replace(schema, facets=tuple(told)) if earlier else schema
+
+
+def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
+    """A facet's effect is skipped, but not a row that was meant for an item."""
+    kind, items = "*".join(reference.kind), [item.name for item in schema.items]
+    if "numeric(" in text.folded(kind) or text.matches(kind, [term.kind for term in schema.terms]):
+        return
+    # Numbers name raters as readily as items.
+    named = [x for x in reference.levels if text.number(x) is None and text.matches(x, items)]
+    if named or not reference.levels:
+        example = [*named, *text.matches(kind, items), *items][0]
+        raise refusal(
+            f"there is no kind of parameter `{kind}`{origin}",
+            reference.span,
+            f"name each value as `parameters.csv` does, such as `item[{example}]`",
+        )
+
+
+def _refuse_other_model(schema: Schema, reference: Reference, origin: str) -> None:
+    factors = sorted(map(text.folded, reference.kind))
+    terms = (sorted(text.folded(str(factor)) for factor in term.factors) for term in schema.terms)
+    if {"item", "step"}.intersection(factors) and factors not in terms:
+        raise refusal(
+            f"the model has no parameter `{'*'.join(reference.kind)}`{origin}",
+            reference.span,
+            "the anchors come from another model; write its terms in `model`, or calibrate them "
+            "with this one",
+        )
+
+
+def earlier_schema(file: File) -> Schema | None:
+    folder = file.path if file.path.is_dir() else file.path.parent
+    is_result = file.rows is None and (file.path.is_dir() or file.path.name == "parameters.csv")
+    return read_schema(folder) if is_result and (folder / "model.json").is_file() else None
+
+
+def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
+    """A copy of `parameters.csv` keeps the scale of its folder, though not the levels."""
+    found: dict[str, dict[str, float]] = {}
+    for reference, value, _ in (row for row in rows if row[0].kind[0] in SCALE_ROWS):
+        found.setdefault("".join(reference.levels), {})[reference.kind[0]] = value
+    lines = {name: [own.get(kind, np.nan) for kind in SCALE_ROWS] for name, own in found.items()}
+    if not all(np.isfinite(line).all() and line[1] > 0 for line in lines.values()):
+        message = "the anchors' reporting scale is incomplete"
+        raise refusal(message, span, "give `scale_intercept`, and a `scale_slope` above 0")
+    return tuple(Scale(name, intercept, slope) for name, (intercept, slope) in lines.items())
+
+
+def _anchor(schema: Schema, reference: Reference, item: str | None, origin: str) -> Pattern:
+    """A slope that was named with its dimension suits a model that has only one."""
+    found = replace(pattern(schema, reference), origin=origin, owner=item)
+    is_nominal = any(own.name == item and own.family == "nominal" for own in schema.items)
+    if found.kind == "slope" and len(schema.dimensions) == 1 and not is_nominal:
+        return replace(found, levels=found.levels[:1])
+    return found
+
+
+def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> None:
+    """Points of a reporting scale, or a code for no value, would be fitted as if they were real."""
+    rasch = {item.name: item for item in schema.items if item.family == "rasch"}
+    found: dict[tuple[str, ...], list[tuple[float, Pattern]]] = {}
+    for named, value in anchors:
+        if named.kind == "item" and named.owner in rasch:
+            found.setdefault(rasch[named.owner].dimensions, []).append((value, named))
+    for own in found.values():
+        own.sort(key=lambda pair: pair[0])
+        (low, first), (high, last) = own[0], own[-1]
+        coding = rasch[str(last.owner)].coding
+        scores = [*coding.scores, *(x for each in coding.dimension_scores.values() for x in each)]
+        if (high - low) * min(filter(None, map(abs, scores)), default=0) > _WIDEST:
+            far = first if abs(low) > abs(high) else last
+            raise refusal(
+                f"the anchors run from {low:g} for `{first.owner}` to {high:g} for `{last.owner}`, "
+                f"too far for logits; see `{far.owner}`{far.origin}",
+                far.span,
+                "give them in logits, not in points of a reporting scale, and delete the rows "
+                "that have no value",
+            )
+
+
+def _check_families(
+    schema: Schema, file: File, anchors: Sequence[tuple[Pattern, float]], result: Schema | None
+) -> None:
+    """Graded and partial credit steps have the same names, but not the same meaning."""
+    earlier = {item.name: item.family for item in result.items} if result else {}
+    step_kinds = {term.kind for term in schema.step_terms}
+    stepped = {level for p, _ in anchors if p.kind in step_kinds for level in p.levels}
+    for item in (item for item in schema.items if item.name in stepped):
+        family = earlier.get(item.name, item.family)
+        if (family == "graded") != (item.family == "graded"):
+            raise refusal(
+                f"`{item.name}` was calibrated as {family}, and its steps mean something else "
+                f"under {item.family}",
+                file.span,
+                f"write `family {family} ! items({item.name});`",
+            )
+
+
+def _check_meanings(
+    schema: Schema, file: File, anchors: Sequence[tuple[Pattern, float]], result: Schema
+) -> None:
+    """A value keeps its name where the sign, the scores or the merged categories have changed."""
+    signs, kinds = {term.kind: term.sign for term in result.terms}, {p.kind for p, _ in anchors}
+    for term in schema.terms:
+        if term.kind in kinds and signs.get(term.kind, term.sign) != term.sign:
+            sign = "-" if term.sign > 0 else "+"
+            message = f"`{term.kind}` was calibrated with the other sign"
+            raise refusal(message, file.span, f"write `{sign} {term.kind}` in `model`")
+    codings = {text.folded(item.name): item.coding for item in result.items}
+    owners = {p.owner for p, _ in anchors}
+    for item in (item for item in schema.items if item.name in owners):
+        now, then = item.coding, codings.get(text.folded(item.name), item.coding)
+        if np.ptp([a - b for a, b in zip(now.scores, then.scores)]) > 1e-9:
+            old, new = (listed(f"{x:g}" for x in own.scores) for own in (then, now))
+            raise refusal(
+                f"`{item.name}` was calibrated with the scores {old}, and has {new} here",
+                file.span,
+                "give it the same `score` statement as then",
+            )
+        (first, before), (start, after) = _merges(then, now), _merges(now, then)
+        if first == start and before and after and before != after:
+            raise refusal(
+                f"`{item.name}` was calibrated with the codes {before} merged, and has {after} "
+                "merged here",
+                file.span,
+                f"merge them as then, as with `collapse {before} ! items({item.name});`",
+            )
+
+
+def _merges(coding: Coding, other: Coding) -> tuple[str, str]:
+    """The lowest code, and which of the codes of both share a category; none under a key."""
+    codes = text.in_level_order(coding.categories.keys() - coding.wrong.keys())
+    shared = [code for code in codes if code in other.categories]
+    groups = [list(own) for _, own in itertools.groupby(shared, coding.categories.get)]
+    order = [coding.categories[own[0]] for own in groups]
+    merged = (f"({', '.join(own)})" for own in groups if own[1:] and order == sorted(order))
+    return "".join(codes[:1]), " ".join(merged)
+
+
+def item_of(reference: Reference) -> str | None:
+    kind = [text.folded(part) for part in reference.kind if not part.startswith("numeric(")]
+    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, "prob", "slip", "effect"):
+        kind = ["item"]
+    return dict(zip(kind, reference.levels)).get("item")
+
+
+def _slope_cautions(
+    schema: Schema, anchored: set[str], anchors: Sequence[tuple[Pattern, float]]
+) -> list[Note]:
+    with_slope = {
+        text.folded(p.levels[0] or "") for p, _ in anchors if p.kind == "slope" and p.levels
+    }
+    loose = [
+        item.name
+        for item in schema.items
+        if item.name in anchored
+        and item.family != "rasch"
+        and text.folded(item.name) not in with_slope
+    ]
+    words = (
+        f"The anchors give no slope for {names.runs(loose, [i.name for i in schema.items])}. A "
+        "location is slope × difficulty, so it does not hold the difficulty unless the slope is "
+        "fixed too."
+    )
+    return [Note("caution", words)] if loose else []
+
+
+def anchored_values(
+    schema: Schema, finder: Finder, anchors: Sequence[tuple[Pattern, float]]
+) -> list[tuple[int, Pattern, float]]:
+    """Each anchor with its parameter. An anchored item must have the anchor's steps."""
+    step_kinds = {term.kind for term in schema.step_terms}
+
+    def parameter(wanted: Pattern) -> int:
+        found = finder.find(wanted)
+        if not found and wanted.kind in step_kinds:
+            raise refusal(
+                f"the data give no step `{wanted}`{wanted.origin}",
+                wanted.span,
+                "code the item as it was calibrated, and leave no category out of `codes`",
+            )
+        if len(found := found or finder.require(wanted)) > 1:
+            example = finder.parameters[found[0]].key
+            raise refusal(
+                f"`{wanted}` could be several parameters{wanted.origin}",
+                wanted.span,
+                f"name it in full, as `{example}`",
+            )
+        return found[0]
+
+    def is_idle(wanted: Pattern, value: float) -> bool:
+        """Printed tables have a step of 0 for category 0, or as the only one of a 0/1 item."""
+        is_void = (
+            wanted.kind in step_kinds and value == 0 and not {"0", "1"}.isdisjoint(wanted.levels)
+        )
+        is_dropped = bool(schema.dropped.keys() & set(wanted.levels))
+        return is_dropped or (is_void and not finder.find(wanted))
+
+    used = [(p, value) for p, value in anchors if not is_idle(p, value)]
+    values = [(i, *anchor) for i, anchor in zip(names.each(parameter, (p for p, _ in used)), used)]
+    _refuse_lacking_steps(schema, finder.parameters, values)
+    return values
+
+
+def _refuse_lacking_steps(
+    schema: Schema, parameters: Sequence[Parameter], values: Sequence[tuple[int, Pattern, float]]
+) -> None:
+    """Steps sum to 0, so a table may leave out the last. Those that do so already leave none."""
+    held = {i: value for i, _, value in values}
+    located = {
+        parameters[i].item: p
+        for i, p, _ in values
+        if parameters[i].role == "location" and parameters[i].key.group is None
+    }
+    places = {t.kind: t.place("step") for t in schema.step_terms if "column" not in t.sources}
+    sets: dict[tuple[object, ...], list[int]] = {}
+    for i, own in enumerate(parameters):
+        if (at := places.get(own.key.kind)) is not None and own.key.group is None:
+            others = own.key.levels[:at] + own.key.levels[at + 1 :]
+            sets.setdefault((own.key.kind, *others), []).append(i)
+    for steps in sets.values():
+        given, lacking = [held[i] for i in steps if i in held], [i for i in steps if i not in held]
+        is_closed = len(given) > 1 and abs(sum(given)) <= rounding(given, len(given))
+        item = parameters[steps[0]].item
+        if lacking and (is_closed or (item and item in located and lacking != steps[-1:])):
+            wanted = located.get(item) or next(p for i, p, _ in values if i in steps)
+            raise refusal(
+                f"{f'`{item}` is' if item else 'the steps are'} anchored, but the anchors lack "
+                f"the step `{parameters[lacking[0]].key}`",
+                wanted.span,
+                "code the item as it was calibrated, or add the step to the file; steps sum to 0",
+            )

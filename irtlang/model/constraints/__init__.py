@@ -1,0 +1,1 @@
+"""The user's constraints and the default ones, as linear equations among parameters."""

@@ -1,0 +1,273 @@
+"""`fix`, `equal`, `anchor`, `prior` and `start`, as statements about numbered parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from irtlang.coding import names
+from irtlang.coding.schema import Note, Schema
+from irtlang.grammar.diagnostics import listed, refusal
+from irtlang.graph.arrays import Flags, Floats
+from irtlang.graph.model import ModelGraph
+from irtlang.graph.parameters import ADDITIVE, Constraints, Distribution, Key, Prior
+from irtlang.model.anchors.reading import anchored_values
+from irtlang.model.constraints.equations import Equation
+from irtlang.model.constraints.references import Finder, Pattern, pattern
+from irtlang.model.group_parameters import shared_values
+from irtlang.spec.values import Equal, Reference, Spec, span_of
+
+Meaning = TypeVar("Meaning")
+
+# Without these, 3PL estimates run away on all but very large samples.
+_DEFAULT_PRIORS: dict[str, tuple[Distribution, tuple[float, ...]]] = {
+    "guess": ("beta", (5.0, 17.0)),
+    "slope": ("normal", (1.0, 2.0)),
+}
+_SUPPORTS = {
+    "beta": ("between 0 and 1", ("guess", "probability", "share")),
+    "logitnormal": ("between 0 and 1", ("guess", "probability", "share")),
+    "lognormal": ("above 0", ("slope", "variance", "guess")),
+}
+_RANGES = {"guess": (0.0, 1.0), "variance": (0.0, math.inf), "correlation": (-1.0, 1.0)}
+_RANGES |= dict.fromkeys(("probability", "share"), (0.0, 1.0))
+
+
+@dataclass(frozen=True, slots=True)
+class Restrictions:
+    equations: list[Equation]
+    correlations: frozenset[int]
+
+
+def pinning(spec: Spec, schema: Schema) -> list[Pattern]:
+    """All references that keep a parameter finite."""
+    references = [(r, fix) for fix in spec.fixes for _, r in fix.terms]
+    references += [(r, equal) for equal in spec.equals for r in equal.parameters]  # type: ignore[misc]
+    references += [(p.parameter, p) for p in spec.priors if p.distribution != "flat"]  # type: ignore[misc]
+    return names.each(lambda pair: pattern(schema, *pair), references)
+
+
+def restrictions(
+    spec: Spec, schema: Schema, finder: Finder, anchors: Sequence[tuple[Pattern, float]]
+) -> Restrictions:
+    single = [(pattern(schema, f.terms[0][1], f), f.value) for f in spec.fixes if len(f.terms) == 1]
+    fixed = [(i, *held) for i, held in _most_precise(schema, finder, single).items()]
+    fixed += anchored_values(schema, finder, anchors)
+    relations = [([(1.0, i, wanted)], value, wanted.span) for i, wanted, value in fixed]
+    for i, wanted, value in fixed:
+        _check_range(finder, i, wanted, value)
+    for fix in (f for f in spec.fixes if len(f.terms) > 1):
+        patterns = [(weight, pattern(schema, reference, fix)) for weight, reference in fix.terms]
+        relations.append(
+            ([(w, i, p) for w, p in patterns for i in finder.require(p)], fix.value, fix.span)
+        )
+    for equal in spec.equals:
+        members = _members(schema, finder, equal)
+        if len({i for i, _ in members}) < 2:
+            name = finder.parameters[members[0][0]].key
+            raise refusal(f"this names only `{name}`", equal.span, "`equal` needs two parameters")
+        first = min(members, key=lambda member: member[0])
+        relations += [
+            ([(1.0, *m), (-1.0, *first)], 0.0, equal.span) for m in members if m[0] != first[0]
+        ]
+
+    equations, scale = [], dict[int, Pattern]()
+    for terms, value, span in relations:
+        weights: dict[int, float] = {}
+        for weight, i, wanted in terms:
+            weights[i] = weights.get(i, 0.0) + weight
+            if scale.setdefault(i, wanted).as_correlation != wanted.as_correlation:
+                raise names.contradiction(f"`{finder.parameters[i].key}`", scale[i].span, span)
+        kinds = {_kind(finder, i, wanted) for _, i, wanted in terms}
+        if len({"location" if kind in ADDITIVE else kind for kind in kinds}) > 1:
+            message = f"one constraint cannot join parameters of the kinds {listed(sorted(kinds))}"
+            raise refusal(message, span, "constrain each kind in a statement of its own")
+        equations.append(Equation(weights, value, span))
+    sharing = next((free.span for free in spec.frees if free.shared), span_of(spec.population))
+    equations += shared_values(schema, finder.parameters, sharing)
+    return Restrictions(
+        equations, frozenset(i for i, wanted in scale.items() if wanted.as_correlation)
+    )
+
+
+def _members(schema: Schema, finder: Finder, equal: Equal) -> list[tuple[int, Pattern]]:
+    """Refuses names that read like a pairing, but would give one value to them all."""
+    patterns = [pattern(schema, reference, equal) for reference in equal.parameters]
+    found = names.each(finder.require, patterns)
+    step_places = {term.kind: term.place("step") for term in schema.step_terms}
+    several = [(wanted, own) for wanted, own in zip(patterns, found) if len(own) > 1]
+    for wanted, own in several:
+        is_ladder = wanted.kind in step_places and wanted.levels[step_places[wanted.kind]] is None
+        if is_ladder or len(several) > 1:
+            raise refusal(
+                f"`{wanted}` is {len(own)} parameters, and `equal` would give them all one value",
+                wanted.span,
+                f"name each in full, as `{finder.parameters[own[0]].key}`, with one `equal` for "
+                "each value" + "; a `step` term gives items the same steps" * is_ladder,
+            )
+    return [(i, wanted) for wanted, own in zip(patterns, found) for i in own]
+
+
+def released(spec: Spec, schema: Schema, finder: Finder, stated: Sequence[Equation]) -> set[int]:
+    """The parameters of `free mean;` and the like. It lifts only default constraints."""
+    pinned = {i: eq.span for eq in stated if len(eq.weights) == 1 for i in eq.weights}
+
+    def parameters(reference: Reference) -> list[int]:
+        found = finder.require(pattern(schema, reference))
+        # Beside a written `constraint`, only `free` makes room for a fixed value.
+        if all(i in pinned for i in found) and spec.constraint is None:
+            name = f"`{finder.parameters[found[0]].key}`"
+            raise names.contradiction(name, pinned[found[0]], reference.span)
+        return found
+
+    return {i for found in names.each(parameters, spec.released) for i in found}
+
+
+def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
+    """Values that are each in range can still be impossible together."""
+    constraints = graph.constraints
+    spans = {i: eq.span for eq in stated for i in eq.weights}
+    for i in (i for i in spans if graph.roles[i] in _RANGES):
+        shares, offset = constraints.matrix[[i]].data, constraints.offset[i]
+        if (shares < 0).all() and (offset < 0 or (offset == 0 and len(shares))):
+            key = graph.parameters[i].key
+            message = f"`{key}` cannot be negative, as these constraints would make it"
+            raise refusal(message, spans[i], "correct the values")
+    known = np.append(np.where(graph.varies, np.nan, constraints.offset), 0.0)
+    for lower in graph.latent.factor_index:
+        index = np.maximum(lower, lower.T)
+        written = [i for i in lower[np.tril_indices(len(lower), -1)] if i in spans]
+        if written and not _is_possible(known[index], np.isin(index, [*constraints.correlations])):
+            raise refusal(
+                "the fixed variances and covariances describe no population",
+                spans[written[-1]],
+                "choose correlations from -1 to 1 that are possible together",
+            )
+
+
+def _is_possible(covariance: Floats, is_correlation: Flags) -> bool:
+    """NaN stands for a free entry."""
+    sd = np.sqrt(np.diag(covariance))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scaled = covariance / np.outer(sd, sd)
+    correlation = np.where(is_correlation | (covariance == 0), covariance, scaled)
+    np.fill_diagonal(correlation, 1.0)
+    if (np.abs(correlation) > 1 + 1e-9).any():
+        return False
+    return bool(np.isnan(correlation).any() or np.linalg.eigvalsh(correlation)[0] > -1e-9)
+
+
+def priors(
+    spec: Spec, schema: Schema, finder: Finder, constraints: Constraints
+) -> tuple[tuple[Prior, ...], list[Note]]:
+    stated = [(pattern(schema, p.parameter, p), (p.distribution, p.arguments)) for p in spec.priors]
+    chosen = _most_precise(schema, finder, stated)
+    guessing = {item.name for item in schema.items if item.family == "3pl"}
+    found: dict[object, Prior] = {}
+    by_prior: dict[str, list[str]] = {}
+    idle: dict[Pattern | None, None] = {
+        p: None for p, (name, _) in chosen.values() if name != "flat"
+    }
+    for i, parameter in enumerate(finder.parameters):
+        default = _DEFAULT_PRIORS.get(parameter.role) if parameter.item in guessing else None
+        wanted, prior = chosen.get(i, (None, default))
+        if prior is None or prior[0] == "flat":
+            continue
+        if wanted:
+            _check_prior(wanted, parameter.role, prior[0])
+        row = constraints.matrix[[i]]
+        if row.nnz:  # parameters that are equal are one, and have the prior once
+            same = row.indices.tobytes(), row.data.tobytes(), constraints.offset[i]
+            found.setdefault(same, Prior(i, prior[0], prior[1]))
+            words = f"{prior[0]}({', '.join(f'{x:g}' for x in prior[1])})"
+            words = (
+                f"{wanted} ~ {words}" if wanted else f"{parameter.role} ~ {words}, the 3PL default"
+            )
+            by_prior.setdefault(words, []).append(parameter.item or "")
+            idle.pop(wanted, None)
+    items = [item.name for item in schema.items]
+    notes = [
+        Note(
+            "constraint", f"Prior: {words}{f', for {names.runs(own, items)}' if all(own) else ''}."
+        )
+        for words, own in by_prior.items()
+    ]
+    notes += [Note("caution", f"The prior on {p} does nothing, as that is fixed.") for p in idle]
+    return tuple(found.values()), notes
+
+
+def _check_prior(wanted: Pattern, role: str, distribution: str) -> None:
+    if wanted.as_correlation:
+        raise refusal("a correlation takes no prior", wanted.span, "put it on the `covariance`")
+    support, roles = _SUPPORTS.get(distribution, ("", (role,)))
+    if role not in roles:
+        raise refusal(
+            f"a {distribution} prior is for values {support}, which `{wanted}` need not be",
+            wanted.span,
+            "use `normal(mean, sd)`",
+        )
+
+
+def starts(spec: Spec, schema: Schema, finder: Finder) -> dict[int, float]:
+    stated = [(pattern(schema, start.parameter, start), start.value) for start in spec.starts]
+    chosen = _most_precise(schema, finder, stated)
+    for i, (wanted, value) in chosen.items():
+        _check_range(finder, i, wanted, value, strictly=True)
+    variances = {p.key: chosen[i][1] for i, p in enumerate(finder.parameters) if i in chosen}
+
+    def start_of(i: int) -> float:
+        key = finder.parameters[i].key
+        if not chosen[i][0].as_correlation:
+            return chosen[i][1]
+        own = (variances.get(Key("variance", (d,), key.group), 1.0) for d in key.levels)
+        return float(chosen[i][1] * np.sqrt(math.prod(own)))
+
+    return {i: start_of(i) for i in chosen}
+
+
+def _most_precise(
+    schema: Schema, finder: Finder, stated: Sequence[tuple[Pattern, Meaning]]
+) -> dict[int, tuple[Pattern, Meaning]]:
+    """For each parameter, the statement that names it most precisely."""
+    held: dict[int, tuple[Pattern, Meaning]] = {}
+
+    def apply(statement: tuple[Pattern, Meaning]) -> None:
+        wanted, meaning = statement
+        if not finder.find(wanted) and schema.dropped.keys() & {
+            *wanted.levels,
+            *(wanted.items or ()),
+        }:
+            return  # the notes say why that item has no parameters
+        for i in finder.require(wanted):
+            if i in held and held[i][0].precision == wanted.precision and held[i][1] != meaning:
+                raise names.contradiction(
+                    f"`{finder.parameters[i].key}`", held[i][0].span, wanted.span
+                )
+            held[i] = statement
+
+    names.each(apply, sorted(stated, key=lambda statement: statement[0].precision))
+    return held
+
+
+def _kind(finder: Finder, i: int, wanted: Pattern) -> str:
+    return "correlation" if wanted.as_correlation else finder.parameters[i].role
+
+
+def _check_range(
+    finder: Finder, i: int, wanted: Pattern, value: float, strictly: bool = False
+) -> None:
+    kind = _kind(finder, i, wanted)
+    low, high = _RANGES.get(kind, (-math.inf, math.inf))
+    if (
+        not low <= value <= high
+        or (strictly and value in (low, high))
+        or (kind, value) == ("guess", 1)
+    ):
+        span = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise refusal(
+            f"`{wanted}` cannot be {value:g}{wanted.origin}", wanted.span, f"a {kind} lies {span}"
+        )

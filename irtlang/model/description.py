@@ -1,0 +1,130 @@
+"""The model as understood, and what became of each person and item, in words."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from irtlang.coding import names
+from irtlang.coding.encoding import Encoded
+from irtlang.coding.persons import principal_components
+from irtlang.coding.schema import Note, Schema
+from irtlang.grammar.diagnostics import counted, listed
+from irtlang.graph.arrays import Ints
+from irtlang.model import facets
+
+_FAMILIES = {"rasch": "Rasch", "2pl": "2PL", "gpcm": "GPCM", "3pl": "3PL"}
+_FAMILIES |= {"dina": "DINA", "dino": "DINO", "acdm": "A-CDM", "gdina": "G-DINA", "lcdm": "LCDM"}
+
+
+def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
+    return [
+        *(Note("model", words) for words in _model(schema)),
+        *(Note("coding", words) for words in _coding(schema, encoded, calibrating)),
+        *(Note("caution", words) for words in _cautions(schema)),
+        *facets.cautions(schema),
+    ]
+
+
+def model_name(schema: Schema) -> str:
+    if schema.diagnosis:
+        families = dict.fromkeys(_FAMILIES[item.family] for item in schema.items)
+        return f"{listed(families)}, {counted(len(schema.diagnosis.skills), 'attribute')}"
+    classes = counted(schema.n_classes, "latent class", "latent classes")
+    mixture = f"{formula(schema)}, in {classes}"
+    return {"classes": classes, "mixture": mixture}.get(schema.kind, formula(schema))
+
+
+def formula(schema: Schema) -> str:
+    parts = [f"{'+' if term.sign > 0 else '-'} {term.kind}" for term in schema.terms]
+    return " ".join([*parts, *["+ design"] * bool(schema.design)]).removeprefix("+ ")
+
+
+def _model(schema: Schema) -> Iterator[str]:
+    items = [item.name for item in schema.items]
+    families: dict[str, list[str]] = {}
+    own: dict[tuple[str, str | None, tuple[str, ...]], list[str]] = {}
+    for item in schema.items:
+        families.setdefault(_FAMILIES.get(item.family, item.family), []).append(item.name)
+        if item.own_levels:
+            what = "slopes" if item.own_slopes_only else "parameters"
+            alone = tuple(x for x in item.own_levels if len(item.sharing(x)) == 1)
+            for levels in filter(None, (alone, *item.own_shared)):
+                kind = f"Own {what}" if levels is alone else f"One set of {what} for all"
+                own.setdefault((kind, item.own_column, levels), []).append(item.name)
+    if formula(schema):
+        by_class = ", each with its own values in each class" * bool(schema.n_classes)
+        yield f"Terms: {formula(schema)}{by_class}."
+    if schema.by_cell:
+        yield "An item has only the categories that it shows, at each level of the facets."
+    parts = (f"{names.runs(members, items)} ({family})" for family, members in families.items())
+    yield f"Items: {'; '.join(parts)}."
+    for dimension in schema.dimensions if len(schema.dimensions) > 1 else ():
+        members = names.runs(
+            (i.name for i in schema.items if dimension.name in i.dimensions), items
+        )
+        kind = " (a testlet)" if dimension.nested else " (independent)" * dimension.independent
+        yield f"Dimension {dimension.name}{kind}: {members}."
+    for facet in schema.facets:
+        if not facet.numeric and not {*facet.sources} <= {c.name for c in schema.groups.columns}:
+            yield f"Levels of {facet.name}: {listed(facet.levels, 12)}."
+    yield from facets.in_words(schema)
+    if (groups := schema.groups).columns:
+        grouping = [column.name for column in groups.columns]
+        differing = [t.kind for t in schema.terms if any(f.name in grouping for f in t.factors)]
+        exceptions = [*(f"through {kind}" for kind in differing), *["as follows"] * bool(own)]
+        yield (
+            f"Groups by {'*'.join(grouping)}: {listed(groups.names, 12)}. The reference is "
+            f"{groups.names[groups.reference]}. Items are common to the groups"
+            f"{f', except {listed(exceptions)}' if exceptions else ''}."
+        )
+    for (what, by, levels), freed in own.items():
+        yield f"{what} where {by} is {listed(levels)}: {names.runs(freed, items)}."
+    yield from principal_components.in_words(schema)
+    if schema.rows.senate:
+        source = f"{schema.rows.weight.name}, rescaled to " if schema.rows.weight else ""
+        yield f"Weights: {source}senate weights of mean 1, by which each group counts equally."
+    elif weight := schema.rows.weight:
+        yield f"Weights: {weight.name}, " + (
+            "as frequencies."
+            if schema.rows.frequencies
+            else "as sampling weights, rescaled to mean 1."
+        )
+
+
+def _coding(schema: Schema, encoded: Encoded, calibrating: Ints) -> Iterator[str]:
+    everyone = encoded.everyone
+    gaps: dict[tuple[str, ...], list[str]] = {}
+    for cell, own in zip(encoded.cells, encoded.steps):
+        labels = cell.item.coding.labels
+        for low, high in itertools.pairwise(own.categories):
+            if high > low + 1 and cell.item.has_terms:
+                gaps.setdefault(labels[low : high + 1], []).append(cell.item.name)
+    for (below, *empty, above), members in gaps.items():
+        yield (
+            f"{names.runs(members, [item.name for item in schema.items])}: nobody is in category "
+            f"{listed(empty, 3)}. The others keep their scores, and one step leads from {below} "
+            f"to {above}."
+        )
+    lacking = encoded.too_few.copy()
+    for column, who in encoded.lacking.items():
+        yield f"Left out for want of `{column}`: {counted((who & ~lacking).sum(), 'person')}."
+        lacking |= who
+    if silent := int(((everyone.lengths == 0) & ~lacking).sum()):
+        yield f"Without a usable response, and so not counted: {counted(silent, 'person')}."
+    if unweighted := int((everyone.lengths > 0).sum()) - len(calibrating):
+        yield f"Of weight 0, and so scored but not counted: {counted(unweighted, 'person')}."
+
+
+def _cautions(schema: Schema) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for item, reason in schema.dropped.items():
+        by_reason.setdefault(reason, []).append(item)
+    for reason, members in by_reason.items():
+        yield f"Left out: {names.runs(members, [item.name for item in schema.items])}; {reason}."
+    dropped = tuple(f"item[{item}]" for item in schema.dropped)
+    if extreme := [name for name in schema.extreme if name not in dropped]:
+        yield (
+            f"No finite estimate for {listed(extreme)}: the responses there are all lowest, all "
+            "highest or all alike. They tell nothing about ability, and are left out."
+        )

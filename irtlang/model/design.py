@@ -1,0 +1,188 @@
+"""From cells to their named parameters, and to predictors that are linear in those.
+
+The exponent of a category is score × (Σ slope·θ − location − facet effects) − the steps up to it.
+A graded item's logits are the same with a score of 1, and only the one step.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from irtlang import text
+from irtlang.coding.cells import Cell, Steps, design_rows, step_label
+from irtlang.coding.schema import Schema, Term
+from irtlang.graph.arrays import Ints
+from irtlang.graph.families import Link
+from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.parameters import Key, Parameter
+
+_LINKS = {"3pl": Link.GUESSING, "graded": Link.CUMULATIVE}
+
+# A parameter (None for a constant), the predictor, the term of (1, θ), and the multiplier.
+Entry = tuple[Parameter | None, int, int, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Predictors:
+    parameters: tuple[Parameter, ...]
+    cells: Cells
+    latent: LatentSpace
+
+
+def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> Predictors:
+    schema.require_abilities("this analysis")
+    number: dict[Parameter | None, int] = {None: -1}
+    entries, latest, at = [], None, -1
+    for c, (own, its_steps) in enumerate(zip(cells, steps)):
+        for parameter, w, f, multiplier in _entries(schema, own, its_steps):
+            if parameter is not latest:  # one serves several entries in a row, and is slow to hash
+                latest, at = parameter, number.setdefault(parameter, len(number) - 1)
+            entries.append((c, at, w, f, multiplier))
+    named = list(filter(None, number))
+    of_cells = in_listing_order(schema, named)
+    of_population, latent = _latent_space(schema, len(of_cells))
+    column = {parameter: i for i, parameter in enumerate(of_cells)}
+
+    link = np.array([_LINKS.get(cell.item.family, Link.ADJACENT) for cell in cells], np.int32)
+    n_categories = np.array([len(own.categories) for own in steps])
+    n_predictors = max(n_categories.max() - 1, 2 * (link == Link.GUESSING).any())
+    constant = np.zeros((len(cells), n_predictors, 1 + len(schema.dimensions)))
+    *positions, values = np.array(entries).T
+    cell, numbers, predictor, term = np.array(positions, int)
+    rows = np.asarray(np.ravel_multi_index((cell, predictor, term), constant.shape))
+    columns = np.array([*(column[p] for p in named), -1])[numbers]
+    np.add.at(constant.ravel(), rows[columns < 0], values[columns < 0])
+    free = columns >= 0
+    shape = constant.size, len(of_cells) + len(of_population)
+    design = sparse.csr_array((values[free], (rows[free], columns[free])), shape=shape)
+    design.eliminate_zeros()
+    return Predictors(
+        (*of_cells, *of_population), Cells(link, n_categories, constant, design), latent
+    )
+
+
+def term_parameter(cell: Cell, term: Term, step: str = "") -> Parameter:
+    role = "step" if term.has_steps else "location"
+    return Parameter(cell.key(term, step), role, cell.item.name if "item" in term.sources else None)  # type: ignore[arg-type]
+
+
+def dimension_levels(schema: Schema, *dimensions: str) -> tuple[str, ...]:
+    """A name holds its dimension only where there are several."""
+    return dimensions if len(schema.dimensions) > 1 else ()
+
+
+def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
+    item, coding = cell.item, cell.item.coding
+    base, *others = steps.categories
+    graded = item.family == "graded"
+    loadings = [
+        (1 + d, x.name) for d, x in enumerate(schema.dimensions) if x.name in item.dimensions
+    ]
+
+    def own(kind: str, *levels: str) -> Parameter:
+        group = cell.own if kind == "slope" else cell.own_location
+        return Parameter(Key(kind, (item.name, *levels), group), kind, item.name)  # type: ignore[arg-type]
+
+    if item.family == "nominal":
+        for w, k in enumerate(others):
+            yield own("intercept", coding.labels[k]), w, 0, 1.0
+            for term, name in loadings:
+                yield own("slope", coding.labels[k], *dimension_levels(schema, name)), w, term, 1.0
+        return
+    if item.family == "3pl":
+        yield own("guess"), 1, 0, 1.0
+    for term, name in loadings:
+        scores = coding.dimension_scores.get(name, coding.scores)
+        slope = None if item.family == "rasch" else own("slope", *dimension_levels(schema, name))
+        for w, k in enumerate(others):
+            yield slope, w, term, 1.0 if graded else scores[k] - scores[base]
+    for effect in schema.location_terms:
+        parameter, multiplier = term_parameter(cell, effect), cell.multiplier(effect)
+        for w, k in enumerate(others):
+            yield (
+                parameter,
+                w,
+                0,
+                -multiplier * (1.0 if graded else coding.scores[k] - coding.scores[base]),
+            )
+    for effect, categories in steps.sets.items():
+        pairs = itertools.pairwise(categories) if len(categories) > 2 else ()
+        for place, (low, high) in enumerate(pairs):
+            parameter = term_parameter(cell, effect, step_label(low, high))
+            for w, k in enumerate(others):
+                applies = k == high if graded else base < high <= k
+                if schema.by_cell and not graded:
+                    # Steps go by position, and a short cell's own steps sum to 0 too.
+                    applies = place <= w and (k != others[-1] or len(categories) == w + 2)
+                yield parameter, w, 0, -cell.multiplier(effect) * applies
+    for row in design_rows(schema, cell):
+        for name, weight in row.weights.items():
+            for w, k in enumerate(others):
+                share = (row.category == k) - (row.category == base)
+                yield Parameter(Key("design", (name,)), "location"), w, 0, weight * share
+
+
+def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Terms as the model has them, then slopes and the like; levels in their own order."""
+    kinds = [term.kind for term in schema.terms] + ["design", "slope", "intercept", "guess"]
+    levels = {
+        "item": [item.name for item in schema.items],
+        "design": list(dict.fromkeys(name for row in schema.design for name in row.weights)),
+        **{facet.name: list(facet.levels) for facet in schema.facets},
+        **{
+            name: text.in_level_order({item.properties[name] for item in schema.items})
+            for name in schema.items[0].properties
+        },
+    }
+    rank = {name: {level: k for k, level in enumerate(found)} for name, found in levels.items()}
+    factors = {t.kind: [f.name for f in t.factors if not f.numeric] for t in schema.terms}
+    factors["design"] = ["design"]
+    groups = {level: k for facet in schema.facets for k, level in enumerate(facet.levels)}
+
+    def place(parameter: Parameter) -> tuple[object, ...]:
+        key = parameter.key
+        pairs = list(zip(factors.get(key.kind, ["item"]), key.levels))
+        step = [int(level.rpartition("-")[2]) for name, level in pairs if name == "step"]
+        others = [rank[name][level] for name, level in pairs if name != "step"]
+        return kinds.index(key.kind), others, -1 if key.group is None else groups[key.group], step
+
+    return sorted(parameters, key=place)
+
+
+def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], LatentSpace]:
+    """Covariances come entry by entry across groups, the order in which `Coordinates` works."""
+    groups, dimensions = schema.groups, schema.dimensions
+    index: dict[Parameter, int] = {}
+
+    def number(kind: str, levels: tuple[str, ...], group: str | None) -> int:
+        return index.setdefault(Parameter(Key(kind, levels, group), kind), first + len(index))  # type: ignore[arg-type]
+
+    shape = len(groups.cells), 1 + len(schema.covariates), len(dimensions)
+    mean_index: Ints = np.full(shape, -1)
+    factor_index: Ints = np.full((shape[0], shape[2], shape[2]), -1)
+    everywhere = list(itertools.product(enumerate(dimensions), enumerate(groups.names)))
+    for (d, dimension), (g, group) in everywhere:
+        mean_index[g, 0, d] = number("mean", dimension_levels(schema, dimension.name), group)
+    columns = [column.name for column in groups.columns]
+    for (d, dimension), (g, _) in everywhere:
+        for j, covariate in enumerate(schema.covariates if not dimension.nested else (), start=1):
+            if g in covariate.absent:
+                continue
+            by = covariate.by and groups.cells[g][columns.index(covariate.by)]
+            levels = str(covariate), *dimension_levels(schema, dimension.name)
+            mean_index[g, j, d] = number("regression", levels, by)
+    for (d, dimension), (g, group) in everywhere:
+        factor_index[g, d, d] = number("variance", dimension_levels(schema, dimension.name), group)
+    for d, e in np.transpose(np.tril_indices(len(dimensions), -1)).tolist():
+        if not (dimensions[d].independent or dimensions[e].independent):
+            for g, group in enumerate(groups.names):
+                factor_index[g, d, e] = number(
+                    "covariance", (dimensions[e].name, dimensions[d].name), group
+                )
+    specific = tuple(d for d, dimension in enumerate(dimensions) if dimension.nested)
+    return list(index), LatentSpace(mean_index, factor_index, specific)

@@ -1,0 +1,1 @@
+"""The parameters and constraints of latent classes, mixtures and diagnostic models."""

@@ -1,0 +1,1 @@
+"""Decides whether the model and the design determine every free parameter."""

@@ -1,0 +1,246 @@
+"""Learns a schema from the calibration data, and encodes those data with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from irtlang import text
+from irtlang.coding import columns, limits, names, roles
+from irtlang.coding.cells import find_cells
+from irtlang.coding.encoding import Encoded, assemble
+from irtlang.coding.persons.covariates import learn_covariates, lone_products
+from irtlang.coding.persons.group_baselines import within_groups
+from irtlang.coding.persons.groups import group_of, learn_groups, person_levels
+from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.persons.principal_components import covariate_matrix, with_components
+from irtlang.coding.responses.answers import ratings
+from irtlang.coding.responses.known_categories import about_last_steps, refuse_surplus_steps
+from irtlang.coding.responses.reading import read_responses
+from irtlang.coding.schema import Column, Groups, Item, Note, Schema
+from irtlang.data.table import Table
+from irtlang.grammar.diagnostics import counted, listed, refusal
+from irtlang.graph.arrays import Flags, Ints
+from irtlang.graph.sample import category_counts
+from irtlang.model import estimable, group_parameters
+from irtlang.model.anchors import mapping
+from irtlang.model.anchors.reading import Anchors, read_anchors, with_effects
+from irtlang.model.constraints import statements
+from irtlang.model.discrete import q_matrix
+from irtlang.model.discrete.constraints import with_classes
+from irtlang.model.estimable import Stated
+from irtlang.spec.values import Spec, span_of
+
+
+@dataclass(frozen=True, slots=True)
+class Learned:
+    spec: Spec  # with its lists of items resolved
+    schema: Schema
+    encoded: Encoded
+    code_counts: Mapping[str, Counter[str]]
+    anchors: list[Anchors]
+    notes: list[Note]
+
+
+def learn(spec: Spec, table: Table) -> Learned:
+    read = read_responses(spec, table)
+    spec, rows, persons, present = read.spec, read.rows, read.persons, read.present
+    table, answers, seen, coded = persons.table, read.seen.answers, read.seen, read.codings
+    items, weights, numbers, notes = list(answers), read.weights, read.numbers, read.notes
+    terms, formula, properties = read.terms, read.formula, read.properties
+    active = weights > 0
+    calibrating = present.rows & active[persons.of_row]
+
+    facets = tuple(_with_levels(persons, facet, calibrating) for facet in read.facets)
+    groups = learn_groups(spec.population, read.of_groups, persons, active)
+    used = {f.name for term in terms for f in term.factors if f.source == "property"}
+    counts = weights if rows.frequencies else 1.0 * active
+    described, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
+    schema = Schema(
+        rows,
+        tuple(
+            Item(
+                item,
+                read.families[item],
+                read.dimensions_of[item],
+                {name: values[item] for name, values in properties.items() if name in used},
+                coded[item],
+            )
+            for item in items
+        ),
+        read.dimensions,
+        terms,
+        facets,
+        groups,
+        described,
+        direct,
+        read.design,
+        by_cell=spec.model is not None and spec.model.categories == "observed",
+        preparation=read.preparation,
+    )
+    limits.check_schema(spec, schema)
+    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
+    described, direct = within_groups(described, direct, groups, persons, numbers, active, fixed)
+    schema = replace(schema, covariate_columns=described, covariates=direct)
+    anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
+    schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
+    schema = with_effects(schema, anchors)
+    facets = schema.facets
+    schema = with_classes(spec, schema)
+    _refuse_unsupported(spec, schema)
+
+    levels = {f.name: columns.positions(columns.labels(table, f), f.levels) for f in facets}
+    group = group_of(groups, persons)
+    schema = with_components(schema, reduced, persons, numbers, group, weights)
+    covariates = covariate_matrix(schema, persons, numbers, group)
+    scorable = present.rows & ((group >= 0) & ~np.isnan(covariates).any(axis=1))[persons.of_row]
+    for position in levels.values():  # only a person of weight 0 can be in an unknown level
+        scorable &= position >= 0
+    by_item = ratings(list(answers.values()), [coded[i].categories for i in items], scorable)
+    cells, by_row = find_cells(schema, by_item, list(levels.values()))
+    limits.check_cells(spec, schema, cells)
+
+    width = max(2, int(by_row.data.max(initial=0)))
+    cell_counts = group_parameters.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
+    refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
+    anchors = [
+        mapping.usable(own, schema, cells, cell_counts, read.held, read.listed) for own in anchors
+    ]
+    notes += about_last_steps(read.held, coded)
+    notes += [note for own in anchors for note in own.notes]
+    # A diagnostic model has no locations to keep finite, and its names are not known yet.
+    pinned = [] if spec.kind == "diagnostic" else statements.pinning(spec, schema)
+    pinned += [p for own in anchors for p, _ in own.values]
+    schema = estimable.learn(
+        schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
+    )
+    if spec.kind == "diagnostic":
+        schema = q_matrix.with_skills(spec, schema)
+        with_skills = {item.name: item for item in schema.items}
+        cells = [replace(cell, item=with_skills[cell.item.name]) for cell in cells]
+    encoded, unseen = assemble(
+        schema, persons, (cells, by_row), levels, (group, covariates), weights, present
+    )
+    beyond = [
+        (answers[item].first_row(code), item)
+        for item in items
+        for code in seen.counts[item]
+        if code not in coded[item].missing and code not in coded[item].categories
+    ]
+    beyond += [(unseen[0], unseen[1].item.name)] if unseen else []
+    notes += columns.idle_recodes(spec, table)
+    notes += columns.file_notes(table, (*facets, *groups.columns, *schema.covariate_columns))
+    notes += _idle_statements(spec, schema, properties.keys() - used)
+    notes += lone_products(formula, groups)
+    notes += _silent_levels(groups, persons, present.rows)
+    notes += _unscored(persons, beyond, present.rows & ~scorable)
+    shown = (
+        {item: given.counts(weights[persons.of_row]) for item, given in answers.items()}
+        if rows.frequencies
+        else seen.counts
+    )
+    return Learned(spec, schema, encoded, shown, anchors, notes)
+
+
+def _with_own_levels(
+    spec: Spec, schema: Schema, anchors: Sequence[Anchors], persons: Persons, calibrating: Flags
+) -> tuple[Schema, list[Anchors]]:
+    """Those that `free` gives the items, and those that they had where the anchors come from."""
+    table, facets = persons.table, {facet.name: facet for facet in schema.facets}
+    known = {column.name: column for column in schema.groups.columns} | facets
+
+    def facet_of(written: Sequence[str]) -> Column | None:
+        found = [next(iter(text.matches(name, table.columns)), "") for name in written]
+        if all(found) and "*".join(found) not in facets:
+            parts = [known.get(x) or columns.describe(spec, table, x, "level") for x in found]
+            column = Column("*".join(found), crossed=tuple(parts)) if parts[1:] else parts[0]
+            facets[column.name] = _with_levels(persons, column, calibrating)
+        return facets.get("*".join(found))
+
+    stated = [(f, facets["*".join(roles.crossed_names(f.by, table.columns))]) for f in spec.frees]
+    origins = [mapping.origins(own, schema, stated, facet_of) for own in anchors]
+    named = {x for f in spec.frees for x in names.scope(f, [item.name for item in schema.items])}
+    carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, origins)]
+    items = group_parameters.with_own_levels(
+        schema, [*stated, *(x for own in carried for x in own)]
+    )
+    anchors = [replace(a, frees=tuple(free for free, _ in own)) for a, own in zip(anchors, carried)]
+    used = {*(facet.name for facet in schema.facets), *(item.own_column for item in items)}
+    schema = replace(schema, items=items, facets=tuple(facets[x] for x in facets if x in used))
+    return schema, [mapping.regrouped(*pair, schema) for pair in zip(anchors, origins)]
+
+
+def _silent_levels(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
+    """A level in which nobody's responses count makes no group."""
+    for column in groups.columns:
+        found = person_levels(persons, column)
+        heard = np.bincount(found.index + 1, persons.any(answered), len(found.labels) + 1)[1:]
+        shown = np.bincount(found.index + 1, None, len(found.labels) + 1)[1:]
+        if silent := [found.labels[k] for k in np.flatnonzero((shown > 0) & (heard == 0))]:
+            where = f"{column.name} {listed(silent)}"
+            yield Note("caution", f"No group for {where}: nobody there has a response that counts.")
+
+
+def _unscored(persons: Persons, beyond: Sequence[tuple[int, str]], rows: Flags) -> list[Note]:
+    """Persons who do not calibrate can show categories and levels that have no parameter."""
+    sentences = []
+    if beyond:
+        row, item = min(beyond)
+        sentences.append(
+            "Persons who are not counted reach categories that nobody else does, as in "
+            f"{item} on {persons.table.place(row)}. Such responses are left out of their scores."
+        )
+    if rows.any():
+        sentences.append(
+            "In a group or level that has weight 0 throughout, and so not scored: "
+            f"{counted(rows.sum(), 'row')}, first {persons.table.place(int(rows.argmax()))}."
+        )
+    return [Note("caution", sentence) for sentence in sentences]
+
+
+def _with_levels(persons: Persons, facet: Column, calibrating: Flags) -> Column:
+    found = columns.labels(persons.table, facet)
+    index, person = found.index[calibrating], persons.of_row[calibrating]
+    one_level: Ints = np.zeros(len(persons), index.dtype)
+    one_level[person] = index
+    learned = columns.with_levels(persons.table, facet, found, calibrating)
+    return replace(learned, of_person=bool((one_level[person] == index).all()))
+
+
+def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
+    where = span_of(spec.model)
+    freeing = next((statement.span for statement in (*spec.frees, *spec.anchors)), None)
+    for item in schema.items:
+        if item.family == "nominal" and any("column" in term.sources for term in schema.terms):
+            raise refusal(
+                f"`{item.name}` is nominal, so it has no order of categories for a facet to shift",
+                where,
+                "compare groups with `population`, and with `free` for single items",
+            )
+        has_own = item.family != "rasch" or any("item" in term.sources for term in schema.terms)
+        if item.own_slopes_only and item.family in ("rasch", "nominal"):
+            message = f"`{item.name}` is {item.family}, and has no single slope to free"
+            raise refusal(message, freeing, "limit this with `! items(...)`")
+        if item.own_levels and not has_own:
+            message = f"`{item.name}` has no parameter of its own to free"
+            raise refusal(message, freeing, "add `item` to `model`")
+
+
+def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:
+    """A table may hold more properties than one model needs, but it should need some."""
+    stated = [statement.name.text for statement in spec.properties]
+    unused = [name for name in unused if text.folded(name) != "unit"]  # it serves link errors
+    any_used = any(item.properties for item in schema.items)
+    if idle := sorted(name for name in unused if not any_used or text.matches(name, stated)):
+        yield Note("caution", f"No term of `model` uses the item property {listed(idle)}.")
+    in_terms = {f.name for term in schema.terms for f in term.factors if not f.numeric}
+    in_terms -= {facet.name for facet in schema.facets if facet.anchored}
+    for facet in (f for f in schema.facets if len(f.levels) == 1 and f.name in in_terms):
+        words = f"The facet `{facet.name}` has the single level `{facet.levels[0]}`"
+        yield Note("caution", f"{words}, so it adds nothing to the model.")
+    if spec.model and all(item.family == "nominal" for item in schema.items):
+        words = "`model` has no effect: nominal items have their own intercepts in place of terms."
+        yield Note("caution", words)

@@ -1,0 +1,1 @@
+"""Text, HTML, CSV and figures: what the output of every analysis is made with."""

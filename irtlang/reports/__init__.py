@@ -1,1 +1,0 @@
-"""The scaling report: its flags, tables and page."""

@@ -1,0 +1,80 @@
+"""The profile plot of a model with classes or skills. Import it late."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from irtlang import text
+from irtlang.grammar.diagnostics import refusal
+from irtlang.render.profile_figure import profile_lines
+from irtlang.results.fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    rows: pd.DataFrame  # as `profile_lines` takes them, and `of`: the item behind each row
+    label: str
+    span: tuple[float, float] | None = (0, 1)
+    joined: bool = True
+
+    @property
+    def items(self) -> list[str]:
+        return list(self.rows["of"].unique())
+
+    def draw(self, items: str | Sequence[str] | None = None) -> Figure:
+        wanted = [items] if isinstance(items, str) else self.items if items is None else items
+        chosen = [text.find(item, self.items, "item") for item in wanted]
+        if not chosen:
+            hint = "`Fit.parameters` has the values of each class"
+            raise refusal("no item has a parameter of its own to draw", hint=hint)
+        rows = self.rows[self.rows["of"].isin(chosen)]
+        return profile_lines(rows, f"{self.label}, with its 95% interval", self.span, self.joined)
+
+
+def profiles_of(fit: Fit) -> Profiles:
+    if fit.kind == "irt":
+        hint = "`plot_items` draws the items of an item response model"
+        raise refusal("a profile plot needs classes or skills", hint=hint)
+    fit.require_converged("figures")
+    if fit.kind == "diagnostic":
+        return _of_skills(fit)
+    names = {row["class"]: f"{row['class']} ({row['share']:.0%})" for row in fit.summary["classes"]}
+    return (_of_classes if fit.kind == "classes" else _of_mixture)(fit, names)
+
+
+def _of_classes(fit: Fit, names: dict[str, str]) -> Profiles:
+    """A binary item has one row, for its upper category, and any other one for each category."""
+    table = fit.probabilities.dropna(subset="estimate")
+    is_plain = table["category"].nunique() == 1
+    name = table["item"] if is_plain else table["item"] + " = " + table["category"]
+    rows = table.assign(of=table["item"], item=name, value=table["estimate"])
+    label = (
+        f"Probability of the response {table['category'].iloc[0]}" if is_plain else "Probability"
+    )
+    return Profiles(rows.assign(line=table["state"].map(names)), label)
+
+
+def _of_mixture(fit: Fit, names: dict[str, str]) -> Profiles:
+    found = [row for row in fit.summary["parameters"] if row["estimate"] is not None]
+    kind = "difficulty" if any(row["kind"] == "difficulty" for row in found) else "item"
+    rows = [
+        (r["levels"][0], r["levels"][0], names[r["group"]], r["estimate"], r["se"] or np.nan)
+        for r in found
+        if r["kind"] == kind and r["group"] in names
+    ]
+    table = pd.DataFrame(rows, columns=["of", "item", "line", "value", "se"])
+    return Profiles(table, "Difficulty within the class (logits)", None)
+
+
+def _of_skills(fit: Fit) -> Profiles:
+    table = fit.probabilities.dropna(subset="estimate")
+    ends = {"0+": "With none of the item's skills", "1+": "With all of them"}
+    parts = [table[table["state"].str.fullmatch(end)].assign(line=x) for end, x in ends.items()]
+    rows = pd.concat(parts, ignore_index=True)
+    rows = rows.assign(of=rows["item"], value=rows["estimate"])
+    return Profiles(rows, "Probability of a right answer", joined=False)

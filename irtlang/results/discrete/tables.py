@@ -1,0 +1,246 @@
+"""The tables of a model with classes or skills: its persons, and the rows that `fit.json` gains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from irtlang.backends import BackendName
+from irtlang.coding import names
+from irtlang.coding.encoding import Encoded
+from irtlang.coding.schema import Diagnosis, Schema
+from irtlang.data.arrays import among, flags, from_numpy, only, strings
+from irtlang.data.writing import Columns
+from irtlang.estimation.mml import Maximum
+from irtlang.grammar.diagnostics import listed
+from irtlang.graph.arrays import Floats
+from irtlang.graph.discrete import Discrete
+from irtlang.graph.model import ModelGraph
+from irtlang.model.build import Bound
+from irtlang.model.discrete.design import digits
+from irtlang.results.person_table import person_ids, person_notes
+from irtlang.scoring.states import Classification, classify
+
+Row = dict[str, Any]
+COLUMNS = {
+    "classes": ("class", "share", "se", "n_modal", "mean_posterior"),
+    "probabilities": ("item", "category", "state", "estimate", "se", "status"),
+    "odds_ratios": ("covariate", "class", "odds_ratio", "se", "lower", "upper", "p"),
+    "skills": ("skill", "n_items", "prevalence", "se", "mastered", "identified"),
+    "profiles": ("profile", "group", "share", "se", "status", "merged", "block"),
+    "enumeration": (
+        *("classes", "n_parameters", "deviance", "aic", "bic", "adjusted_bic", "entropy"),
+        *("smallest_class", "recurred", "starts", "bootstrap_p", "replicates", "chosen", "note"),
+    ),
+}
+_Z = float(special.ndtri(0.975))
+
+
+def state_columns(
+    schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats, backend: BackendName
+) -> Columns:
+    """One row for each person. Whoever has no responses gets the prior, and is assigned nothing."""
+    assert graph.discrete is not None
+    everyone = replace(encoded.everyone, weights=np.ones(len(encoded.everyone)))
+    found = classify(graph, everyone, point, backend, states=schema.diagnosis is None)
+    if schema.diagnosis:
+        columns = _mastery(schema.diagnosis, graph.discrete, found)
+    else:
+        assert found.states is not None
+        columns = {"class": found.states.argmax(axis=1) + 1}
+        columns |= {f"p_{name}": own for name, own in zip(schema.classes, found.states.T)}
+    if found.trait is not None:
+        columns |= {"eap": found.trait[:, 0], "eap_se": found.trait[:, 1]}
+    for c, name in enumerate(schema.classes) if found.within is not None else ():
+        own = np.asarray(found.within)[:, c]
+        columns |= {f"eap_{name}": own[:, 0], f"eap_se_{name}": own[:, 1]}
+    silent = everyone.lengths == 0
+    for name, own in columns.items():
+        if isinstance(own, np.ndarray) and own.dtype.kind == "f":
+            own[silent & ~encoded.has_prior if name.startswith(("p_", "eap")) else silent] = None
+        else:
+            assigned = from_numpy(own) if isinstance(own, np.ndarray) else own
+            columns[name] = only(assigned, from_numpy(~silent))
+    first: dict[str, Any] = {"id": person_ids(encoded.persons, schema.rows)}
+    first["n_responses"] = everyone.lengths.astype(np.int64)
+    return first | columns | {"note": person_notes(schema, encoded)}
+
+
+def _mastery(diagnosis: Diagnosis, discrete: Discrete, found: Classification) -> dict[str, Any]:
+    assert found.likeliest is not None
+    marks = np.empty(found.mastery.shape, np.uint8)
+    for block, states in zip(discrete.blocks, found.likeliest.T):
+        open_ended = block.mastery % 1 > 0
+        marks[:, block.skills] = np.where(open_ended, ord("*"), ord("0") + block.mastery)[states]
+    # A probability that equals the threshold survives rounding.
+    credited = found.shown if diagnosis.on_evidence else found.mastery
+    mastered = credited >= diagnosis.threshold - 1e-9
+
+    def count(skills: Sequence[str]) -> Any:
+        return mastered[:, [diagnosis.skills.index(skill) for skill in skills]].sum(axis=1)
+
+    columns: dict[str, Any] = {f"p_{x}": p for x, p in zip(diagnosis.skills, found.mastery.T)}
+    columns["profile"], columns["profile_probability"] = _texts(marks), found.likeliest_probability
+    columns["mastery"] = _texts(mastered.astype(np.uint8) + ord("0"))
+    columns["n_mastered"] = total = count(diagnosis.subject_skills)
+    for name, skills in diagnosis.standards.items():
+        columns[f"n_mastered_{name}"] = count(skills)
+    if diagnosis.cuts:
+        level = np.searchsorted(diagnosis.cuts, total, side="right")
+        columns["level"] = strings(diagnosis.levels).take(from_numpy(level))
+    return columns
+
+
+def _texts(characters: Any) -> pa.Array:
+    """Each row of bytes as one text."""
+    (count, width), data = characters.shape, pa.py_buffer(characters.ravel())
+    return pa.Array.from_buffers(pa.binary(width), count, [None, data]).cast(pa.string())
+
+
+def state_summary(bound: Bound, maximum: Maximum, summary: Row, persons: Columns | None) -> Row:
+    """`summary` with the tables of classes or skills. Without a maximum there are no `persons`."""
+    schema, weights = bound.schema, bound.sample.weights
+    by_kind: dict[str, list[Row]] = {}
+    for row in summary["parameters"]:
+        by_kind.setdefault(row["kind"], []).append(row)
+    failed = sum(deviance is None for deviance in maximum.starts)
+    penalty = summary["n_parameters"] * math.log((bound.n_persons + 2) / 24)
+    added: Row = {
+        "adjusted_bic": maximum.deviance + penalty,
+        "starts": {"tried": len(maximum.starts), "failed": failed, "recurred": maximum.recurred},
+        "probabilities": list(_probabilities(schema, summary["parameters"])),
+    }
+    if persons is None:
+        return summary | added
+    if schema.diagnosis:
+        added |= _of_skills(bound, schema.diagnosis, by_kind, persons)
+    else:
+        posterior = np.array([persons[f"p_{name}"][bound.calibrating] for name in schema.classes]).T
+        added |= _of_classes(schema, by_kind, posterior, weights)
+    cautions = [{"topic": "caution", "text": words} for words in _cautions(bound, added)]
+    return summary | added | {"notes": [*cautions, *summary["notes"]]}
+
+
+def _probabilities(schema: Schema, parameters: Sequence[Row]) -> Iterator[Row]:
+    """Under DINA and DINO, the two states are named by a pattern that gives each."""
+    items = {item.name: item for item in schema.items}
+    for row in (row for row in parameters if row["kind"] in ("prob", "guess", "slip")):
+        item, estimate = items[row["levels"][0]], row["estimate"]
+        category, state = item.coding.labels[1], row["levels"][-1]
+        if schema.diagnosis is None:
+            category, state = row["levels"][1], row["group"]
+        elif row["kind"] != "prob":
+            state = "01"[row["kind"] == "slip"] * len(item.skills)
+            estimate = 1 - estimate if row["kind"] == "slip" and estimate is not None else estimate
+        found = item.name, category, state, estimate, row["se"], row["status"]
+        yield dict(zip(COLUMNS["probabilities"], found))
+
+
+def _of_classes(
+    schema: Schema, by_kind: Mapping[str, list[Row]], posterior: Floats, weights: Floats
+) -> Row:
+    shares = [row for row in by_kind["share"] if not row["levels"]]
+    modal, rows = posterior.argmax(axis=1), []
+    for c, share in enumerate(shares):
+        size = float(weights[modal == c].sum())
+        certainty = float(weights[modal == c] @ posterior[modal == c, c]) / size if size else None
+        found = share["group"], share["estimate"], share["se"], round(size), certainty
+        rows.append(dict(zip(COLUMNS["classes"], found)))
+    spread = float(np.average(special.entr(posterior).sum(axis=1), weights=weights))
+    by_size = (np.diff([share["estimate"] for share in shares]) < 1e-6).all()
+    return {
+        "classes": rows,
+        "class_order": "largest first"
+        if by_size
+        else "as the spec's values and constraints have it",
+        "entropy": 1 - spread / math.log(schema.n_classes) if schema.n_classes > 1 else None,
+        "odds_ratios": [_odds_ratio(row) for row in by_kind.get("odds_ratio", ())],
+    }
+
+
+def _odds_ratio(row: Row) -> Row:
+    """The interval and the test are Wald's, on the logarithm."""
+    ratio, error = row["estimate"], row["se"]
+    found = [row["levels"][0], row["group"], ratio, error, None, None, None]
+    if error and ratio and (spread := error / ratio) < 100:
+        p = 2 * float(special.ndtr(-abs(math.log(ratio)) / spread))
+        found[4:] = ratio * math.exp(-_Z * spread), ratio * math.exp(_Z * spread), p
+    return dict(zip(COLUMNS["odds_ratios"], found))
+
+
+def _of_skills(
+    bound: Bound, diagnosis: Diagnosis, by_kind: Mapping[str, list[Row]], persons: Columns
+) -> Row:
+    schema, discrete, weights = bound.schema, bound.graph.discrete, bound.sample.weights
+    assert discrete is not None
+    unsure, sets = set[str](), dict[tuple[str, ...], list[str]]()
+    for block in discrete.blocks:
+        skills = [diagnosis.skills[k] for k in block.skills]
+        unsure |= {x for x, own in zip(skills, block.mastery.T) if (own % 1).any()}
+        for state in range(block.n_states) if block.state is not None else ():
+            own = [digits(x) for x in np.asarray(block.profiles)[block.state == state]]
+            sets[(*skills[: len(discrete.blocks) > 1], own[0])] = own
+    members = {diagnosis.skills[b.skills[0]]: b.skills for b in discrete.blocks}
+    prevalence = {r["levels"][0]: r for r in by_kind["prevalence"] if r["group"] is None}
+
+    digit_rows = persons["mastery"].take(from_numpy(bound.calibrating)).to_pylist()
+    reported = np.frombuffer("".join(digit_rows).encode(), np.uint8).reshape(
+        len(weights), -1
+    ) == ord("1")
+
+    def skill(name: str) -> Row:
+        count = sum(name in i.skills and i.name not in schema.dropped for i in schema.items)
+        above = reported[:, diagnosis.skills.index(name)]
+        row, mastered = prevalence[name], float(np.average(above, weights=weights))
+        found = name, count, row["estimate"], row["se"], mastered, name not in unsure
+        return dict(zip(COLUMNS["skills"], found))
+
+    def profile(row: Row) -> Row:
+        *first, name = row["levels"]
+        block = " ".join(diagnosis.skills[k] for k in members[first[0]]) if first else None
+        merged = " ".join(sets.get(tuple(row["levels"]), [])[1:])
+        found = name, row["group"], row["estimate"], row["se"], row["status"], merged, block
+        return dict(zip(COLUMNS["profiles"], found))
+
+    def share(level: str) -> float:
+        at_level = flags(among(persons["level"], [level]))[bound.calibrating]
+        return float(np.average(at_level, weights=weights))
+
+    levels = [
+        {"level": name, "from": cut, "share": share(name)}
+        for name, cut in zip(diagnosis.levels, (0, *diagnosis.cuts))
+    ]
+    return {
+        "skills": [skill(name) for name in diagnosis.skills],
+        "profiles": [profile(row) for row in by_kind.get("share", ())],
+        "levels": levels,
+    }
+
+
+def _cautions(bound: Bound, added: Row) -> Iterator[str]:
+    starts, schema = added["starts"], bound.schema
+    if starts["recurred"] == 1 < starts["tried"]:
+        yield (
+            f"Only one of {starts['tried']} starts reached this maximum, so a better one may "
+            f"exist. Try `estimate ! starts={min(1000, 5 * starts['tried'])};`."
+        )
+    if small := [r["class"] for r in added.get("classes", ()) if r["share"] * bound.n_persons < 10]:
+        yield f"Under 10 persons are expected in {listed(small)}; consider fewer classes."
+    ends: dict[str, dict[str, float]] = {}
+    for row in added["probabilities"] if schema.diagnosis else ():
+        if len(set(row["state"])) == 1 and row["estimate"] is not None:
+            ends.setdefault(row["item"], {})[row["state"][0]] = row["estimate"]
+    if falling := [item for item, p in ends.items() if p.get("1", 1) < p.get("0", 0)]:
+        where = names.runs(falling, [item.name for item in schema.items])
+        yield f"Masters do worse than others on {where}; check the key and the Q-matrix."
+    if schema.kind == "mixture" and len(bound.freed) < schema.n_classes - 1:
+        yield (
+            "Each class has its own origin, so θ cannot be compared between classes; `eap` "
+            "averages over them. `equal item[NAME];` for a common item gives them one origin."
+        )

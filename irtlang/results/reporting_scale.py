@@ -1,0 +1,90 @@
+"""The reporting scale of a fit: its groups' moments, the line to score points, and the item map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from irtlang.analyses.curves.expected import thresholds
+from irtlang.coding.scale import RESPONSE_PROBABILITY, Scale
+from irtlang.coding.schema import Schema
+from irtlang.data.deferred import pd
+from irtlang.grammar.diagnostics import refusal
+from irtlang.graph.arrays import Floats, membership
+from irtlang.graph.model import LatentSpace
+from irtlang.graph.sample import Sample
+from irtlang.model.reporting_scale import Plan
+from irtlang.results.bank import Bank
+
+
+def group_moments(
+    latent: LatentSpace, sample: Sample, point: Floats, shift: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """(groups, dimensions): the means and variances of θ plus each person's `shift`.
+
+    They include the regression's part.
+    """
+    means, variances = latent.regression(point)[:, 0], (latent.factors(point) ** 2).sum(axis=2)
+    if shift is None and not sample.covariates.shape[1]:
+        return means, variances
+    own = latent.means(point, sample.group, sample.covariates) + (0 if shift is None else shift)
+    shares = sample.weights / sample.group_sizes[sample.group]
+    average = membership(sample.group, sample.n_groups, shares).T
+    means = average @ own
+    return means, variances + average @ (own - means[sample.group]) ** 2
+
+
+def settled_scale(plan: Plan, schema: Schema, moments: tuple[Floats, Floats]) -> Scale:
+    if not plan.groups:
+        return plan.scale
+    d = [x.name for x in schema.dimensions].index(plan.follows or plan.scale.dimension)
+    means, variances = (values[list(plan.groups), d] for values in moments)
+    if (sd := float(np.sqrt(variances.mean() + means.var()))) < 1e-4:
+        message = "the reference groups do not vary in ability, so no scale gives them that SD"
+        raise refusal(message, plan.span, "check the items, or give `intercept` and `slope`")
+    slope = plan.scale.standard[1] / sd
+    intercept = plan.scale.standard[0] - slope * float(means.mean())
+    return replace(plan.scale, intercept=intercept, slope=slope)
+
+
+def levels_of(scale: Scale, points: Floats) -> pd.Categorical[str]:
+    return pd.Categorical.from_codes(scale.level_of(points), pd.Index(scale.levels), ordered=True)
+
+
+def scaled_columns(scale: Scale, logits: Mapping[str, Floats]) -> dict[str, object]:
+    """`<name>_scaled` for each column of logits, and `<name>_level` for each score."""
+    errors = {name for name in logits if name.endswith("_se")}
+    points = {n: scale.slope * x if n in errors else scale.points(x) for n, x in logits.items()}
+    scores = [name for name in logits if name not in errors and scale.cuts]
+    return {
+        **{f"{name}_scaled": values for name, values in points.items()},
+        **{f"{name}_level": levels_of(scale, points[name]) for name in scores},
+    }
+
+
+def item_map(bank: Bank, probability: float | None = None) -> pd.DataFrame:
+    """Where each score of each item is reached with that probability, from the hardest down."""
+    scales, parts = {scale.dimension: scale for scale in bank.schema.scales}, []
+    at = {name: scale.probability for name, scale in scales.items() if probability is None}
+    usual = RESPONSE_PROBABILITY if probability is None else probability
+    tables = {p: thresholds(bank, p) for p in {usual, *at.values()}}
+    for name in _in_order(tables[usual]["dimension"].unique().tolist(), bank.schema):
+        table = tables[own := at.get(name, usual)].rename(columns={"threshold": "logits"})
+        table = table[table["dimension"] == name].drop(columns="category")
+        table.insert(table.shape[1] - 1, "probability", own)
+        if scale := scales.get(name):
+            table["scaled"] = scale.points(table["logits"].to_numpy())
+            if scale.cuts:
+                table["level"] = levels_of(scale, table["scaled"].to_numpy()).astype(object)
+        parts.append(table.sort_values("logits", ascending=False, kind="stable"))
+    return pd.concat(
+        parts or [tables[usual].rename(columns={"threshold": "logits"})], ignore_index=True
+    )
+
+
+def _in_order(blends: Sequence[str], schema: Schema) -> list[str]:
+    """Items on several dimensions come last."""
+    place = {dimension.name: d for d, dimension in enumerate(schema.dimensions)}
+    return sorted(blends, key=lambda name: place.get(name, len(place)))

@@ -1,0 +1,1 @@
+"""The text of `irtlang fit` and `irtlang check`."""
