@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from irtlang.backends.queries import Part, Query
 from irtlang.backends.scores import ScoreWeights
@@ -15,13 +13,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
 
-if TYPE_CHECKING:
-    from irtlang.backends.machines.shares import SharedBackend
-    from irtlang.backends.machines.team import Team
-
 BackendName = Literal["jax", "numpy"]
-
-_teams: list[Team] = []  # the last one is in use
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,35 +68,7 @@ class FullBackend(Backend, Protocol):
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]: ...
 
 
-@contextmanager
-def sharing(team: Team) -> Iterator[None]:
-    """Backends that are loaded in this block deal their persons out among these machines."""
-    _teams.append(team)
-    try:
-        yield
-    finally:
-        _teams.remove(team)
-
-
-def shared(
-    kind: BackendName | Literal["lattice"], graph: ModelGraph, sample: Sample
-) -> SharedBackend | None:
-    """None without other machines. Fits that run side by side in threads would only queue."""
-    if not _teams or len(sample) < (team := _teams[-1]).count:
-        return None
-    if threading.get_ident() != team.thread:
-        team.kept_some = True
-        return None
-    from irtlang.backends.machines.shares import SharedBackend
-
-    return SharedBackend(team, kind, graph, sample)
-
-
 def load(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
-    return shared(name, graph, sample) or load_here(name, graph, sample)
-
-
-def load_here(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
     """Imports late, so that the NumPy backend runs without JAX."""
     if name == "jax":
         from irtlang.backends.compiled.backend import JaxBackend

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from irtlang.analyses.item_fit.item_fit import item_fit, person_fit, q3
     from irtlang.analyses.linking.link import link
     from irtlang.analyses.linking.result import Link, load_link
-    from irtlang.analyses.machines import machines
     from irtlang.analyses.mastery.reliability import reliability
     from irtlang.analyses.report.report import report
     from irtlang.analyses.simulation.simulate import simulate
@@ -61,7 +60,6 @@ __all__ = [
     "link",
     "load",
     "load_link",
-    "machines",
     "missing_responses",
     "person_fit",
     "plot_group_fit",
@@ -89,7 +87,6 @@ _HOMES = {
     "port": "conquest.porting",
     "itanal": "analyses.classical.itanal",
     "missing_responses": "analyses.classical.missing_responses",
-    "machines": "analyses.machines",
     "dif": "analyses.dif.dif",
     "report": "analyses.report.report",
     "item_fit": "analyses.item_fit.item_fit",

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import irtlang
-from irtlang.cli.machines import on_machines
 from irtlang.cli.support import (
     NOT_CONVERGED,
     PATH,
@@ -54,7 +53,6 @@ from irtlang.render import outputs
 )
 @click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print dif.json instead of the tables.")
-@on_machines
 def dif(spec: Path, data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Test each item for differences between groups of equal ability."""
     parsed = irtlang.check(spec)

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import click
 
 import irtlang
-from irtlang.cli.machines import on_machines
 from irtlang.cli.support import (
     CSV_OUT,
     PATH,
@@ -29,7 +28,6 @@ from irtlang.render import outputs
 @click.option("--out", type=PATH, metavar="DIR", help="Save the results in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print fit.json instead of the tables.")
 @click.option("--backend", type=click.Choice(["jax", "numpy"]), default="jax", show_default=True)
-@on_machines
 def fit(
     spec: Path, data: Path, out: Path | None, as_json: bool, backend: Literal["jax", "numpy"]
 ) -> None:

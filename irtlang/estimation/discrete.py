@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg, sparse
 
-from irtlang import backends
 from irtlang.backends import BackendName
 from irtlang.backends.discrete import louis
 from irtlang.backends.discrete.backend import DiscreteBackend, load_discrete
@@ -26,9 +24,6 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Nodes, Posterior, Rule
 from irtlang.graph.sample import Sample
 from irtlang.graph.states import NO_TRAIT, Tables
-
-if TYPE_CHECKING:
-    from irtlang.backends.machines.shares import SharedBackend
 
 _PROBES = hermite(11)
 _MOST_POINTS = 5000
@@ -79,7 +74,7 @@ def precision_of(tables: Tables, answered: Floats) -> float:
 
 @dataclass(frozen=True)
 class DiscreteObjective(Objective):
-    backend: DiscreteBackend | SharedBackend
+    backend: DiscreteBackend
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -213,7 +208,7 @@ def discrete_objective(graph: ModelGraph, sample: Sample, name: BackendName) -> 
     return DiscreteObjective(
         graph,
         sample,
-        backends.shared(name, graph, sample) or load_discrete(name, graph, sample),
+        load_discrete(name, graph, sample),
         Coordinates(graph),
     )
 

@@ -56,7 +56,7 @@ class LatticeBackend:
 
     def __init__(self, graph: ModelGraph, sample: Sample) -> None:
         self._graph, self._sample = graph, sample
-        self._tilted = backends.shared("lattice", graph, sample) or Tilted(Lattice(graph, sample))
+        self._tilted = Tilted(Lattice(graph, sample))
         self._has_free_items = bool(graph.varies[graph.cells.design.indices].any())
         self._last: Evaluation | None = None
         self._reached, self._misses = -1, 0
