@@ -100,7 +100,7 @@ def split(source: Source) -> tuple[list[Passage], list[Span]]:
         elif match.group().startswith("/*"):
             if not match.group()[2:].endswith("*/"):
                 opening = Span(source, match.start(), match.start() + 2)
-                raise refusal("this comment is never closed", opening, "end it with `*/`")
+                raise refusal("syntax", "this comment is never closed", opening, "end it with `*/`")
             comments.append(Span(source, *match.span()))
             pieces += [text[done : match.start()], re.sub(r".", " ", match.group())]
             done = match.end()
@@ -123,10 +123,10 @@ def parts(rest: Passage) -> dict[Mark, Passage]:
         place, sign = rest.place(*mark.span()), mark.group()
         if sign in found:
             hint = "separate options with commas" if sign == "!" else "name one file"
-            raise refusal(f"a statement can have only one `{sign}`", place, hint)
+            raise refusal("syntax", f"a statement can have only one `{sign}`", place, hint)
         found[sign] = rest.part(mark.end(), end)
         if sign != "!" and not found[sign].text:
-            raise refusal(f"a file name must follow `{sign}`", place, "name the file")
+            raise refusal("syntax", f"a file name must follow `{sign}`", place, "name the file")
     return {mark: part for mark, part in found.items() if part.text}
 
 
@@ -146,7 +146,7 @@ def parse(rule: Rule, passage: Passage, example: str) -> tuple[Any, ...]:
             unclosed = found[0] in '"“”„' and not re.search('["“”]', text[at + 1 :])
             message = "this quote is never closed" if unclosed else f"`{found}` cannot stand here"
             place = passage.place(at, at + (1 if unclosed else len(found)))
-        raise refusal(message, place, f"write it like `{example}`") from None
+        raise refusal("syntax", message, place, f"write it like `{example}`") from None
     return tuple(_built(child, passage) for child in tree.children)
 
 
@@ -157,7 +157,7 @@ def _built(tree: lark.Tree[lark.Token] | lark.Token, passage: Passage) -> Token 
         place = passage.place(tree.start_pos or 0, tree.end_pos or 0)
         if len(text) > MAX_TOKEN_LENGTH:
             message = f"this value has more than {MAX_TOKEN_LENGTH:,} characters"
-            raise refusal(message, place, "separate values with commas or blanks")
+            raise refusal("too-large", message, place, "separate values with commas or blanks")
         return Token(tree.type, text, place)
     children: list[Any] = [_built(child, passage) for child in tree.children]
     span = spanning(children[0].span, children[-1].span)

@@ -6,6 +6,46 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
+
+# The kinds of mistake. Programs act on these, never on the wording of a message.
+Code = Literal[
+    "syntax",
+    "incomplete",
+    "invalid-value",
+    "unknown-name",
+    "ambiguous",
+    "duplicate",
+    "contradiction",
+    "wrong-length",
+    "unsupported",
+    "too-large",
+    "unreadable-file",
+    "malformed-data",
+    "unwritable-file",
+    "would-overwrite",
+    "missing-value",
+    "not-a-number",
+    "undeclared-code",
+    "suspected-missing-code",
+    "suspect-data",
+    "no-responses",
+    "no-usable-item",
+    "too-few-persons",
+    "wrong-categories",
+    "not-identified",
+    "not-linked",
+    "collinear",
+    "no-finite-estimate",
+    "impossible-values",
+    "overwhelming-prior",
+    "fit-mismatch",
+    "anchor-mismatch",
+    "not-comparable",
+    "not-converged",
+    "needs-data",
+    "cluster-failure",
+]
 
 _SHOWN = 100  # characters of a long line, on either side of a mistake
 
@@ -54,6 +94,7 @@ class Span:
 class Diagnostic:
     """One mistake. `also` is the second place where two statements contradict each other."""
 
+    code: Code
     message: str
     span: Span | None = None
     hint: str | None = None
@@ -77,8 +118,8 @@ class Refusal(ValueError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
-def refusal(message: str, span: Span | None = None, hint: str | None = None) -> Refusal:
-    return Refusal(Diagnostic(message, span, hint))
+def refusal(code: Code, message: str, span: Span | None = None, hint: str | None = None) -> Refusal:
+    return Refusal(Diagnostic(code, message, span, hint))
 
 
 def refuse_any(diagnostics: Iterable[Diagnostic]) -> None:

@@ -54,6 +54,7 @@ def explain(failure: Failure) -> Diagnostic:
     keyword = f"`{failure.keyword}`"
     where = f"the options of {keyword}" if failure.in_options else f"this {keyword} statement"
     return Diagnostic(
+        "syntax",
         f"{_shown(token)} cannot follow {_shown(failure.near(-1))} in {where}",
         token.span,
         _remedy(failure),
@@ -81,8 +82,11 @@ def _remedy(failure: Failure) -> str:
 def missing_semicolon(last: Token, following: Token | None) -> Diagnostic:
     hint = "end every statement with `;`"
     if following is None:
-        return Diagnostic("a `;` is missing after the last statement", _just_after(last), hint)
+        return Diagnostic(
+            "syntax", "a `;` is missing after the last statement", _just_after(last), hint
+        )
     return Diagnostic(
+        "syntax",
         f"a `;` is missing before `{following.text}`",
         _just_after(last),
         f"{hint}; if `{following.text}` is a name or a code here, put it in quotes",
@@ -96,7 +100,7 @@ def bad_start(token: Token) -> Diagnostic:
     elif token.text in ("/", "%", "*"):
         hint = "a comment is written `# ...` or `/* ... */`"
     return fault(token) or Diagnostic(
-        f"a statement cannot start with {_shown(token)}", token.span, hint
+        "syntax", f"a statement cannot start with {_shown(token)}", token.span, hint
     )
 
 
@@ -108,16 +112,19 @@ def fault(token: Token) -> Diagnostic | None:
             if "*/" in token.text[2:]:
                 hint = "end it with `*/` first; one comment cannot hold another"
                 return Diagnostic(
-                    "this comment is not closed before the next `/*`", token.span, hint
+                    "syntax", "this comment is not closed before the next `/*`", token.span, hint
                 )
-            return Diagnostic("this comment is never closed", token.span, "end it with `*/`")
+            return Diagnostic(
+                "syntax", "this comment is never closed", token.span, "end it with `*/`"
+            )
         case "UNCLOSED_QUOTE":
             hint = "add the closing quote on the same line"
             if token.text[0] in "'’":
                 hint += ', or put a name with an apostrophe in double quotes: "O\'Brien"'
-            return Diagnostic("this quote is never closed", opening, hint)
+            return Diagnostic("syntax", "this quote is never closed", opening, hint)
         case "TOO_LONG":
             return Diagnostic(
+                "too-large",
                 f"this name or text has more than {MAX_TOKEN_LENGTH:,} characters",
                 opening,
                 "shorten it",
@@ -140,11 +147,13 @@ def _bracket(failure: Failure) -> Diagnostic | None:
         elif token is failure.near(0) and token.kind in _CLOSERS.values() and not opened:
             opener = "(" if token.text == ")" else "["
             hint = f"remove it, or add the `{opener}`"
-            return Diagnostic(f"this `{token.text}` closes nothing", token.span, hint)
+            return Diagnostic("syntax", f"this `{token.text}` closes nothing", token.span, hint)
     if opened and opened[0].span.start <= failure.near(0).span.start:
         closer = ")" if opened[0].text == "(" else "]"
         hint = f"add the `{closer}`"
-        return Diagnostic(f"this `{opened[0].text}` is never closed", opened[0].span, hint)
+        return Diagnostic(
+            "syntax", f"this `{opened[0].text}` is never closed", opened[0].span, hint
+        )
     return None
 
 
@@ -153,15 +162,20 @@ def _options(failure: Failure) -> Diagnostic | None:
     if failure.in_options:
         if token.kind == "_BANG":
             hint = "write `!` once, and separate the options with commas"
-            return Diagnostic("this statement has a second `!`", token.span, hint)
+            return Diagnostic("syntax", "this statement has a second `!`", token.span, hint)
         if before.kind == "_EQUALS" and token.kind in ("END", "_COMMA"):
             name = failure.near(-2)
-            return Diagnostic(f"the option `{name.text}` has no value", name.span, failure.usage)
+            return Diagnostic(
+                "syntax", f"the option `{name.text}` has no value", name.span, failure.usage
+            )
         return None
     for name, after in zip(failure.tokens[1 : failure.index + 1], failure.tokens[2:]):
         if name.word in failure.form.options and after.kind in ("_EQUALS", "OPEN"):
             return Diagnostic(
-                f"`{name.text}` is an option, so it must come after a `!`", name.span, failure.usage
+                "syntax",
+                f"`{name.text}` is an option, so it must come after a `!`",
+                name.span,
+                failure.usage,
             )
     return None
 
@@ -175,12 +189,16 @@ def _number(failure: Failure) -> Diagnostic | None:
         span = spanning(first.span, last.span)
         if mark.text == "," and first.touches(mark) and mark.touches(last):
             hint = f"write `{first.text}.{last.text}`"
-            return Diagnostic("a number takes a decimal point, not a comma", span, hint)
+            return Diagnostic("syntax", "a number takes a decimal point, not a comma", span, hint)
         if mark.text in ("-", ":") and offset == 0:
             hint = f'write `{first.text} to {last.text}`, or "{span.text}" for a single code'
-            return Diagnostic(f"a range is written with `to`, not `{mark.text}`", span, hint)
+            return Diagnostic(
+                "syntax", f"a range is written with `to`, not `{mark.text}`", span, hint
+            )
         if mark.text == "/" and failure.form.shape not in _ONE_VALUE:
-            return Diagnostic("a number cannot be a fraction", span, "write it as a decimal")
+            return Diagnostic(
+                "syntax", "a number cannot be a fraction", span, "write it as a decimal"
+            )
     return None
 
 
@@ -191,7 +209,7 @@ def _colon(failure: Failure) -> Diagnostic | None:
     if failure.form.shape in _LIST_SHAPES or failure.in_options:
         return None
     hint = f"write `{first.span.text}*{last.span.text}`"
-    return Diagnostic("an interaction is written with `*`, not `:`", mark.span, hint)
+    return Diagnostic("syntax", "an interaction is written with `*`, not `:`", mark.span, hint)
 
 
 def _unquoted(failure: Failure) -> Diagnostic | None:
@@ -201,7 +219,9 @@ def _unquoted(failure: Failure) -> Diagnostic | None:
         several = token.is_value or token.kind in ("_COMMA", "_TO", "PLUS")
         if several:
             hint = f"quote a name or text that holds blanks; {failure.usage}"
-            return Diagnostic(f"`{failure.keyword}` takes a single value", token.span, hint)
+            return Diagnostic(
+                "syntax", f"`{failure.keyword}` takes a single value", token.span, hint
+            )
     if failure.form.shape == "CONDITION" and token.text in "<>":
         return None
     listing = failure.form.shape in _LIST_SHAPES or failure.in_options
@@ -215,11 +235,11 @@ def _unquoted(failure: Failure) -> Diagnostic | None:
         return None
     if len(token.span.text) > 1 or before.kind == "STRING":
         hint = "separate names with a comma or a blank, or put one pair of quotes around the whole"
-        return Diagnostic("this runs into the name before it", token.span, hint)
+        return Diagnostic("syntax", "this runs into the name before it", token.span, hint)
     hint = f'write "{span.text}"'
     if re.fullmatch(r"(\D+)\d+[-:]\1\d+", span.text):
         hint += f", or `{before.text} to {failure.near(1).text}` for a run of columns"
-    return Diagnostic(f"a name that holds `{token.text}` must be quoted", span, hint)
+    return Diagnostic("syntax", f"a name that holds `{token.text}` must be quoted", span, hint)
 
 
 def _touching(failure: Failure) -> Span:
@@ -245,15 +265,15 @@ def _ends_early(failure: Failure) -> Diagnostic | None:
     before, token = failure.near(-1), failure.near(0)
     if token.kind in _CLOSERS.values() and before.kind in _CLOSERS:
         span = spanning(before.span, token.span)
-        return Diagnostic("there is nothing between these brackets", span, failure.usage)
+        return Diagnostic("syntax", "there is nothing between these brackets", span, failure.usage)
     if token.kind not in ("END", "_BANG", "CLOSE", "CLOSE_LEVELS"):
         return None
     if before.kind in (*_OPERATORS, "_TO", "_COMMA", "_BANG"):
         message = f"something is missing after this `{before.text}`"
-        return Diagnostic(message, before.span, failure.usage)
+        return Diagnostic("syntax", message, before.span, failure.usage)
     if token.kind in ("END", "_BANG"):
         message = f"this `{failure.keyword}` statement is incomplete"
-        return Diagnostic(message, _just_after(before), failure.usage)
+        return Diagnostic("syntax", message, _just_after(before), failure.usage)
     return None
 
 

@@ -41,7 +41,12 @@ def source_of(text: str, name: str) -> Source:
     """The text as an editor shows it, so that lines and columns agree with the user's."""
     source = Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     if source.text.startswith("{\\rtf"):
-        raise refusal("this is Rich Text Format", Span(source, 0, 5), "save the file as plain text")
+        raise refusal(
+            "unreadable-file",
+            "this is Rich Text Format",
+            Span(source, 0, 5),
+            "save the file as plain text",
+        )
     return source
 
 

@@ -34,11 +34,17 @@ def read_text(path: Path) -> str:
     """The text of a file, with `\\n` for every line ending."""
     with _refusing("read", path, "check the file's name, its folder and its permissions"):
         if os.path.isdir(source := os.path.expanduser(path)):
-            raise refusal(f"`{path}` is a folder, not a file", hint="name a file inside it")
+            raise refusal(
+                "unreadable-file", f"`{path}` is a folder, not a file", hint="name a file inside it"
+            )
         content = Path(source).read_bytes()
     found = encoding(content)
     if found is None or "\0" in (text := content.decode(found)):
-        raise refusal(f"`{path}` is not text in {ENCODINGS}", hint="save it as plain text in UTF-8")
+        raise refusal(
+            "unreadable-file",
+            f"`{path}` is not text in {ENCODINGS}",
+            hint="save it as plain text in UTF-8",
+        )
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")  # DOS programs end a file with Ctrl-Z
@@ -68,13 +74,25 @@ def check_folder(path: Path, is_ours: Callable[[Path], bool]) -> None:
         if target.is_dir():
             # Renaming it would strand the user's shell in a deleted folder.
             if Path.cwd().is_relative_to(target):
-                raise refusal(f"the results cannot replace `{path}`: you are in it", hint=inside)
+                raise refusal(
+                    "unwritable-file",
+                    f"the results cannot replace `{path}`: you are in it",
+                    hint=inside,
+                )
             if os.path.ismount(target):
-                raise refusal(f"the results cannot replace the drive `{path}`", hint=inside)
+                raise refusal(
+                    "unwritable-file", f"the results cannot replace the drive `{path}`", hint=inside
+                )
             if not all(map(_is_clutter, target.iterdir())) and not is_ours(target):
-                raise refusal(f"`{path}` holds files that are not earlier results", hint=inside)
+                raise refusal(
+                    "would-overwrite",
+                    f"`{path}` holds files that are not earlier results",
+                    hint=inside,
+                )
         elif os.path.lexists(target):
-            raise refusal(f"`{path}` is a file, not a folder", hint="choose another name")
+            raise refusal(
+                "unwritable-file", f"`{path}` is a file, not a folder", hint="choose another name"
+            )
         _check_access(path, target)
 
 
@@ -115,7 +133,9 @@ def check_file(path: Path) -> None:
     """Refuse a place that `write_file` could not write to."""
     with _refusing("write", path):
         if (target := _resolved(path)).is_dir():
-            raise refusal(f"`{path}` is a folder, not a file", hint="name a file inside it")
+            raise refusal(
+                "unwritable-file", f"`{path}` is a folder, not a file", hint="name a file inside it"
+            )
         if not is_stream(path):
             _check_access(path, target)
 
@@ -183,7 +203,7 @@ def _refusing(verb: str, path: Path, hint: str = _WRITING) -> Iterator[None]:
         yield
     except OSError as error:
         cause = (error.strerror or str(error)).lower()
-        raise refusal(f"cannot {verb} `{path}`: {cause}", hint=hint) from None
+        raise refusal("unwritable-file", f"cannot {verb} `{path}`: {cause}", hint=hint) from None
 
 
 def _resolved(path: Path) -> Path:
@@ -194,10 +214,15 @@ def _resolved(path: Path) -> Path:
 def _check_access(path: Path, target: Path) -> None:
     parent = next(folder for folder in target.parents if os.path.lexists(folder))
     if not parent.is_dir():
-        raise refusal(f"cannot write `{path}`: `{parent}` is a file", hint="choose another place")
+        raise refusal(
+            "unwritable-file",
+            f"cannot write `{path}`: `{parent}` is a file",
+            hint="choose another place",
+        )
     for place in (parent, target):
         if place.exists() and not os.access(place, os.W_OK):
             raise refusal(
+                "unwritable-file",
                 f"cannot write `{path}`: `{place}` is read-only",
                 hint="change its permissions, or choose another place",
             )
@@ -271,7 +296,9 @@ def _mirror(folder: Path, new: Path, stale: Collection[Path]) -> Iterator[Path]:
     for entry in folder.iterdir():
         twin, is_folder = new / entry.name, entry.is_dir() and not entry.is_symlink()
         if os.path.ismount(entry) or (twin.exists() and is_folder != twin.is_dir()):
-            raise refusal(f"`{entry}` is in the way of a result", hint="move or rename it")
+            raise refusal(
+                "would-overwrite", f"`{entry}` is in the way of a result", hint="move or rename it"
+            )
         if is_folder:
             is_shared = twin.exists() or any(name.is_relative_to(entry) for name in stale)
             twin.mkdir(exist_ok=True)

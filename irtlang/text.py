@@ -64,10 +64,14 @@ def find(
     found = matches(name, candidates)
     if not found:
         raise refusal(
-            f"there is no {noun} `{name}`{where}", span, suggestion(name, candidates, f"{noun}s")
+            "unknown-name",
+            f"there is no {noun} `{name}`{where}",
+            span,
+            suggestion(name, candidates, f"{noun}s"),
         )
     if len(found) > 1:
         raise refusal(
+            "ambiguous",
             f"`{name}` could be the {noun} `{found[0]}` or `{found[1]}`",
             span,
             "spell it exactly, with its letter case",

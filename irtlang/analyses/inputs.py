@@ -31,6 +31,7 @@ def read_spec(source: SpecSource) -> Spec:
         return parse_spec(source)
     if Path(source).suffix.lower() in _DATA_ENDINGS.split():
         raise refusal(
+            "invalid-value",
             f"{source} is a data file, where a spec belongs",
             hint=f"give the spec first and then the data; `irtlang init {source}` drafts a spec",
         )

@@ -50,7 +50,10 @@ class _Commands(click.Group):
             elif isinstance(error, OSError) and error.errno in _DISK_FULL:
                 hint = "free some space, or send it elsewhere"
                 click.echo(
-                    refusal("cannot write the output: the disk is full", hint=hint), err=True
+                    refusal(
+                        "unwritable-file", "cannot write the output: the disk is full", hint=hint
+                    ),
+                    err=True,
                 )
             elif isinstance(error, RuntimeError) and isinstance(error, irtlang.NotConverged):
                 click.echo(printable(f"error: {error}"), err=True)

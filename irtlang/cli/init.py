@@ -20,7 +20,9 @@ def init(data: Path, out: Path | None) -> None:
     """Print a commented starter spec for a data file."""
     if out is not None and _holds_anything(out.expanduser()):
         hint = "choose another `--out`, or delete that file if nothing in it is needed"
-        raise refusal(f"{out} exists already, and `init` replaces no file", hint=hint)
+        raise refusal(
+            "would-overwrite", f"{out} exists already, and `init` replaces no file", hint=hint
+        )
     starter = irtlang.init(data)
     if out is None:
         click.echo(str(starter), nl=False)

@@ -187,6 +187,7 @@ def find_cells(
     if len(pairs) > MOST_CELLS:
         sizes = listed(f"`{facet.name}` ({len(facet.levels):,} levels)" for facet in schema.facets)
         raise refusal(
+            "too-large",
             f"the items meet {sizes} in {len(pairs):,} ways, and the most is {MOST_CELLS:,}",
             hint="a continuous column belongs in `regression`, not in `model`",
         )

@@ -83,6 +83,7 @@ def _cells(column: Column, parts: Sequence[Levels]) -> Levels:
     for name, part in zip(column.sources[:-1], parts):
         if label := next((x for x in part.labels if "*" in x), None):
             raise refusal(
+                "invalid-value",
                 f"`{label}` in `{name}` holds a `*`, which joins the levels of `{column.name}`",
                 hint=f'rename it with `recode ("{label}") (...) ! columns({name});`',
             )
@@ -104,6 +105,7 @@ def numbers(table: Table, column: Column) -> Floats:
     if None in parsed:
         row = int((found.index == parsed.index(None)).argmax())
         raise refusal(
+            "not-a-number",
             f"`{found.labels[parsed.index(None)]}` in `{column.name}`, on {table.place(row)} of "
             f"{table.name}, is not a number",
             hint=f"correct it, or declare it with `missing ... ! columns({column.name});`",
@@ -126,6 +128,7 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     for label in levels:
         if (other := spelling.setdefault(text.code(label), label)) != label:
             raise refusal(
+                "ambiguous",
                 f"`{column.name}` holds both `{other}` ({place(other)}) and `{label}` "
                 f"({place(label)}), which may be one level or two",
                 hint=f'merge or rename one, as in `recode ("{label}") ("{other}") '
@@ -134,7 +137,9 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     values = [text.number(label) for label in levels]
     if column.numeric and None in values:
         label = levels[values.index(None)]
-        raise refusal(f"`{label}` in `{column.name}`, on {place(label)}, is not a number")
+        raise refusal(
+            "not-a-number", f"`{label}` in `{column.name}`, on {place(label)}, is not a number"
+        )
     if column.numeric:
         counts = [sizes[found.labels.index(label)] for label in levels]
         codes = missing_codes(np.array(values, float), counts, stated_values(column))
@@ -143,6 +148,7 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
     if codes:
         first = levels[values.index(codes[0])]
         raise refusal(
+            "suspected-missing-code",
             f"`{first}` in `{column.name}`, first on {place(first)}, looks like a missing code",
             hint=f"write {declaring(codes, column.name)}, or {confirming(codes, column.name)}",
         )
@@ -190,6 +196,7 @@ def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
     if (new := (positions(found, column.levels) == -2) & rows).any():
         label = found.labels[found.index[new.argmax()]]
         raise refusal(
+            "fit-mismatch",
             f"the fit has no {column.name} `{label}`, which is on "
             f"{table.place(int(new.argmax()))} of {table.name}",
             hint=suggestion(label, column.levels, "levels"),
@@ -207,6 +214,7 @@ def lacking(table: Table, column: Column, rows: Ints, statement: str, keep: str)
     """The refusal for rows without a value. `keep` is the option that would keep them."""
     means = "a missing indicator" if keep == "indicator" else f"a {keep} of their own"
     return refusal(
+        "missing-value",
         f"`{column.name}` is missing in {places(table, rows)}",
         hint=f"add `! missing=drop` to `{statement}` to leave them out, or `! missing={keep}` to "
         f"keep them, with {means}",

@@ -157,7 +157,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     unused = {*schema.dropped, *schema.preparation.dropped}
     if given.keys() <= unused:
         hint = f"they are {listed(sources)}"
-        raise refusal(f"{table.name} has none of the fit's items", hint=hint)
+        raise refusal("fit-mismatch", f"{table.name} has none of the fit's items", hint=hint)
     known = sources | {name: item.coding for name, item in items.items()}
     given = in_known_codes(table, schema.rows.response, given, known)
     missing = {name: coding.missing for name, coding in known.items()}
@@ -212,6 +212,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     if unseen:
         row, cell, category = unseen
         raise refusal(
+            "fit-mismatch",
             f"{table.place(row)} of {table.name} has category {cell.item.coding.labels[category]} "
             f"of `{cell.item.name}`, which the calibration never saw",
             hint="correct it or leave the cell empty, or fit again with this person included",
@@ -224,6 +225,7 @@ def _refuse_foreign_level(schema: Schema, persons: Persons, column: Column, grou
     if (odd := group_baselines.foreign(column, persons, group)).any():
         person, levels = int(odd.argmax()), person_levels(persons, column)
         raise refusal(
+            "fit-mismatch",
             f"the fit has no {column.name} `{levels.labels[levels.index[person]]}` in the group "
             f"`{schema.groups.names[group[person]]}`, as on "
             f"{persons.table.place(persons.first_row[person])} of {persons.table.name}",

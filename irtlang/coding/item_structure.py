@@ -39,6 +39,7 @@ def dimensions(
     of_item = {item: tuple(d for d in members if item in members[d]) for item in items}
     if loose := [item for item in items if not of_item[item]]:
         raise refusal(
+            "incomplete",
             f"{names.runs(loose, items)} {'is' if len(loose) == 1 else 'are'} in no dimension",
             spec.dimensions[-1].span,
             "add each item to a `dimension`, or take it out of `items`",
@@ -52,6 +53,7 @@ def dimensions(
         found[d.name.text] = Dimension(d.name.text, d.independent, nested)
     if (count := sum(not d.nested for d in found.values())) > MOST_CORRELATED:
         raise refusal(
+            "too-large",
             f"{count} dimensions would have to be integrated together; the most is "
             f"{MOST_CORRELATED}",
             spec.dimensions[-1].span,
@@ -68,6 +70,7 @@ def properties(spec: Spec, items: Sequence[str]) -> dict[str, dict[str, str]]:
         for row, item in enumerate(listed_items):
             if item is not None and listed_items.index(item) < row:
                 raise refusal(
+                    "duplicate",
                     f"{table.name} lists `{item}` again on {table.place(row)}",
                     spec.property_file.span,
                     "keep one row for each item",
@@ -97,7 +100,9 @@ def item_table(file: File, items: Sequence[str] | None) -> tuple[Table, list[str
         read_table(file.path, ["item"]) if file.rows is None else read_rows(file.path, file.rows)
     )
     if not (column := text.matches("item", table.columns)):
-        raise refusal(f"{table.name} has no column `item`", file.span, "name the first one so")
+        raise refusal(
+            "unknown-name", f"{table.name} has no column `item`", file.span, "name the first one so"
+        )
     named = cells_of(table, column[0], items or ())
     known = list(filter(None, named)) if items is None else items
     return table, [next(iter(text.matches(x, known)), None) for x in named]
@@ -115,11 +120,14 @@ def terms(
         word, numeric = variable.name, variable.treat_as == "numeric"
         if text.folded(word.text) in ("item", "items", "step", item_column):
             if numeric:
-                raise refusal(f"`{word.text}` is not a number", word.span, "use a `property`")
+                raise refusal(
+                    "not-a-number", f"`{word.text}` is not a number", word.span, "use a `property`"
+                )
             return _STEP if text.folded(word.text) == "step" else _ITEM
         as_property, as_column = (text.matches(word.text, x) for x in (list(known), table.columns))
         if as_property and as_column:
             raise refusal(
+                "ambiguous",
                 f"`{word.text}` is both an item property and a column of the data",
                 word.span,
                 "rename one of them",
@@ -129,6 +137,7 @@ def terms(
             return Factor(as_property[0], "property", numeric)
         if not as_column:
             raise refusal(
+                "unknown-name",
                 f"the model uses `{word.text}`, which is no column and no item property",
                 word.span,
                 suggestion(word.text, ["item", "step", *known, *table.columns], "facets"),
@@ -145,15 +154,25 @@ def _check_property(
 ) -> None:
     if lacking := [item for item in items if item not in values]:
         hint = f"give one with `property {name} = ... ! items(...);`, or in the file"
-        raise refusal(f"there is no `{name}` for {names.runs(lacking, items)}", span, hint)
+        raise refusal(
+            "incomplete", f"there is no `{name}` for {names.runs(lacking, items)}", span, hint
+        )
     spelling: dict[str, str] = {}
     for item, value in values.items():
         if numeric and text.number(value) is None:
             raise refusal(
-                f"the `{name}` of `{item}` is `{value}`, not a number", span, "correct it"
+                "not-a-number",
+                f"the `{name}` of `{item}` is `{value}`, not a number",
+                span,
+                "correct it",
             )
         if not numeric and (other := spelling.setdefault(text.code(value), value)) != value:
-            raise refusal(f"`{name}` holds both `{other}` and `{value}`", span, "spell them alike")
+            raise refusal(
+                "ambiguous",
+                f"`{name}` holds both `{other}` and `{value}`",
+                span,
+                "spell them alike",
+            )
 
 
 def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[DesignRow, ...]:
@@ -171,7 +190,9 @@ def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[Design
         entries = {text.code(cell) for cell in cells if (text.number(cell) or 0) < 0}
         if entries and entries.isdisjoint(map(text.code, data.levels(name).labels)):
             message = f"`{name}` is a column of the data too, so {table.name} makes it a facet"
-            raise refusal(message, file.span, "if it is a parameter, give it another name")
+            raise refusal(
+                "contradiction", message, file.span, "if it is a parameter, give it another name"
+            )
     weights = {
         c: np.nan_to_num(table.numbers(c)) for c in rest if not text.matches(c, list(facets))
     }
@@ -183,14 +204,20 @@ def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[Design
         nonzero = {name: float(values[r]) for name, values in weights.items() if values[r]}
         if (place := (item, category, *levels.values())) in rows:
             message = f"{table.name} has category {category} of `{item}` again on {table.place(r)}"
-            raise refusal(message, file.span, "keep one row for each item and category")
+            raise refusal(
+                "duplicate", message, file.span, "keep one row for each item and category"
+            )
         rows[place] = DesignRow(item, category, levels, nonzero)
     if not any(row.weights for row in rows.values()):
         hint = "give a row for each item and category, and a column for each parameter"
-        raise refusal(f"{table.name} has no entry for any item of the spec", file.span, hint)
+        raise refusal(
+            "incomplete", f"{table.name} has no entry for any item of the spec", file.span, hint
+        )
     if idle := [f"`{name}`" for name, values in weights.items() if not values.any()]:
         message = f"{table.name} has nothing but zeros under {listed(idle)}"
-        raise refusal(message, file.span, "take out the columns that are no parameters")
+        raise refusal(
+            "not-identified", message, file.span, "take out the columns that are no parameters"
+        )
     return tuple(rows.values())
 
 
@@ -210,6 +237,7 @@ def _categories(file: File, table: Table) -> list[int]:
     numbers = table.numbers(column)
     if (wrong := ~(numbers >= 0) | (numbers != np.round(numbers))).any():
         raise refusal(
+            "malformed-data",
             f"the category on {table.place(int(wrong.argmax()))} of {table.name} is not one of "
             "0, 1, 2, ...",
             file.span,
@@ -227,6 +255,7 @@ def check_design(file: File | None, schema: Schema, cells: Sequence[Cell]) -> No
         count = len(item.coding.scores)
         if beyond := [row.category for row in rows if row.category >= count]:
             raise refusal(
+                "wrong-categories",
                 f"the design has a category {beyond[0]} for `{item.name}`, whose categories are "
                 f"0 to {count - 1}",
                 file.span,
@@ -234,11 +263,12 @@ def check_design(file: File | None, schema: Schema, cells: Sequence[Cell]) -> No
             )
         if rows and item.family == "nominal":
             message = f"`{item.name}` is nominal, and has its own intercepts in place of a design"
-            raise refusal(message, file.span, "take its rows out of the file")
+            raise refusal("unsupported", message, file.span, "take its rows out of the file")
         if not rows and not schema.terms and item.family != "nominal":
             facets = schema.design[0].levels
             where = listed(f"{name} is {cell.levels[name]}" for name in facets)
             raise refusal(
+                "incomplete",
                 f"the design has no rows for `{item.name}`{f' where {where}' if facets else ''}",
                 file.span,
                 "add them; a row of zeros is allowed",

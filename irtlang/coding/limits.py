@@ -21,7 +21,9 @@ _FEWER = "an id or a continuous column is no facet; otherwise, leave out an inte
 
 def check_count(count: int, most: int, plural: str, span: Span | None, hint: str) -> None:
     if count > most:
-        raise refusal(f"there are {count:,} {plural}, and the most is {most:,}", span, hint)
+        raise refusal(
+            "too-large", f"there are {count:,} {plural}, and the most is {most:,}", span, hint
+        )
 
 
 def check_schema(spec: Spec, schema: Schema) -> None:
@@ -44,6 +46,7 @@ def check_cells(spec: Spec, schema: Schema, cells: Sequence[Cell]) -> None:
             keys.add(cell.key(term))
             if len(keys) > 2 * MOST_PARAMETERS:
                 raise refusal(
+                    "too-large",
                     f"`{term.kind}` has over {2 * MOST_PARAMETERS:,} parameters, and the most for "
                     f"the model is {MOST_PARAMETERS:,}",
                     span_of(spec.model),
@@ -62,6 +65,7 @@ def check_size(spec: Spec, parameters: Sequence[Parameter]) -> None:
         }
         smaller = spec.classes and "ask for fewer classes, or use fewer items"
         raise refusal(
+            "too-large",
             f"the model has {len(parameters):,} parameters, {count:,} of them in `{kind}`, and the "
             f"most is {MOST_PARAMETERS:,}",
             span_of(spec.classes or (spec.population if kind == "mean" else spec.model)),

@@ -42,7 +42,7 @@ def named(word: Word, names: Sequence[str], noun: str) -> str:
     if text.folded(word.text) in RULES and not text.matches(word.text, names):
         nearest = suggestion(word.text, names, f"{noun}s")
         hint = f"if it starts a statement, put `;` before it; {nearest}"
-        raise refusal(f"there is no {noun} `{word.text}`", word.span, hint)
+        raise refusal("unknown-name", f"there is no {noun} `{word.text}`", word.span, hint)
     return text.find(word.text, names, noun, word.span)
 
 
@@ -59,12 +59,14 @@ def selected(selection: Selection, names: Sequence[str], noun: str) -> list[str]
         first, last = (position[name] for name in each(one, (entry.first, entry.last)))
         if first > last:
             raise refusal(
+                "ambiguous",
                 f"`{names[first]}` comes after `{names[last]}` in the data",
                 entry.span,
                 f"a run follows the file's order: write `{names[last]} to {names[first]}`",
             )
         if doubt := _against_numbering(names[first : last + 1], position):
             raise refusal(
+                "ambiguous",
                 f"a run follows the file's order, which is that of text, so this one {doubt}",
                 entry.span,
                 f"name each {noun}, or put the columns in the order of their numbers",
@@ -108,6 +110,7 @@ def by_position(statement: Scoped, values: Sequence[Word], items: Sequence[str])
     chosen = scope(statement, items)
     if len(values) not in (1, len(chosen)):
         raise refusal(
+            "wrong-length",
             f"this gives {len(values)} values for {len(chosen)} items",
             statement.span,
             "give one for each item, or a single one for all; `! items(...)` chooses the items",
@@ -141,7 +144,9 @@ def governing(
 def contradiction(about: str, first: Span | None, second: Span | None) -> Refusal:
     message = f"these statements contradict each other about {about}"
     return Refusal(
-        Diagnostic(message, first, "keep one, or let them name different things", second)
+        Diagnostic(
+            "contradiction", message, first, "keep one, or let them name different things", second
+        )
     )
 
 

@@ -42,7 +42,10 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
         limits.check_count(len(items), limits.MOST_ITEM_COLUMNS, "items", spec.items[0].span, hint)
     if twice := [name for name, count in Counter(items).items() if count > 1]:
         raise refusal(
-            f"`items` holds `{twice[0]}` twice", spec.items[0].span, "list each item once"
+            "duplicate",
+            f"`items` holds `{twice[0]}` twice",
+            spec.items[0].span,
+            "list each item once",
         )
     rows = Rows(
         column(spec.id.column) if spec.id else None,
@@ -55,7 +58,9 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
     )
     if rows.item and len({rows.id, rows.response, rows.item}) < 3:
         message = "the id, the response and the item need a column each"
-        raise refusal(message, span_of(spec.responses), "name three different columns")
+        raise refusal(
+            "incomplete", message, span_of(spec.responses), "name three different columns"
+        )
     _refuse_as_columns(spec, table, rows, items)
     return replace(rows, sampling=sampling_of(spec, table, rows.weight, items)), items
 
@@ -69,6 +74,7 @@ def _refuse_items_as_rows(spec: Spec, table: Table) -> None:
         found = table.levels(name).labels
         if all(text.matches(word.text, found) for word in (ends[0], ends[-1])):
             raise refusal(
+                "incomplete",
                 f"there is no column `{ends[0].text}`: the items are values in the column `{name}`",
                 ends[0].span,
                 "transpose the data, so that each person is a row and each item a column"
@@ -97,7 +103,7 @@ def _refuse_as_columns(spec: Spec, table: Table, rows: Rows, items: Sequence[str
             hint = "change them in the data"
         else:
             continue
-        raise refusal(problem, statement.span, hint)
+        raise refusal("unsupported", problem, statement.span, hint)
 
 
 def facets(
@@ -117,7 +123,7 @@ def facets(
         numeric = {factor.numeric for factor in factors if factor.name == name}
         if len(numeric) > 1:
             message = f"the model uses `{name}` both as a number and as a facet"
-            raise refusal(message, span_of(spec.model), "choose one")
+            raise refusal("contradiction", message, span_of(spec.model), "choose one")
         described = columns.describe(spec, table, name, spec.model.missing if spec.model else None)
         return replace(
             in_population.get(name, described), numeric=True in numeric, of=role.get(name)
@@ -150,7 +156,7 @@ def crossed_names(word: Word, known: Sequence[str]) -> list[str]:
     parts = [word.text] if text.matches(word.text, known) else word.text.split("*")
     found = [names.named(replace(word, text=part), known, "column") for part in parts]
     if len(set(found)) < len(found):
-        raise refusal(f"`{word.text}` names a column twice", word.span, "name it once")
+        raise refusal("duplicate", f"`{word.text}` names a column twice", word.span, "name it once")
     return found
 
 
@@ -177,6 +183,7 @@ def refuse_double_roles(
     }
     if both := [item for item in items if item in others]:
         raise refusal(
+            "contradiction",
             f"`{both[0]}` is among the items, but the spec gives it another role too",
             spec.items[0].span,
             "a run takes every column between its ends; leave this one out",
@@ -184,13 +191,16 @@ def refuse_double_roles(
     if rows.id in {column.name for column in (*grouping, *covariates)}:
         where = span_of(spec.id)
         raise refusal(
+            "contradiction",
             f"`{rows.id}` is the id, so it can be no facet, group or covariate",
             where,
             "take it out",
         )
     if rows.weight and rows.weight.name == rows.id:
         message = f"`{rows.id}` is the id, so it cannot be the weight"
-        raise refusal(message, span_of(spec.weight), "name the column of the weights")
+        raise refusal(
+            "contradiction", message, span_of(spec.weight), "name the column of the weights"
+        )
     mains = {
         term.factors[0].name
         for term in terms
@@ -198,6 +208,7 @@ def refuse_double_roles(
     }
     if twice := [column.name for column in covariates if column.name in mains]:
         raise refusal(
+            "contradiction",
             f"`{twice[0]}` is both a main effect in `model` and a covariate; both shift ability",
             spec.regressions[0].span,
             "keep one of the two",

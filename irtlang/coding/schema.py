@@ -357,6 +357,7 @@ class Schema:
         """Refuses what is `wanted` unless all persons lie on one continuous scale."""
         if self.kind != "irt":
             raise refusal(
+                "unsupported",
                 f"{wanted} cannot be had from {MODEL_NAMES[self.kind]}, which has no single "
                 "ability scale",
                 hint="fit an item response model for that: one without `classes` or attributes",

@@ -44,7 +44,7 @@ def read_schema(folder: Path) -> Schema:
 
 def damaged(folder: Path, problem: str) -> Refusal:
     hint = "restore it from a copy, or fit again into a new folder"
-    return refusal(f"{folder} is damaged: {problem}", hint=hint)
+    return refusal("unreadable-file", f"{folder} is damaged: {problem}", hint=hint)
 
 
 def _json(plain: Any) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from irtlang import files
@@ -77,7 +77,7 @@ class _Files:
         try:
             files.check_file(path)
         except Refusal as refused:
-            raise refusal((d := refused.diagnostics[0]).message, step.span, d.hint) from None
+            raise Refusal(replace(refused.diagnostics[0], span=step.span)) from None
         if key in self.written:
             self._refuse_mixing(path, step, self.written[key][0])
         elif not renews and is_in_the_way(path, step):
@@ -90,7 +90,7 @@ class _Files:
     def _refuse_mixing(self, path: Path, step: Writer, earlier: Writer) -> None:
         if isinstance(earlier, steps.Generate) != isinstance(step, steps.Generate):
             message = f"`{path.name}` would hold both generated data and a result"
-            raise Refusal(Diagnostic(message, step.span, _ELSEWHERE, earlier.span))
+            raise Refusal(Diagnostic("contradiction", message, step.span, _ELSEWHERE, earlier.span))
 
 
 def rehearse(script: Script, conquest_grid: bool) -> Plan:
@@ -164,6 +164,7 @@ def _checked(
     elif isinstance(step, steps.Equivalence):
         if (lowered.bound.graph.cells.loads.sum(axis=1) > 1).any():
             raise refusal(
+                "unsupported",
                 "with items on several dimensions, no score stands for one estimate",
                 step.span,
                 "remove `equivalence`; `show cases` gives each case's estimates",
@@ -194,9 +195,11 @@ def _identity(path: Path) -> Hashable:
 
 def _unknown(path: Path, writing: Span) -> Diagnostic:
     message = f"`{path.name}` is not an earlier output that irtlang knows, and would be replaced"
-    return Diagnostic(message, writing, f"{_ELSEWHERE}, or remove the file if it is not needed")
+    return Diagnostic(
+        "would-overwrite", message, writing, f"{_ELSEWHERE}, or remove the file if it is not needed"
+    )
 
 
 def _overwritten(name: str, writing: Span, reading: Span | None, hint: str = _ELSEWHERE) -> Refusal:
     message = f"`{name}` is an input of this run, and would be overwritten"
-    return Refusal(Diagnostic(message, writing, hint, reading))
+    return Refusal(Diagnostic("would-overwrite", message, writing, hint, reading))

@@ -59,7 +59,11 @@ def port(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
     script = read_script(source := Path(path))
     if not script.analyses:
         hint = "port the command file that defines and estimates the model"
-        raise refusal(f"{source.name} has no `estimate`, so there is no model to port", hint=hint)
+        raise refusal(
+            "incomplete",
+            f"{source.name} has no `estimate`, so there is no model to port",
+            hint=hint,
+        )
     jobs, stem = jobs_of(script), _slug(source.stem) or "model"
     names = dict(zip(jobs, _names(stem, jobs)))
     taken = {folded(path.name) for job in jobs for path in job.inputs}
@@ -196,11 +200,13 @@ def _write(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path]) 
             continue
         if target.exists() and any(path.exists() and target.samefile(path) for path in inputs):
             hint = "choose another `--out`"
-            raise refusal(f"{target} is an input, and would be overwritten", hint=hint)
+            raise refusal(
+                "would-overwrite", f"{target} is an input, and would be overwritten", hint=hint
+            )
         if _digest_of(target) not in (ledger.get(name, ""), files.digest(content)):
             cause = "has been edited since it was ported" if name in ledger else "is there already"
             hint = "move or remove it, or choose another `--out`"
-            raise refusal(f"{target} {cause}, and would be lost", hint=hint)
+            raise refusal("would-overwrite", f"{target} {cause}, and would be lost", hint=hint)
     ledger |= {name: files.digest(content) for name, content in contents.items()}
     written = {**contents, LEDGER: json.dumps(ledger, indent=1).encode()}
 

@@ -35,6 +35,7 @@ def grid_of(analysis: Analysis) -> FixedGrid | None:
 def check_grid(analysis: Analysis) -> None:
     if (grid := grid_of(analysis)) and (size := grid.nodes**analysis.dimensions) > MOST_GRID_NODES:
         raise refusal(
+            "too-large",
             f"this grid has {size:,} nodes, and `--conquest-grid` takes up to {MOST_GRID_NODES:,}",
             analysis.estimation.spans.get("nodes", analysis.span),
             "ask for fewer `nodes`, or leave `--conquest-grid` out and integrate accurately",

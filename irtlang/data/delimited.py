@@ -47,6 +47,7 @@ def read_text_file(source: Source, expected: Sequence[str]) -> Table:
         stream = io.TextIOWrapper(source.rewound(), stated or _encoding(source))
     except LookupError:
         raise refusal(
+            "unreadable-file",
             f"there is no file `{name}`, and `{stated}` is no encoding",
             hint="what follows `#` is a sheet, a file in a zip archive, or for a text file an "
             "encoding such as `windows-1251`",
@@ -89,6 +90,7 @@ def _encoding(source: Source) -> str:
 
 def _not_text(name: str, stated: str | None = None) -> Refusal:
     return refusal(
+        "unreadable-file",
         f"`{name}` is not text in {stated or ENCODINGS}",
         hint="save it as `CSV UTF-8`, or name its encoding after the file, as in "
         '"data.csv#shift-jis"',
@@ -102,7 +104,11 @@ def _read(name: str, stream: IO[str], expected: Sequence[str] | None) -> Table:
     parser = _Parser(name, declared[1] if declared else _delimiter(name, text, expected or ()))
     header = find_header(parser.rows(_lines(text), 1), expected or ())
     if header is None:
-        raise refusal(f"{name} is empty", hint="it needs a line of column names, then the data")
+        raise refusal(
+            "malformed-data",
+            f"{name} is empty",
+            hint="it needs a line of column names, then the data",
+        )
     if len(header.names) == 1:  # so any comma below it is a decimal one
         parser, header = _Parser(name, _NO_DELIMITER), replace(header, width=1)
     if expected is None:
@@ -151,6 +157,7 @@ def _block(name: str, stream: IO[str], size: int) -> str:
         raise _not_text(name)
     if len(parts[-1]) == _LONGEST_LINE:
         raise refusal(
+            "too-large",
             f"{name} has a line of more than {_LONGEST_LINE:,} characters",
             hint="check that it is a table, with one row on each line",
         )
@@ -178,6 +185,7 @@ def _delimiter(name: str, text: str, expected: Sequence[str]) -> str:
     dialect = clevercsv.Detector().detect(sample, delimiters=present)
     if dialect is None:
         raise refusal(
+            "ambiguous",
             f"the columns of {name} could be separated by any of {listed(map(repr, present))}",
             hint="add a first line that says which, such as `sep=;`",
         )
@@ -241,7 +249,9 @@ class _Parser:
             long = f"a cell of more than {csv.field_size_limit():,} characters"
             fault = "a quotation mark that is never closed" if '"' in taken[0] else long
             hint = "close a quotation mark at the end of its cell, or remove it"
-            raise refusal(f"line {line} of {self.name} has {fault}", hint=hint) from None
+            raise refusal(
+                "malformed-data", f"line {line} of {self.name} has {fault}", hint=hint
+            ) from None
 
     def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
         padded = self.delimiter != " "

@@ -41,10 +41,11 @@ def read_fixed(
     """
     text = read_text(path) if text is None else text
     if not (content := text.rstrip()):
-        raise refusal(f"{name} is empty", hint="it needs a line for each case")
+        raise refusal("malformed-data", f"{name} is empty", hint="it needs a line for each case")
     count = content.count("\n") + 1
     if (spare := -count % n_lines) > text.count("\n", len(content)) - 1 and spare:
         raise refusal(
+            "malformed-data",
             f"{name} has {counted(count, 'line')}, but each case takes {n_lines}",
             hint="give every case all of its lines, empty ones too",
         )
@@ -61,6 +62,7 @@ def read_fixed(
     is_short = len(lengths) > 1 and lengths[-1] < needed <= lengths[:-1].min()
     if is_short and content == text:
         raise refusal(
+            "unreadable-file",
             f"{name} seems cut short: it ends inside line {count}, and no other line is short",
             hint="save or fetch it again; if it is whole, put a line break at its end",
         )
@@ -110,6 +112,7 @@ def _counts_bytes(content: str, path: Path, name: str, reach: int) -> bool:
     )
     if by_bytes == by_letters:
         raise refusal(
+            "ambiguous",
             f"line {min(odd)} of {name} has a letter that takes several bytes, and the file does "
             "not show whether its columns count bytes or letters",
             hint="replace such letters by plain ones, so that every line has its fields in place",

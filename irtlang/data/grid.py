@@ -42,6 +42,7 @@ def from_blocks(
     columns = [joined(pieces.pop(0)) for _ in range(header.width) if any(map(len, places))]
     if not (n_rows := _rows_in_use(columns)):
         raise refusal(
+            "malformed-data",
             f"{name} has no data under its column names {where}",
             hint="check that the whole table was saved, with one row on each line",
         )
@@ -56,6 +57,7 @@ def from_blocks(
         if own == "" and not _is_empty(column):
             row = column.first_row(flags(as_text(column.values).is_valid()))
             raise refusal(
+                "malformed-data",
                 f"column {position} of {name} has no name, "
                 f"but holds `{column.text()[row].as_py()[:60]}` on {table.place(row)}",
                 hint="name the column in the header, or remove it",
@@ -72,13 +74,18 @@ def ragged(name: str, header: Header, line: int, width: int) -> Refusal:
         hint = "give the row a field for every column, empty ones too; remove it if it is a note"
     elif width == header.width == len(header.names) + 1:
         hint += "; from R, write it with `row.names = FALSE`"
-    return refusal(f"line {line} of {name} has {counted(width, 'field')}, but {norm}", hint=hint)
+    return refusal(
+        "malformed-data",
+        f"line {line} of {name} has {counted(width, 'field')}, but {norm}",
+        hint=hint,
+    )
 
 
 def _check_names(names: Sequence[str], where: str) -> None:
     given = list(filter(None, names))
     if len(set(given)) < len(given) and all(number(cell) is not None for cell in given[1:]):
         raise refusal(
+            "malformed-data",
             f"{where} holds data where the column names should be",
             hint="add a first line that gives each column a name of its own",
         )
@@ -139,6 +146,7 @@ def _refuse_repeated_header(table: Table) -> None:
         if not repeats.any():
             return
     raise refusal(
+        "malformed-data",
         f"{table.place(int(repeats.argmax()))} of {table.name} repeats the column names",
         hint="remove that line; it is often left when files are joined",
     )

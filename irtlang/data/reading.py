@@ -52,6 +52,7 @@ def read_table(
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return read_arrow(data)
     raise refusal(
+        "invalid-value",
         f"the data must be a file name or a pandas DataFrame, not `{type(data).__name__}`",
         hint="convert it with `pandas.DataFrame(data)`, and name its columns",
     )
@@ -79,6 +80,7 @@ def _read_source(source: Source, expected: Sequence[str]) -> Table:
         return read_labelled(source, forms[0] if forms else source.ending[1:])
     if source.rewound().read(256).lstrip(BOM_UTF8 + b" \t\r\n").lower().startswith(_MARKUP):
         raise refusal(
+            "unreadable-file",
             f"{source.name} is a web page or an XML file, whatever its name says",
             hint="open it in a spreadsheet program, and save it as `.xlsx`",
         )
@@ -90,5 +92,7 @@ def _refuse_other_formats(name: str) -> None:
     for endings, kind, how in _OTHER_FORMATS:
         if ending in endings.split():
             raise refusal(
-                f"{name} is {kind}, which irtlang cannot read", hint=f"to get a CSV file, {how}"
+                "unreadable-file",
+                f"{name} is {kind}, which irtlang cannot read",
+                hint=f"to get a CSV file, {how}",
             )

@@ -73,7 +73,11 @@ def _chosen(sheets: Sequence[tuple[str, Header]], name: str) -> int:
     One with over half as many may be another booklet.
     """
     if not sheets:
-        raise refusal(f"{name} is empty", hint="it needs a row of column names, then the data")
+        raise refusal(
+            "malformed-data",
+            f"{name} is empty",
+            hint="it needs a row of column names, then the data",
+        )
     counts = [header.known for _, header in sheets]
     if not any(counts):
         counts = [sum(map(bool, header.names)) for _, header in sheets]
@@ -81,6 +85,7 @@ def _chosen(sheets: Sequence[tuple[str, Header]], name: str) -> int:
     if len(rivals) > 1:
         names = [sheets[k][0] for k in rivals]
         raise refusal(
+            "ambiguous",
             f"{name} has several sheets that could be meant: {listed(f'`{x}`' for x in names)}",
             hint=f'choose one, as in "{name}#{names[0]}", or join them in one sheet',
         )

@@ -83,7 +83,9 @@ def reading(name: str, kind: str, hint: str = "save or fetch it again") -> Itera
         raise
     except Exception as error:
         cause = (getattr(error, "strerror", None) or str(error)).partition("\n")[0][:200]
-        raise refusal(f"cannot read {name} as {kind}: {cause}", hint=hint) from None
+        raise refusal(
+            "unreadable-file", f"cannot read {name} as {kind}: {cause}", hint=hint
+        ) from None
 
 
 def _opened(name: str) -> Source:
@@ -92,13 +94,16 @@ def _opened(name: str) -> Source:
             kept = _standard_input(sys.stdin)
             return Source("standard input", "", open(os.dup(kept.file.fileno()), "rb"))
         if (path := file_of(name)).is_dir():
-            raise refusal(f"`{name}` is a folder, not a file", hint="name a file inside it")
+            raise refusal(
+                "unreadable-file", f"`{name}` is a folder, not a file", hint="name a file inside it"
+            )
         file: IO[bytes] = open(path, "rb")  # noqa: SIM115
         if not file.seekable():
             with file:
                 return Source(name, path.suffix.lower(), copied(file))
     except OSError as error:
         raise refusal(
+            "unreadable-file",
             f"cannot read `{name}`: {(error.strerror or str(error)).lower()}",
             hint="check the file's name, its folder and its permissions",
         ) from None
@@ -111,7 +116,7 @@ def _standard_input(stream: Any) -> Source:
     """Kept, since a command may want the table twice."""
     if stream is None or stream.isatty():
         hint = "pipe the table into the command, or name its file in place of `-`"
-        raise refusal("nothing is on standard input", hint=hint)
+        raise refusal("unreadable-file", "nothing is on standard input", hint=hint)
     binary = stream.buffer if hasattr(stream, "buffer") else io.BytesIO(stream.read().encode())
     return Source("standard input", "", copied(binary))
 
@@ -154,6 +159,7 @@ def _check_size(unpacked: int, source: Source) -> None:
     packed = os.fstat(source.file.fileno()).st_size
     if unpacked > (most := min(MOST_UNPACKED, max(ANY_GROWTH_UP_TO, MOST_GROWTH * packed))):
         raise refusal(
+            "too-large",
             f"{source.name} unpacks to more than {most / 1e6:,.0f} MB, the most for a file of its "
             "size",
             hint="if it really is a table, give it as a CSV file that is not compressed",
@@ -179,9 +185,12 @@ def _entry(archive: ZipFile, name: str, wanted: str) -> ZipInfo:
         return archive.getinfo(find(wanted, list(map(str, paths)), "file", where=" in the archive"))
     tables = [path for path in paths if path.suffix.lower() in _TABLE_ENDINGS.split()] or paths
     if not tables:
-        raise refusal(f"{name} is an empty archive", hint="pack the table into it")
+        raise refusal(
+            "unreadable-file", f"{name} is an empty archive", hint="pack the table into it"
+        )
     if len(tables) > 1:
         raise refusal(
+            "ambiguous",
             f"{name} holds several files: {listed(f'`{path}`' for path in tables)}",
             hint=f'choose one, as in "{name}#{tables[0]}"',
         )

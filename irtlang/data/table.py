@@ -143,7 +143,7 @@ class Table:
         value = self.text(column)[rows[0]].as_py()
         others = f" (and so in {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
         where = f"column `{column}` on {self.place(rows[0])} of {self.name}"
-        return refusal(f"`{value[:60]}` in {where} {fault}{others}", hint=hint)
+        return refusal("not-a-number", f"`{value[:60]}` in {where} {fault}{others}", hint=hint)
 
 
 def deferred_table(
@@ -152,15 +152,17 @@ def deferred_table(
     """For formats that name their columns. `make` reads the one at a position."""
     if not (names and n_rows):
         lacking = "columns" if n_rows else f"{unit}s"
-        raise refusal(f"{name} has no {lacking}", hint="check how it was filtered")
+        raise refusal(
+            "malformed-data", f"{name} has no {lacking}", hint="check how it was filtered"
+        )
     if n_rows > MOST_ROWS:
         message = f"{name} has {n_rows:,} {unit}s, and the most is {MOST_ROWS:,}"
-        raise refusal(message, hint="fit a sample, and then `score` the rest in parts")
+        raise refusal("too-large", message, hint="fit a sample, and then `score` the rest in parts")
     names = [own.strip(BLANKS) for own in names]
     refuse_duplicates(names, f"of {name}")
     if "" in names:
         message = f"column {names.index('') + 1} of {name} has no name"
-        raise refusal(message, hint="name it, or drop it")
+        raise refusal("malformed-data", message, hint="name it, or drop it")
     position = {own: k for k, own in enumerate(names)}
     cells = _DeferredColumns(names, lambda own: make(position[own]))
     return Table(name, cells, np.arange(1, n_rows + 1), unit)
@@ -172,6 +174,7 @@ def refuse_duplicates(names: Sequence[str], where: str) -> None:
         positions.setdefault(name, []).append(position)
     refuse_any(
         Diagnostic(
+            "duplicate",
             f"columns {listed(found)} {where} have the same name, `{name}`",
             hint="give each column a name of its own, or remove the copy",
         )

@@ -26,7 +26,9 @@ def check_transport(source: Source, widths: Collection[int], n_rows: int) -> Non
         start = content.find(b"HEADER RECORD*******OBS") + _RECORD
         if content.find(b"HEADER RECORD*******MEMB", start) >= 0:  # it would be read as rows
             raise refusal(
-                f"{source.name} holds several data sets", hint="export the one that is meant alone"
+                "ambiguous",
+                f"{source.name} holds several data sets",
+                hint="export the one that is meant alone",
             )
         stated = re.match(rb" *\d*", content[start - 32 : start - 17])
         is_short = stated and n_rows < int(b"0" + stated[0].strip())
@@ -54,4 +56,8 @@ def _mapped(source: Source) -> mmap.mmap:
 
 
 def _cut_short(source: Source) -> Refusal:
-    return refusal(f"{source.name} is cut short: its end is lost", hint="save or fetch it again")
+    return refusal(
+        "unreadable-file",
+        f"{source.name} is cut short: its end is lost",
+        hint="save or fetch it again",
+    )

@@ -69,6 +69,7 @@ def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:
             if abs(np.log(sd)) > max(_NEGLIGIBLE, 2 / np.sqrt(2 * n)):
                 name = graph.parameters[variances[is_fixed[variances]][0]].key
                 raise refusal(
+                    "overwhelming-prior",
                     f"the priors on the slopes outweigh the persons: abilities would have "
                     f"{sd:.2f} times the SD that `{name}` is fixed at",
                     hint="such data need `random slope;`, which irtlang does not have yet. Let "
@@ -80,6 +81,7 @@ def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:
             if away > max(2 * _NEGLIGIBLE, 2 / np.sqrt(n)):
                 name = graph.parameters[means[is_fixed[means]][0]].key
                 raise refusal(
+                    "overwhelming-prior",
                     f"the priors on the items outweigh the persons: abilities would lie "
                     f"{away:.2f} SD from where `{name}` is fixed",
                     hint=f"let the priors set the origin with `free {name};`",

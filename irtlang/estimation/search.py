@@ -72,6 +72,7 @@ class Search:
         tried = (coordinates.of(starting_values(graph, self.objective.sample, r)) for r in (0.7, 0))
         if (first := next(filter(allowed, tried), None)) is None:
             raise refusal(
+                "impossible-values",
                 _NO_MODEL,
                 hint="variances must be positive, correlations possible together, graded "
                 "thresholds rising, and values inside the range of their prior",
@@ -102,6 +103,7 @@ class Search:
         position = objective.coordinates.at(x)
         if not objective.allows(position):
             raise refusal(
+                "impossible-values",
                 _NO_MODEL,
                 hint="probabilities and shares must lie between 0 and 1 and inside the range of "
                 "their prior, and monotone items must rise with each skill",
@@ -109,6 +111,7 @@ class Search:
         metric = objective.metric(position)
         if (rule := integration.rule(metric.precision, None)) is None:
             raise refusal(
+                "too-large",
                 f"the integration would need over {MOST_NODES:,} nodes",
                 hint="ask for fewer `nodes`, or leave the option out",
             )

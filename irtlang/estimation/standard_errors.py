@@ -91,6 +91,7 @@ def not_identified(graph: ModelGraph, directions: Floats, expected: Factored) ->
     share = np.abs(directions * np.sqrt((expected.lower**2).sum(axis=1))[:, None]).max(axis=1)
     involved = np.argsort(-share, kind="stable")[: (share > 0.05 * share.max()).sum()]
     return refusal(
+        "not-identified",
         f"the data cannot determine {_names(graph, graph.constraints.free[involved])}: "
         "other values fit equally well",
         hint="`fix` one of them, make some `equal`, or simplify the model",
@@ -111,6 +112,7 @@ def check_slopes(graph: ModelGraph, point: Floats) -> None:
     slopes = np.unique(graph.cells.design[entries].indices)
     if len(slopes := slopes[graph.varies[slopes]]):
         raise refusal(
+            "no-finite-estimate",
             f"there is no finite estimate of {_names(graph, slopes)}: the likelihood keeps rising "
             "as the item turns into a perfect step",
             hint="look for an item that repeats or depends on another and drop one of them, "
@@ -120,6 +122,7 @@ def check_slopes(graph: ModelGraph, point: Floats) -> None:
     variances = np.einsum("gdd->gd", graph.latent.factor_index)[:, mostly].ravel()
     if len(variances := variances[np.isin(variances, graph.constraints.free)]):
         raise refusal(
+            "no-finite-estimate",
             f"there is no finite estimate of {_names(graph, variances)}: the responses follow "
             "ability without any error",
             hint="look for items that repeat or depend on one another, or `fix` the variance",
@@ -136,6 +139,7 @@ def check_covariances(graph: ModelGraph, state: State) -> None:
         entries = index[spent[:, None] & np.tril(index >= 0, -1)]
         if len(entries := entries[fixed[entries]]):
             raise refusal(
+                "impossible-values",
                 f"the value fixed for {_names(graph, entries)} drives a correlation to 1 or -1",
                 hint="fix a smaller value, or the `correlation`; or use one dimension for them",
             )
@@ -163,6 +167,7 @@ def check_finite(objective: Objective, covariance: Floats) -> None:
     vague = np.sqrt(np.abs(np.diag(covariance))) * unit[graph.constraints.free] > _VAGUEST
     if vague.any():
         raise refusal(
+            "no-finite-estimate",
             f"there is no finite estimate of {_names(graph, graph.constraints.free[vague])}: "
             "the likelihood keeps rising without limit",
             hint="look for a level whose responses are all lowest or all highest; "

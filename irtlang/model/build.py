@@ -78,7 +78,9 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
     if not len(calibrating):
         item, reason = next(iter(schema.dropped.items()))
         hint = _remedy(learned.code_counts)
-        raise refusal(f"no item can be estimated; for `{item}`, {reason}", hint=hint)
+        raise refusal(
+            "no-usable-item", f"no item can be estimated; for `{item}`, {reason}", hint=hint
+        )
     sample = counting(schema.rows, everyone.take(calibrating))
     drawn = design_of(spec, schema.rows, encoded.persons, everyone.weights, table)
 

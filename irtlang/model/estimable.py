@@ -223,21 +223,25 @@ def _check_steps(
         totals[item.name] = totals.get(item.name, 0) + counts[id(cell)]
         if item.family == "3pl" and len(steps.categories) > 2:
             raise refusal(
+                "wrong-categories",
                 f"`{item.name}` has {len(steps.categories)} categories, but 3PL items have two",
                 hint=f"write `family gpcm ! items({item.name});`, or recode it",
             )
         if item.family in DIAGNOSTIC_FAMILIES and steps.categories != (0, 1):
             shown = listed(item.coding.labels[k] for k in steps.categories)
             raise refusal(
+                "wrong-categories",
                 f"`{item.name}` has the codes {shown}, but `{item.family}` items are 0 or 1",
                 hint="score it so with `key` or `recode`",
             )
         if item.family == "graded" and design_rows(schema, cell):
-            raise refusal(f"`{item.name}` is graded, and a design cannot give its thresholds")
+            raise refusal(
+                "unsupported", f"`{item.name}` is graded, and a design cannot give its thresholds"
+            )
         is_short = any(found != steps.categories for found in steps.sets.values())
         if item.family == "graded" and schema.by_cell and is_short:
             message = f"`{item.name}` is graded, so it cannot share steps by their position"
-            raise refusal(message, model, "take out `categories=observed`")
+            raise refusal("unsupported", message, model, "take out `categories=observed`")
         free = not item.has_terms or design_rows(schema, cell)
         if len(steps.categories) > 2 and not steps.sets and not free:
             bare.append(item.name)
@@ -246,6 +250,7 @@ def _check_steps(
                 short[item.name] = item, term, found
     if bare:
         raise refusal(
+            "incomplete",
             f"{names.runs(bare, items)}: more than two categories, but the model gives no steps",
             model,
             "add `item*step` (partial credit) or `step` (rating scale) to `model`",
@@ -266,6 +271,7 @@ def _check_steps(
             may_share = totals[name][2:].any() and not (item.coding.stated or name in with_codes)
             one_scale = "if all items have one scale, list its `codes` once for all; or else "
             raise refusal(
+                "wrong-categories",
                 f"`{name}` shows only {shown}, but shares `{term.kind}` with items of "
                 f"{found[-1] + 1} categories",
                 model,

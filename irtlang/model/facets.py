@@ -44,6 +44,7 @@ def unstated(schema: Schema) -> list[str]:
 def unstated_role(name: str, wanted: str, span: Span | None = None, then: str = "") -> Refusal:
     """The refusal of what is `wanted` from a model with an `unstated` facet."""
     return refusal(
+        "ambiguous",
         f"{wanted} on whether the effect of `{name}` belongs to the test or to the persons. Each "
         f"person has one {name}, so the data cannot tell",
         span,
@@ -86,6 +87,7 @@ def check_roles(spec: Spec, schema: Schema, graph: ModelGraph) -> None:
         span = next((f.span for f in spec.facets if text.matches(f.column.text, [name])), None)
         if facet.of == "test" and schema.kind == "irt" and _means_differ(schema, graph, name):
             raise refusal(
+                "contradiction",
                 f"`{name}` is a facet of the test, but `population` or `regression` gives each of "
                 "its levels a mean ability, which the scores keep",
                 span,
@@ -95,12 +97,14 @@ def check_roles(spec: Spec, schema: Schema, graph: ModelGraph) -> None:
             continue
         if schema.kind != "irt":
             raise refusal(
+                "unsupported",
                 f"a model with classes or skills has no one ability that could keep `{name}`",
                 span,
                 f"take it out of `model`, and let it predict the class with `regression {name};`",
             )
         if name not in mains:
             raise refusal(
+                "unknown-name",
                 f"the model has no main effect of `{name}` for the scores to keep",
                 span,
                 f"add `+ {name}` to `model`, or write `population {name};`",

@@ -22,13 +22,16 @@ def fitted_graph(
 ) -> tuple[ModelGraph, Floats]:
     """The graph and its point. An interaction that was not estimable is 0, as it was in the fit."""
     if not encoded.cells:
-        raise refusal(f"{encoded.persons.table.name} has no responses that the fit can score")
+        raise refusal(
+            "no-responses", f"{encoded.persons.table.name} has no responses that the fit can score"
+        )
     built = None if schema.kind == "irt" else states(schema, encoded.cells, encoded.steps)
     model = built.model if built else predictors(schema, encoded.cells, encoded.steps)
     interactions = {term.kind for term in schema.terms if schema.parents[term]}
     for parameter in model.parameters:
         if str(parameter.key) not in known and parameter.key.kind not in interactions:
             raise refusal(
+                "fit-mismatch",
                 f"these data need `{parameter.key}`, and the calibration had no response for it",
                 hint="leave those responses out, or fit again with them included",
             )
@@ -47,7 +50,11 @@ def point_of(latent: LatentSpace, values: Floats) -> Floats:
         left = covariance[:, d:, d] - np.einsum("gik,gk->gi", lower[:, d:], lower[:, d])
         if (left[:, 0] < -1e-8).any():
             hint = "choose correlations that are possible together"
-            raise refusal("the variances and covariances describe no population", hint=hint)
+            raise refusal(
+                "impossible-values",
+                "the variances and covariances describe no population",
+                hint=hint,
+            )
         usable = left[:, :1] > 1e-12 * covariance[:, d, d, None]
         lower[:, d:, d] = usable * left / np.sqrt(np.where(usable, left[:, :1], 1.0))
     point[latent.factor_index] = lower

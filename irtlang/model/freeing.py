@@ -33,6 +33,7 @@ def search_of(spec: Spec, schema: Schema) -> Search | None:
         parts = [by.text] if text.matches(by.text, grouping) else by.text.split("*")
         if odd := [part for part in parts if not text.matches(part, grouping)]:
             raise refusal(
+                "incomplete",
                 f"`{odd[0]}` is no column of `population`, so its gaps in ability would be misfit",
                 by.span,
                 f"write `population {'*'.join([*grouping, odd[0]])};`",
@@ -53,7 +54,12 @@ def search_of(spec: Spec, schema: Schema) -> Search | None:
     )
     if not items:
         message = "none of these items has parameters of its own that could be freed by group"
-        raise refusal(message, statement.span, "add `item` to `model`, or check the other `free`s")
+        raise refusal(
+            "unsupported",
+            message,
+            statement.span,
+            "add `item` to `model`, or check the other `free`s",
+        )
     level_of = tuple(map(levels.index, labels))
     return Search(statement, tuple(columns), levels, level_of, frozenset(chosen or levels), items)
 

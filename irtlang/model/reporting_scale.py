@@ -37,7 +37,10 @@ def plan_scales(
         if testlet.nested and _is_for(statement, testlet.name):
             message = f"`{testlet.name}` is a testlet, whose mean is 0 in every group"
             raise refusal(
-                message, statement.span, "give a scale to the dimensions that are reported"
+                "invalid-value",
+                message,
+                statement.span,
+                "give a scale to the dimensions that are reported",
             )
     if not (spec.scales or any(file.scales for file in anchors)):
         return (), []
@@ -126,12 +129,14 @@ def _planned(
     if earlier and not (setting and setting.anew):
         if rivals := [other for s, other in inherited.items() if not _is_same(s, earlier)]:
             raise refusal(
+                "contradiction",
                 f"the anchors of {source} and of {rivals[0]} have different reporting scales",
                 anchors[-1].file.span,
                 "say which holds, as in `scale ! intercept=500, slope=100;`",
             )
         if setting and earlier.standard not in ((), (setting.mean, setting.sd)):
             raise refusal(
+                "contradiction",
                 f"the anchors of {source} bring a scale that was set to mean "
                 f"{earlier.standard[0]:g} and SD {earlier.standard[1]:g}",
                 setting.span,
@@ -141,7 +146,7 @@ def _planned(
     if setting is None:
         if stated:
             message = f"nothing says what the scale of `{name}` is, and no anchor brings one"
-            raise refusal(message, stated[-1].span, "add `mean=500, sd=100`")
+            raise refusal("incomplete", message, stated[-1].span, "add `mean=500, sd=100`")
         return None
     groups = _reference_groups(setting.reference, schema.groups)
     chosen = listed(schema.groups.names[g] for g in groups)
@@ -196,14 +201,16 @@ def _reference_groups(words: Sequence[Word], groups: Groups) -> tuple[int, ...]:
         if len(places) > 1:
             columns = listed(f"`{groups.columns[k].name}`" for k in places)
             hint = f"name the groups in full, as `{labels[0]}`"
-            raise refusal(f"`{word.text}` is a level of both {columns}", word.span, hint)
+            raise refusal(
+                "ambiguous", f"`{word.text}` is a level of both {columns}", word.span, hint
+            )
         if places:
             levels.setdefault(places[0], set()).add(code)
         elif "*" in code:
             cells.add(labels.index(names.level(word.text, labels, "group", word.span)))
         else:
             hint = suggestion(word.text, [x for c in groups.columns for x in c.levels], "levels")
-            raise refusal(f"there is no group `{word.text}`", word.span, hint)
+            raise refusal("unknown-name", f"there is no group `{word.text}`", word.span, hint)
     if levels or not words:
         cells |= {
             g
@@ -212,7 +219,7 @@ def _reference_groups(words: Sequence[Word], groups: Groups) -> tuple[int, ...]:
         }
     if not cells:
         hint = suggestion(words[0].text, labels, "groups")
-        raise refusal("no group has these levels together", words[0].span, hint)
+        raise refusal("unknown-name", "no group has these levels together", words[0].span, hint)
     return tuple(sorted(cells))
 
 

@@ -216,6 +216,7 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
     for item in schema.items:
         if item.family == "nominal" and any("column" in term.sources for term in schema.terms):
             raise refusal(
+                "unsupported",
                 f"`{item.name}` is nominal, so it has no order of categories for a facet to shift",
                 where,
                 "compare groups with `population`, and with `free` for single items",
@@ -223,10 +224,10 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
         has_own = item.family != "rasch" or any("item" in term.sources for term in schema.terms)
         if item.own_slopes_only and item.family in ("rasch", "nominal"):
             message = f"`{item.name}` is {item.family}, and has no single slope to free"
-            raise refusal(message, freeing, "limit this with `! items(...)`")
+            raise refusal("unsupported", message, freeing, "limit this with `! items(...)`")
         if item.own_levels and not has_own:
             message = f"`{item.name}` has no parameter of its own to free"
-            raise refusal(message, freeing, "add `item` to `model`")
+            raise refusal("unsupported", message, freeing, "add `item` to `model`")
 
 
 def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:

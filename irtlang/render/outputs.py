@@ -62,6 +62,7 @@ class Folder:
         for name in sorted(content.keys() - earlier):
             if os.path.lexists(folder.expanduser() / name):
                 raise refusal(
+                    "would-overwrite",
                     f"`{folder / name}` is no part of the earlier {self.noun}, "
                     "and would be replaced",
                     hint="move or rename it, or choose another folder",
@@ -129,7 +130,9 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[object])
     for output in filter(None, outputs):
         if (target := output.expanduser()).is_file() and any(map(target.samefile, read)):
             hint = "copy it elsewhere first, or choose another place for the output"
-            raise refusal(f"{output} is an input, and would be overwritten", hint=hint)
+            raise refusal(
+                "would-overwrite", f"{output} is an input, and would be overwritten", hint=hint
+            )
 
 
 def write_files(contents: Mapping[Path, bytes], *, by_header: bool = True) -> None:
@@ -143,7 +146,7 @@ def write_files(contents: Mapping[Path, bytes], *, by_header: bool = True) -> No
         files.check_file(path)
         if not _is_replaceable(path.expanduser(), content, by_header and _is_table(content)):
             message = f"`{path}` is not an earlier output that irtlang knows, and would be replaced"
-            raise refusal(message, hint="remove it, or choose another name")
+            raise refusal("would-overwrite", message, hint="remove it, or choose another name")
     for path, content in contents.items():
         write_with_receipt(path, content)
 

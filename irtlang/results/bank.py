@@ -65,7 +65,11 @@ def facets_named(schema: Schema, by: str | Sequence[str], also: Sequence[str] = 
     names = [*also, *(facet.name for facet in schema.facets)]
     wanted = [by] if isinstance(by, str) else by
     if wanted and not names:
-        raise refusal(f"the model has no facet `{wanted[0]}`, nor any other", hint="leave `by` out")
+        raise refusal(
+            "unknown-name",
+            f"the model has no facet `{wanted[0]}`, nor any other",
+            hint="leave `by` out",
+        )
     return list(dict.fromkeys(text.find(x, names, "facet", where=" in the model") for x in wanted))
 
 
@@ -122,6 +126,7 @@ def _cells(schema: Schema, apart: set[str]) -> list[Cell]:
     levels = {facet.name: facet.levels for facet in schema.facets if facet.name in apart}
     if (count := len(schema.items) * math.prod(map(len, levels.values()))) > MOST_CELLS:
         raise refusal(
+            "too-large",
             f"the items meet {listed(levels)} in {count:,} ways, and the most is {MOST_CELLS:,}",
             hint="name fewer facets in `by`",
         )

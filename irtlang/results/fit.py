@@ -261,6 +261,7 @@ class Fit(Model):
         """Refuses to give what is `wanted` from a search that ended early."""
         if not self.converged:
             raise refusal(
+                "not-converged",
                 f"a fit that has not converged gives no {wanted}: {self.summary['failure']}",
                 hint="fit again with a higher `estimate ! iterations=...;`",
             )
@@ -349,7 +350,9 @@ class Fit(Model):
         self.require_converged("figures")
         if self.calibration is None:
             hint = "draw it from the result of `irtlang.fit`"
-            raise refusal("this figure needs the responses, which a saved fit lacks", hint=hint)
+            raise refusal(
+                "needs-data", "this figure needs the responses, which a saved fit lacks", hint=hint
+            )
         return self.calibration
 
     @uses_saved_fits

@@ -32,7 +32,9 @@ def cell_rows(calibration: Calibration, by: str | Sequence[str]) -> tuple[pd.Dat
     levels |= {facet.name: list(facet.levels) for facet in schema.facets}
     names = facets_named(schema, by, also=["item"])
     if not names:
-        raise refusal("`by` names nothing", hint="name `item` or a facet, or leave `by` out")
+        raise refusal(
+            "incomplete", "`by` names nothing", hint="name `item` or a facet, or leave `by` out"
+        )
     if names == ["item"]:
         return pd.DataFrame({"item": levels["item"]}), calibration.item_of
     positions = {}
@@ -88,7 +90,7 @@ def person_groups(calibration: Calibration, by: str | None) -> tuple[str | None,
     levels = learn_levels(persons, column, counted).levels
     if not 0 < len(levels) <= MOST_LEVELS:
         hint = f"choose a column with 1 to {MOST_LEVELS}"
-        raise refusal(f"`{name}` has {len(levels):,} levels", hint=hint)
+        raise refusal("too-large", f"`{name}` has {len(levels):,} levels", hint=hint)
     level = columns.positions(person_levels(persons, column), levels)
     return heading(name), list(levels), level[calibration.calibrating].astype(int)
 

@@ -43,7 +43,12 @@ def settled_scale(plan: Plan, schema: Schema, moments: tuple[Floats, Floats]) ->
     means, variances = (values[list(plan.groups), d] for values in moments)
     if (sd := float(np.sqrt(variances.mean() + means.var()))) < 1e-4:
         message = "the reference groups do not vary in ability, so no scale gives them that SD"
-        raise refusal(message, plan.span, "check the items, or give `intercept` and `slope`")
+        raise refusal(
+            "impossible-values",
+            message,
+            plan.span,
+            "check the items, or give `intercept` and `slope`",
+        )
     slope = plan.scale.standard[1] / sd
     intercept = plan.scale.standard[0] - slope * float(means.mean())
     return replace(plan.scale, intercept=intercept, slope=slope)

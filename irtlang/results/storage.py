@@ -76,9 +76,12 @@ def read(folder: Path) -> tuple[Summary, Schema, str]:
         if (folder / "model.json").is_file():
             raise damaged(folder, "it holds no readable fit.json")
         hint = "give a folder that `irtlang fit SPEC DATA --out FOLDER` wrote"
-        raise refusal(f"{folder} holds no readable fit.json of irtlang's", hint=hint)
+        raise refusal(
+            "unreadable-file", f"{folder} holds no readable fit.json of irtlang's", hint=hint
+        )
     if summary["format"] != FORMAT:
         raise refusal(
+            "unreadable-file",
             f"{folder} has format {summary['format']}, and this release reads up to {FORMAT}",
             hint=f"install irtlang {summary['irtlang']} or later",
         )
@@ -142,7 +145,11 @@ def read_persons(folder: Path, schema: Schema, summary: Summary) -> pd.DataFrame
     """Those of the fit whose `summary` was read from the folder, perhaps a while ago."""
     if FIT.summary(folder) != summary:
         hint = "load it again, or use `persons` before the folder changes"
-        raise refusal(f"{folder} no longer holds the fit that was loaded from it", hint=hint)
+        raise refusal(
+            "unreadable-file",
+            f"{folder} no longer holds the fit that was loaded from it",
+            hint=hint,
+        )
     try:
         content = (folder / "persons.csv").read_bytes()
         persons = _persons(content, schema)

@@ -83,7 +83,9 @@ def _on_rules(
         previous = posterior
         integration, rule = integration.finer(rule, precision, posterior)
     raise refusal(
-        "the posteriors did not settle on the finest rule allowed", hint="fit fewer dimensions"
+        "not-converged",
+        "the posteriors did not settle on the finest rule allowed",
+        hint="fit fewer dimensions",
     )
 
 

@@ -133,7 +133,11 @@ def reconditioned(
     latent, primary = graph.latent, list(graph.latent.primary)
     persons = np.flatnonzero((sample.lengths > 0) & (conditions.counts > 0))
     if not len(persons):
-        raise refusal("nobody has both a response and a weight above 0", hint="check the weights")
+        raise refusal(
+            "no-responses",
+            "nobody has both a response and a weight above 0",
+            hint="check the weights",
+        )
     answered = replace(sample.take(persons), weights=np.ones(len(persons)))
     layout = _Layout(conditions, sample.group, persons)
     means, factors = latent.means(point, sample.group, sample.covariates), latent.factors(point)

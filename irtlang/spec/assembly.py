@@ -109,27 +109,29 @@ def contradictions(statements: Statements) -> Iterator[Diagnostic]:
             if again != first:
                 message = f"there are two `{keyword}` statements, and they differ"
                 hint = _MERGE_HINTS.get(keyword, "keep one of them")
-                yield Diagnostic(message, again.span, hint, first.span)
+                yield Diagnostic("contradiction", message, again.span, hint, first.span)
     for keyword in _ONCE_FOR_ALL_ITEMS:
         unscoped = [each for each in statements[keyword] if each.items is None]
         for again, first in lists.repeats(unscoped, _dimension):
             if _meaning(again) != _meaning(first):
                 message = f"two `{keyword}` statements hold for all items, and they differ"
                 hint = "keep one of them, or limit one with `! items(...)`"
-                yield Diagnostic(message, again.span, hint, first.span)
+                yield Diagnostic("contradiction", message, again.span, hint, first.span)
     for keyword, own in (("free ! misfit", _misfits(statements)), ("scale", statements["scale"])):
         for again, first in lists.repeats(own, _dimension):
             if again != first:
                 message = f"there are two `{keyword}` statements, and they differ"
-                yield Diagnostic(message, again.span, "give all the options in one", first.span)
+                yield Diagnostic(
+                    "contradiction", message, again.span, "give all the options in one", first.span
+                )
     for again, first in lists.repeats(statements["facet"], lambda each: folded(each.column.text)):
         if again.of != first.of:
             message = f"`{again.column.text}` is a facet of both the test and the persons"
-            yield Diagnostic(message, again.span, "keep one of them", first.span)
+            yield Diagnostic("contradiction", message, again.span, "keep one of them", first.span)
     for again, first in lists.repeats(_settings(statements), lambda setting: setting.name):
         if again != first:
             message = f"`{again.name}` is set to both {first.value} and {again.value}"
-            yield Diagnostic(message, again.span, "keep one of them", first.span)
+            yield Diagnostic("contradiction", message, again.span, "keep one of them", first.span)
 
 
 def _settings(statements: Statements) -> list[Setting]:

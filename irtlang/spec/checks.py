@@ -54,6 +54,7 @@ def mistakes(draft: Draft) -> list[Diagnostic]:
 def _responses(draft: Draft) -> Iterator[Diagnostic]:
     if draft.lacks("items") and draft.lacks("responses"):
         yield Diagnostic(
+            "incomplete",
             "the spec does not say where the responses are",
             Span(draft.source, 0, 0),
             "add `items q1 to q20;`, or for long data `responses rating ! item=task;`",
@@ -62,6 +63,7 @@ def _responses(draft: Draft) -> Iterator[Diagnostic]:
         return
     if draft.statements["items"]:
         yield Diagnostic(
+            "contradiction",
             "a spec has `items` or `responses`, not both",
             responses.span,
             "keep `items` for a column for each item, or `responses` for a row for each response",
@@ -69,12 +71,13 @@ def _responses(draft: Draft) -> Iterator[Diagnostic]:
         )
     if draft.lacks("id"):
         message = "`responses` needs `id`, to join the rows of each person"
-        yield Diagnostic(message, responses.span, "add `id COLUMN;`")
+        yield Diagnostic("incomplete", message, responses.span, "add `id COLUMN;`")
 
 
 def _key(draft: Draft) -> Iterator[Diagnostic]:
     if draft.spec.keys and draft.lacks("codes"):
         yield Diagnostic(
+            "incomplete",
             "`key` needs `codes`, or else a code for a missing response would be marked wrong",
             draft.spec.keys[0].span,
             "list the valid answers, like `codes a, b, c, d;`, and declare the rest `missing`",
@@ -85,19 +88,25 @@ def _combinations(draft: Draft) -> Iterator[Diagnostic]:
     combines = draft.spec.combines
     for again, first in lists.repeats(combines, lambda each: folded(each.name.text)):
         message = f"the item `{again.name.text}` is combined twice"
-        yield Diagnostic(message, again.span, "keep one of them, or rename one", first.span)
+        yield Diagnostic(
+            "duplicate", message, again.span, "keep one of them, or rename one", first.span
+        )
     sets = {folded(each.name.text): each for each in draft.statements["itemset"]}
     for each in combines:
         if same := sets.get(folded(each.name.text)):
             message = f"`{each.name.text}` is both a combined item and an item set"
-            yield Diagnostic(message, each.name.span, "rename one of them", same.name.span)
+            yield Diagnostic(
+                "contradiction", message, each.name.span, "rename one of them", same.name.span
+            )
 
 
 def _dimensions(draft: Draft) -> Iterator[Diagnostic]:
     names = [dimension.name for dimension in draft.spec.dimensions]
     for again, first in lists.repeats(names, lambda name: folded(name.text)):
         message = f"the dimension `{again.text}` is declared twice"
-        yield Diagnostic(message, again.span, "list all its items in one statement", first.span)
+        yield Diagnostic(
+            "duplicate", message, again.span, "list all its items in one statement", first.span
+        )
     if "dimension" in draft.unread:
         return
     declared = {folded(name.text): name.text for name in names}
@@ -109,7 +118,9 @@ def _dimensions(draft: Draft) -> Iterator[Diagnostic]:
             hint = f"declare it with `dimension {name.span.text} ! items(...);`"
             if declared:
                 hint = suggestion(name.text, list(declared.values()), "dimensions")
-            yield Diagnostic(f"there is no dimension `{name.text}`", name.span, hint)
+            yield Diagnostic(
+                "unknown-name", f"there is no dimension `{name.text}`", name.span, hint
+            )
 
 
 def _population(draft: Draft) -> Iterator[Diagnostic]:
@@ -122,6 +133,7 @@ def _population(draft: Draft) -> Iterator[Diagnostic]:
             column := columns.get(folded(term.variables[0].name.text))
         ):
             yield Diagnostic(
+                "contradiction",
                 f"`{column.text}` is both a main effect and the population",
                 term.span,
                 "both shift the group means, so remove one; interactions with it can stay",
@@ -141,7 +153,9 @@ def _facets(draft: Draft) -> Iterator[Diagnostic]:
             hint = f"add it to the model, as in `model item + item*step + {column.span.text};`"
             if columns:
                 hint = suggestion(column.text, list(columns.values()), "model's facets")
-            yield Diagnostic(f"the model has no facet `{column.text}`", column.span, hint)
+            yield Diagnostic(
+                "unknown-name", f"the model has no facet `{column.text}`", column.span, hint
+            )
 
 
 def _regression_groups(draft: Draft) -> Iterator[Diagnostic]:
@@ -155,7 +169,7 @@ def _regression_groups(draft: Draft) -> Iterator[Diagnostic]:
             if columns:
                 hint = suggestion(by.text, list(columns.values()), "population's columns")
             message = f"`by` needs a column of `population`, and `{by.text}` is not one"
-            yield Diagnostic(message, by.span, hint)
+            yield Diagnostic("incomplete", message, by.span, hint)
 
 
 def _needing_groups(draft: Draft) -> Iterator[Diagnostic]:
@@ -163,12 +177,16 @@ def _needing_groups(draft: Draft) -> Iterator[Diagnostic]:
     if not draft.lacks("population"):
         return
     if spec.weight and spec.weight.senate:
-        yield Diagnostic("`senate` needs the groups that count equally", spec.weight.span, hint)
+        yield Diagnostic(
+            "incomplete", "`senate` needs the groups that count equally", spec.weight.span, hint
+        )
     if spec.misfit:
         message = "`misfit` needs a population, or a gap in ability would pass for misfit"
-        yield Diagnostic(message, spec.misfit.span, hint)
+        yield Diagnostic("incomplete", message, spec.misfit.span, hint)
     for scale in (scale for scale in spec.scales if scale.reference):
-        yield Diagnostic("`reference` names groups, and there are none", scale.span, hint)
+        yield Diagnostic(
+            "incomplete", "`reference` names groups, and there are none", scale.span, hint
+        )
 
 
 def _scales(draft: Draft) -> Iterator[Diagnostic]:
@@ -178,7 +196,7 @@ def _scales(draft: Draft) -> Iterator[Diagnostic]:
         for scale in unset:
             if scale.dimension or len(unset) == len(draft.spec.scales):
                 message = "`scale` does not say what the scale is, and no `anchor` brings one"
-                yield Diagnostic(message, scale.span, "add `mean=500, sd=100`")
+                yield Diagnostic("incomplete", message, scale.span, "add `mean=500, sd=100`")
 
 
 def _item_names(draft: Draft) -> Iterator[Diagnostic]:
@@ -195,7 +213,7 @@ def _item_names(draft: Draft) -> Iterator[Diagnostic]:
     for word in _named_items(draft.statements):
         if not matches(word.text, known.get(folded(word.text), [])):
             hint = suggestion(word.text, every, "items and sets" if sets else "items")
-            yield Diagnostic(f"there is no item `{word.text}`", word.span, hint)
+            yield Diagnostic("unknown-name", f"there is no item `{word.text}`", word.span, hint)
 
 
 def _named_items(statements: Statements) -> list[Word]:

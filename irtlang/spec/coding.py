@@ -21,7 +21,7 @@ def missing(statement: Statement[Listing], options: Options, context: Context) -
     distinct = {code(word.text): word for word in _listed(statement, context, "missing 9, -97;")}
     if "wrong" in options and "columns" in options:
         message = "`wrong` scores a response, and `columns` holds no responses"
-        raise refusal(message, statement.span, "remove `wrong`")
+        raise refusal("contradiction", message, statement.span, "remove `wrong`")
     return Missing(tuple(distinct.values()), span=statement.span, **options)
 
 
@@ -50,6 +50,7 @@ def collapse(statement: Statement[Listing], options: Options, context: Context) 
         return Collapse(span=statement.span, **options)
     if not (written := _groups(statement)):
         raise refusal(
+            "incomplete",
             "`collapse` needs the categories to merge, in parentheses, or a count",
             statement.span,
             "write it like `collapse (0,1) (3,4);` or `collapse ! below=20;`",
@@ -58,7 +59,7 @@ def collapse(statement: Statement[Listing], options: Options, context: Context) 
     for group, members in zip(written, groups):
         if len(members) < 2:
             hint = "list the categories to merge; the others stay as they are"
-            raise refusal("a group to merge needs at least 2 codes", group.span, hint)
+            raise refusal("incomplete", "a group to merge needs at least 2 codes", group.span, hint)
     lists.distinct_codes(tuple(word for group in groups for word in group))
     return Collapse(groups, span=statement.span, **options)
 
@@ -66,7 +67,9 @@ def collapse(statement: Statement[Listing], options: Options, context: Context) 
 def _listed(statement: Statement[Listing], context: Context, example: str) -> tuple[Word, ...]:
     if not statement.body:
         hint = f"write it like `{example}`"
-        raise refusal(f"`{statement.name}` needs at least one code", statement.span, hint)
+        raise refusal(
+            "incomplete", f"`{statement.name}` needs at least one code", statement.span, hint
+        )
     return lists.codes(lists.flat(statement.body), context)
 
 
@@ -84,10 +87,11 @@ def _paired(
         if statement.name == "score" and len(groups) > 2:
             hint = "give each dimension its own statement: `score (0,1) (0,1) ! dimension=maths;`"
         message = f"`{statement.name}` needs two lists in parentheses: the codes, and their {noun}s"
-        raise refusal(message, statement.span, hint)
+        raise refusal("wrong-length", message, statement.span, hint)
     old, new = (lists.codes(group.entries, context) for group in groups)
     if len(old) != len(new):
         raise refusal(
+            "wrong-length",
             f"this gives {counted(len(new), noun)} for {counted(len(old), 'code')}",
             groups[1].span,
             f"give one {noun} for each code, and write decimals with a point",
@@ -98,4 +102,4 @@ def _paired(
 def _refuse_lists(statement: Statement[Listing], option: str) -> None:
     if statement.body:
         message = f"`{statement.name}` takes lists of codes or `{option}`, not both"
-        raise refusal(message, statement.body[0].span, "remove one of them")
+        raise refusal("contradiction", message, statement.body[0].span, "remove one of them")

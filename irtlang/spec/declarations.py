@@ -59,7 +59,7 @@ def person_id(statement: Statement[Cell], options: Options, _: Context) -> value
     for word in options.get("per", ()):
         if word == column:
             hint = "`per` names what tells one person's rows apart, such as the rater"
-            raise refusal(f"`{word.text}` is already the id", word.span, hint)
+            raise refusal("duplicate", f"`{word.text}` is already the id", word.span, hint)
     return values.Id(column, span=statement.span, **options)
 
 
@@ -67,10 +67,12 @@ def weight(statement: Statement[Cell | tuple[()]], options: Options, _: Context)
     column = lists.name(lists.single(statement.body)) if isinstance(statement.body, Cell) else None
     if column is None and "senate" not in options:
         hint = "write `weight COLUMN;`, or `weight ! senate;` to let each group count equally"
-        raise refusal("`weight` needs a column", statement.span, hint)
+        raise refusal("incomplete", "`weight` needs a column", statement.span, hint)
     if "senate" in options and options.get("kind") == "frequency":
         message = "senate weights are rescaled, so they cannot be frequencies"
-        raise refusal(message, statement.options[-1].span, "leave one of the two options out")
+        raise refusal(
+            "contradiction", message, statement.options[-1].span, "leave one of the two options out"
+        )
     return values.Weight(column, span=statement.span, **options)
 
 
@@ -78,13 +80,17 @@ def sample(statement: Statement[tuple[()]], options: Options, _: Context) -> val
     spans = {option.name.text.casefold(): option.span for option in statement.options}
     if not options:
         hint = "write it like `sample ! clusters=school;` or `sample ! replicates(rw1 to rw80);`"
-        raise refusal("`sample` needs the columns of the design", statement.span, hint)
+        raise refusal(
+            "incomplete", "`sample` needs the columns of the design", statement.span, hint
+        )
     if not 0 <= options.get("fay", 0) < 1:
         hint = "give a number that is at least 0 and under 1"
-        raise refusal(f"`fay` cannot be `{options['fay']:g}`", spans["fay"], hint)
+        raise refusal("invalid-value", f"`fay` cannot be `{options['fay']:g}`", spans["fay"], hint)
     if (factors := options.get("factors")) and (min(factors) < 0 or not any(factors)):
         hint = "give what multiplies each replicate's squared deviation"
-        raise refusal("`factors` cannot be negative, or all 0", spans["factors"], hint)
+        raise refusal(
+            "invalid-value", "`factors` cannot be negative, or all 0", spans["factors"], hint
+        )
     return values.Sample(span=statement.span, **options)
 
 
@@ -92,14 +98,14 @@ def responses(statement: Statement[Cell], options: Options, _: Context) -> value
     if "item" not in options:
         message = "`responses` needs the column that says which item each row answers"
         hint = f"write `responses {statement.body.span.text} ! item=COLUMN;`"
-        raise refusal(message, statement.span, hint)
+        raise refusal("incomplete", message, statement.span, hint)
     return values.Responses(_name(statement), span=statement.span, **options)
 
 
 def items(statement: Statement[Listing], options: Options, context: Context) -> Items:
     if not statement.body:
         hint = "write it like `items q1 to q20, extra;`"
-        raise refusal("`items` needs the response columns", statement.span, hint)
+        raise refusal("incomplete", "`items` needs the response columns", statement.span, hint)
     return Items(lists.item_selection(lists.flat(statement.body), context), span=statement.span)
 
 
@@ -118,7 +124,9 @@ def item_property(
 def file(statement: Statement[Cell], options: Options, context: Context) -> values.File:
     written = _name(statement)
     if "\0" in written.text:
-        raise refusal("this is not a file name", written.span, "remove the control character")
+        raise refusal(
+            "invalid-value", "this is not a file name", written.span, "remove the control character"
+        )
     path = context.folder / written.text.replace("\\", "/")
     return values.File(path, span=statement.span, **options)
 
@@ -128,7 +136,7 @@ def family(statement: Statement[Cell], options: Options, _: Context) -> values.F
     valid: tuple[FamilyName, ...] = get_args(FamilyName)
     message = f"there is no family `{token.text}`"
     if folded(token.text) in _RASCH_MODELS:
-        raise refusal(message, token.span, _RASCH_MODELS[folded(token.text)])
+        raise refusal("unknown-name", message, token.span, _RASCH_MODELS[folded(token.text)])
     name = lists.choice(token, valid, message, "families")
     return values.Family(name, span=statement.span, **options)
 
@@ -137,7 +145,9 @@ def facet(statement: Statement[Cell], options: Options, _: Context) -> values.Fa
     if "of" not in options:
         name = statement.body.span.text
         hint = f"write `facet {name} ! of=test;` or `facet {name} ! of=persons;`"
-        raise refusal("`facet` needs to say whose effect this is", statement.span, hint)
+        raise refusal(
+            "incomplete", "`facet` needs to say whose effect this is", statement.span, hint
+        )
     return values.Facet(_name(statement), span=statement.span, **options)
 
 
@@ -148,7 +158,12 @@ def dimension(statement: Statement[Cell], options: Options, _: Context) -> value
 def population(statement: Statement[Cell], options: Options, _: Context) -> values.Population:
     columns = tuple(map(lists.name, statement.body.values))
     for again, _first in lists.repeats(columns, lambda column: folded(column.text)):
-        raise refusal(f"`{again.text}` occurs twice in the population", again.span, "name it once")
+        raise refusal(
+            "duplicate",
+            f"`{again.text}` occurs twice in the population",
+            again.span,
+            "name it once",
+        )
     return values.Population(columns, span=statement.span, **options)
 
 

@@ -25,16 +25,20 @@ def classes(statement: Statement[Listing], options: Options, _: Context) -> valu
     entries = lists.flat(statement.body)
     if len(entries) != 1:
         hint = "write `classes 3;`, or `classes 1 to 5;` to compare several"
-        raise refusal("`classes` needs one number, or one range", statement.span, hint)
+        raise refusal(
+            "invalid-value", "`classes` needs one number, or one range", statement.span, hint
+        )
     entry = entries[0]
     ends = (entry.first, entry.last) if isinstance(entry, Range) else (lists.single(entry),) * 2
     least, most = (lists.whole(end, "the number of classes", 1, MOST_CLASSES) for end in ends)
     if least > most:
-        raise refusal("this range runs backwards", entry.span, f"write `{most} to {least}`")
+        raise refusal(
+            "invalid-value", "this range runs backwards", entry.span, f"write `{most} to {least}`"
+        )
     if "bootstrap" in options and least == most:
         hint = f"write `classes {max(1, most - 1)} to {max(2, most)}`"
         message = "the bootstrap test compares numbers of classes, and this gives only one"
-        raise refusal(message, entry.span, hint)
+        raise refusal("incomplete", message, entry.span, hint)
     return values.Classes(least, most, span=statement.span, **options)
 
 
@@ -48,7 +52,9 @@ def prerequisite(
 ) -> values.Prerequisite:
     if not statement.body or "of" not in options:
         message = "`prerequisite` needs the earlier attributes, and `of` for those that need them"
-        raise refusal(message, statement.span, "write it like `prerequisite count ! of(add);`")
+        raise refusal(
+            "incomplete", message, statement.span, "write it like `prerequisite count ! of(add);`"
+        )
     earlier = lists.selection(lists.flat(statement.body))
     return values.Prerequisite(earlier, span=statement.span, **options)
 
@@ -71,12 +77,18 @@ def subject(statement: Statement[Definition], options: Options, _: Context) -> v
     cuts, levels = options.get("cuts", ()), options.get("levels", ())
     if any(cut != int(cut) for cut in cuts) or any(a >= b for a, b in pairwise((0, *cuts))):
         hint = "give the number of mastered skills at which each level above the lowest starts"
-        raise refusal("`cuts` needs rising whole numbers above 0", statement.span, hint)
+        raise refusal(
+            "invalid-value", "`cuts` needs rising whole numbers above 0", statement.span, hint
+        )
     if levels and (len(levels) != len(cuts) + 1 or not cuts):
         message = f"there are {counted(len(levels), 'level')} for {counted(len(cuts), 'cut')}"
-        raise refusal(message, statement.span, "give a cut between each level and the next")
+        raise refusal(
+            "wrong-length", message, statement.span, "give a cut between each level and the next"
+        )
     for again, _first in lists.repeats(levels, lambda level: folded(level.text)):
-        raise refusal(f"the level `{again.text}` is named twice", again.span, "name it once")
+        raise refusal(
+            "duplicate", f"the level `{again.text}` is named twice", again.span, "name it once"
+        )
     members = lists.selection(lists.flat(statement.body.listing))
     return values.Subject(lists.name(statement.body.name), members, span=statement.span, **options)
 
@@ -84,7 +96,9 @@ def subject(statement: Statement[Definition], options: Options, _: Context) -> v
 def mastery(statement: Statement[tuple[()]], options: Options, _: Context) -> values.Mastery:
     if not options.get("threshold", 1) < 1:
         message = "`mastery` needs a `threshold` between 0 and 1"
-        raise refusal(message, statement.span, "write it like `mastery ! threshold=0.8;`")
+        raise refusal(
+            "incomplete", message, statement.span, "write it like `mastery ! threshold=0.8;`"
+        )
     return values.Mastery(span=statement.span, **options)
 
 
@@ -97,17 +111,27 @@ def mistakes(
         names = [each.name for each in statements[keyword]]
         for again, first in lists.repeats(names, lambda name: folded(name.text)):
             message = f"the {keyword} `{again.text}` is declared twice"
-            yield Diagnostic(message, again.span, f"list all its {noun} at once", first.span)
+            yield Diagnostic(
+                "duplicate", message, again.span, f"list all its {noun} at once", first.span
+            )
     skills = [*statements["attribute"], *statements["qmatrix"]]
     if not skills:
         needy = [(f"`{keyword}`", each) for keyword in _OF_SKILLS for each in statements[keyword]]
         needy += [(f"`{f.name}`", f) for f in spec.families if f.name in DIAGNOSTIC_FAMILIES]
         for what, each in needy:
             hint = 'add `qmatrix "q.csv";`, or `attribute NAME ! items(...);` for each skill'
-            yield Diagnostic(f"{what} needs attributes, and the spec has none", each.span, hint)
+            yield Diagnostic(
+                "incomplete", f"{what} needs attributes, and the spec has none", each.span, hint
+            )
     if skills and spec.classes:
         message = "a spec has `classes` or attributes, not both"
-        yield Diagnostic(message, spec.classes.span, "keep one of the two models", skills[0].span)
+        yield Diagnostic(
+            "contradiction",
+            message,
+            spec.classes.span,
+            "keep one of the two models",
+            skills[0].span,
+        )
     elif skills or spec.classes:
         yield from _unsupported(spec, statements)
 
@@ -125,27 +149,42 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
         barred |= dict.fromkeys(_OF_ABILITY, "take it out, or add `family rasch;` for a mixture")
     for keyword, hint in barred.items():
         for each in statements[keyword][:1]:
-            yield Diagnostic(f"`{keyword}` has no place in {model}", each.span, hint)
+            yield Diagnostic("unsupported", f"`{keyword}` has no place in {model}", each.span, hint)
     for free in filter(None, (*spec.frees, spec.misfit)):
         hint = "fit each group alone with `select`, and compare the results"
-        yield Diagnostic(f"groups cannot have their own items in {model}", free.span, hint)
+        yield Diagnostic(
+            "unsupported", f"groups cannot have their own items in {model}", free.span, hint
+        )
     for reference in spec.released if spec.kind != "mixture" else ():
         yield Diagnostic(
-            f"{model} has no default for `free` to lift", reference.span, "take it out"
+            "unsupported",
+            f"{model} has no default for `free` to lift",
+            reference.span,
+            "take it out",
         )
     for family in (each for each in spec.families if each.name not in families):
         message = f"the family `{family.name}` has no place in {model}"
-        yield Diagnostic(message, family.span, f"its families are {listed(families)}")
+        yield Diagnostic(
+            "unsupported", message, family.span, f"its families are {listed(families)}"
+        )
     for dimension in spec.dimensions[1:2] if spec.kind == "mixture" else ():
-        yield Diagnostic("a mixture has one dimension", dimension.span, "fit each one alone")
+        yield Diagnostic(
+            "unsupported", "a mixture has one dimension", dimension.span, "fit each one alone"
+        )
     higher_order = spec.kind == "diagnostic" and (
         not spec.structure or spec.structure.kind in values.WITH_TRAIT
     )
     for setting in (setting for each in statements["estimate"] for setting in each.settings):
         if setting.name == "nodes" and spec.kind != "mixture" and not higher_order:
-            yield Diagnostic(f"{model} has no integral for `nodes`", setting.span, "take it out")
+            yield Diagnostic(
+                "unsupported", f"{model} has no integral for `nodes`", setting.span, "take it out"
+            )
     for regression in (each for each in spec.regressions if each.components and spec.classes):
-        yield Diagnostic(f"`components` has no place in {model}", regression.span, "take it out")
+        yield Diagnostic(
+            "unsupported", f"`components` has no place in {model}", regression.span, "take it out"
+        )
     if spec.classes and spec.classes.most == 1 and spec.regressions:
         message = "with one class, `regression` has nothing to predict"
-        yield Diagnostic(message, spec.regressions[0].span, "take it out, or ask for more classes")
+        yield Diagnostic(
+            "unsupported", message, spec.regressions[0].span, "take it out, or ask for more classes"
+        )

@@ -44,7 +44,11 @@ def repeated_terms(terms: Iterable[Term | Run]) -> Iterator[Diagnostic]:
         if folded(again.span.text) != folded(first.span.text):
             hint = f"it is the same as `{first.span.text}`; {hint}"
         yield Diagnostic(
-            f"the term `{again.span.text}` is given twice", again.span, hint, first.span
+            "duplicate",
+            f"the term `{again.span.text}` is given twice",
+            again.span,
+            hint,
+            first.span,
         )
 
 
@@ -52,7 +56,9 @@ def _term(product: Product) -> Term:
     variables = tuple(map(variable, product.factors))
     for again, _ in lists.repeats(variables, lambda each: folded(each.name.text)):
         hint = "name it once; the square of a number needs its own column"
-        raise refusal(f"`{again.name.text}` occurs twice in one term", again.span, hint)
+        raise refusal(
+            "duplicate", f"`{again.name.text}` occurs twice in one term", again.span, hint
+        )
     return Term(variables, product.sign, span=product.span)
 
 

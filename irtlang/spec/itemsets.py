@@ -19,6 +19,7 @@ def resolve(sets: Sequence[ItemSet], context: Context) -> tuple[Context, list[Di
     by_name = {folded(each.name.text): each for each in reversed(sets)}
     mistakes = [
         Diagnostic(
+            "duplicate",
             f"the item set `{again.name.text}` is defined twice",
             again.span,
             "keep one definition, or rename a set",
@@ -48,6 +49,7 @@ def _cycle(sets: list[ItemSet]) -> Diagnostic:
     first, *others = sorted(sets, key=lambda each: each.span.start)
     through = f", through {listed(f'`{each.name.text}`' for each in others)}" if others else ""
     return Diagnostic(
+        "contradiction",
         f"the item set `{first.name.text}` contains itself{through}",
         first.span,
         "list the items themselves, and give no set the name of an item",

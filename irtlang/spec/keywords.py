@@ -258,6 +258,8 @@ def unknown_keyword(token: Token) -> tuple[Diagnostic, frozenset[str]]:
     word = token.text.casefold()
     if word in _CONQUEST:
         message = f"`{word}` is a ConQuest command, which has no place in a spec"
-        return Diagnostic(message, token.span, _CONQUEST[word]), frozenset()
+        return Diagnostic("unknown-name", message, token.span, _CONQUEST[word]), frozenset()
     hint = suggestion(word, list(RULES), "statements")
-    return Diagnostic(f"there is no statement `{token.text}`", token.span, hint), frozenset(RULES)
+    return Diagnostic(
+        "unknown-name", f"there is no statement `{token.text}`", token.span, hint
+    ), frozenset(RULES)

@@ -40,6 +40,7 @@ class Allowance:
     def spend(self, count: int, span: Span) -> None:
         if count > self.left:
             raise refusal(
+                "too-large",
                 f"the ranges and item sets of this spec expand to over {MAX_EXPANSION:,} entries",
                 span,
                 "use fewer or shorter ones",
@@ -72,22 +73,26 @@ def flat(listing: Listing) -> tuple[Entry, ...]:
     """One list, with or without its parentheses."""
     groups = [part for part in listing if isinstance(part, Group)]
     if len(groups) > 1:
-        raise refusal("this statement takes a single list", groups[1].span, "join the lists")
+        raise refusal(
+            "syntax", "this statement takes a single list", groups[1].span, "join the lists"
+        )
     return groups[0].entries if groups else tuple(e for e in listing if not isinstance(e, Group))
 
 
 def single(entry: Entry) -> Token:
     if isinstance(entry, Range):
-        raise refusal("a range cannot stand here", entry.span, "write the values out")
+        raise refusal("syntax", "a range cannot stand here", entry.span, "write the values out")
     if len(entry.values) > 1:
         hint = f'separate values with commas, or write "{entry.text}" if it is one name'
-        raise refusal("`*` cannot join values here", entry.span, hint)
+        raise refusal("syntax", "`*` cannot join values here", entry.span, hint)
     return entry.values[0]
 
 
 def name(token: Token) -> Word:
     if not token.text.strip():
-        raise refusal("a name cannot be empty", token.span, "write the name between the quotes")
+        raise refusal(
+            "syntax", "a name cannot be empty", token.span, "write the name between the quotes"
+        )
     return Word(token.text, span=token.span)
 
 
@@ -123,7 +128,7 @@ def expanded(parts: Selection, context: Context) -> Selection:
         for end in (part.first, part.last) if isinstance(part, Run) else ():
             if folded(end.text) in context.itemsets:
                 message = f"`{end.text}` is an item set, so it cannot start or end a run"
-                raise refusal(message, end.span, "`to` stands between two items")
+                raise refusal("syntax", message, end.span, "`to` stands between two items")
         if isinstance(part, Word) and folded(part.text) in context.itemsets:
             inside = context.itemsets[folded(part.text)]
             context.allowance.spend(len(inside), part.span)
@@ -147,12 +152,12 @@ def _codes(entry: Entry, context: Context) -> list[Word]:
         return [Word(single(entry).text, span=entry.span)]
     if not all(_INTEGER.fullmatch(end.text) for end in (entry.first, entry.last)):
         message = "a range of codes runs between two whole numbers"
-        raise refusal(message, entry.span, "list other codes one by one")
+        raise refusal("syntax", message, entry.span, "list other codes one by one")
     first, last = int(entry.first.text), int(entry.last.text)
     count, step = abs(last - first) + 1, 1 if first <= last else -1
     if count > MAX_RANGE:
         message = f"this range holds {count:,} codes, and the limit is {MAX_RANGE:,}"
-        raise refusal(message, entry.span, "list only the codes that occur")
+        raise refusal("too-large", message, entry.span, "list only the codes that occur")
     context.allowance.spend(count, entry.span)
     return [Word(str(value), span=entry.span) for value in range(first, last + step, step)]
 
@@ -162,6 +167,7 @@ def _refuse_repeats(
 ) -> None:
     refuse_any(
         Diagnostic(
+            "duplicate",
             message.format(again.text if isinstance(again, Word) else again.span.text),
             again.span,
             "list it once",
@@ -177,7 +183,7 @@ def real(value: Token | Word, what: str) -> float:
         result = math.nan
     if not math.isfinite(result):
         message = f"{what} must be a finite number, not `{value.span.text}`"
-        raise refusal(message, value.span, "write a number such as 2, -1.5 or .25")
+        raise refusal("invalid-value", message, value.span, "write a number such as 2, -1.5 or .25")
     return result
 
 
@@ -187,11 +193,16 @@ def whole(value: Token, what: str, least: int, most: int | None = None) -> int:
         if least <= result and (most is None or result <= most):
             return result
     bounds = f"from {least} to {most:,}" if most else f"of {least} or more"
-    raise refusal(f"{what} cannot be `{value.text}`", value.span, f"give a whole number {bounds}")
+    raise refusal(
+        "invalid-value",
+        f"{what} cannot be `{value.text}`",
+        value.span,
+        f"give a whole number {bounds}",
+    )
 
 
 def choice(value: Token, valid: Sequence[_Text], message: str, plural: str) -> _Text:
     for candidate in valid:
         if folded(value.text) == candidate:
             return candidate
-    raise refusal(message, value.span, suggestion(value.text, valid, plural))
+    raise refusal("invalid-value", message, value.span, suggestion(value.text, valid, plural))

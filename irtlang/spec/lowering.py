@@ -38,6 +38,7 @@ def parse_spec(text: str, name: str = "<spec>", folder: Path = Path()) -> Spec:
     """
     if len(text) > MAX_SPEC_LENGTH:
         raise refusal(
+            "too-large",
             f"the spec is longer than the limit of {MAX_SPEC_LENGTH:,} characters",
             Span(source_of(text[:80], name), 0, 0),
             "check that this file is the spec and not the data",

@@ -34,7 +34,9 @@ def read(
                 raise _unknown(option, statement.name, list(readers))
             if written.setdefault(key, option) is not option:
                 message = f"the option `{key}` is given twice"
-                raise refusal(message, option.span, "give it once, with all that it should hold")
+                raise refusal(
+                    "duplicate", message, option.span, "give it once, with all that it should hold"
+                )
             values[key] = readers[key](option, context)
         except Refusal as refused:
             mistakes.extend(refused.diagnostics)
@@ -43,17 +45,21 @@ def read(
     if all(key in written for key in _EXCLUSIVE):
         message = "`items` and `columns` cannot limit the same statement"
         hint = f"write one `{statement.name}` statement for each"
-        mistakes.append(Diagnostic(message, written["columns"].span, hint))
+        mistakes.append(Diagnostic("contradiction", message, written["columns"].span, hint))
     return values, mistakes
 
 
 def _unknown(option: Option, keyword: str, valid: list[str]) -> Refusal:
     if not valid:
-        return refusal(f"`{keyword}` takes no options", option.span, "remove the `!` and the rest")
+        return refusal(
+            "syntax", f"`{keyword}` takes no options", option.span, "remove the `!` and the rest"
+        )
     hint = suggestion(option.name.text, valid, "options")
     if len(valid) == 1 and not hint.startswith("did"):
         hint = f"its only option is `{valid[0]}`"
-    return refusal(f"`{keyword}` has no option `{option.name.text}`", option.name.span, hint)
+    return refusal(
+        "unknown-name", f"`{keyword}` has no option `{option.name.text}`", option.name.span, hint
+    )
 
 
 def _what(option: Option) -> str:
@@ -63,14 +69,14 @@ def _what(option: Option) -> str:
 def _several(option: Option) -> tuple[Entry, ...]:
     if not option.entries:
         hint = f"write `{option.name.text}(...)`"
-        raise refusal(f"the option {_what(option)} needs a list", option.span, hint)
+        raise refusal("syntax", f"the option {_what(option)} needs a list", option.span, hint)
     return option.entries
 
 
 def _one(option: Option) -> Entry:
     if len(option.entries) != 1:
         hint = f"write `{option.name.text}=...`, and quote a value that holds blanks"
-        raise refusal(f"the option {_what(option)} needs one value", option.span, hint)
+        raise refusal("syntax", f"the option {_what(option)} needs one value", option.span, hint)
     return option.entries[0]
 
 
@@ -127,7 +133,7 @@ def positive(option: Option, _: Context) -> float:
     token = _token(option)
     if (value := lists.real(token, _what(option))) <= 0:
         message = f"{_what(option)} cannot be `{token.text}`"
-        raise refusal(message, token.span, "give a number above 0")
+        raise refusal("invalid-value", message, token.span, "give a number above 0")
     return value
 
 
@@ -142,7 +148,9 @@ def share(whole: bool) -> Reader:
         if not 0 < (value := real(option, context)) <= 1 or (value == 1 and not whole):
             hint = "give a proportion between 0 and 1"
             hint += f", such as {value / 100:g}" * (1 < value < 100)
-            raise refusal(f"{_what(option)} cannot be `{value:g}`", _token(option).span, hint)
+            raise refusal(
+                "invalid-value", f"{_what(option)} cannot be `{value:g}`", _token(option).span, hint
+            )
         return value
 
     return reader
@@ -151,7 +159,7 @@ def share(whole: bool) -> Reader:
 def flag(option: Option, _: Context) -> bool:
     if option.entries:
         hint = f"write just {_what(option)}, or leave it out"
-        raise refusal(f"the option {_what(option)} takes no value", option.span, hint)
+        raise refusal("syntax", f"the option {_what(option)} takes no value", option.span, hint)
     return True
 
 

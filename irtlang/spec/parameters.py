@@ -58,24 +58,31 @@ def fix(statement: Statement[Equation], options: Options, _: Context) -> Fix:
                 value -= size
             elif size == 0:
                 message = "a parameter times 0 takes no part in the equation"
-                raise refusal(message, each.parameter.span, "remove this term")
+                raise refusal("invalid-value", message, each.parameter.span, "remove this term")
             else:
                 terms.append((size, _reference(each.parameter)))
     if not terms:
         hint = "write it like `fix item[q3] = 0.5;`"
-        raise refusal("this equation names no parameter", statement.span, hint)
+        raise refusal("incomplete", "this equation names no parameter", statement.span, hint)
     _distinct(tuple(reference for _size, reference in terms))
     if len(terms) == 1:
         terms, value = [(1.0, terms[0][1])], value / terms[0][0] + 0.0
     if not math.isfinite(value):
-        raise refusal("the numbers in this equation are too large", statement.span, "rescale them")
+        raise refusal(
+            "invalid-value",
+            "the numbers in this equation are too large",
+            statement.span,
+            "rescale them",
+        )
     return Fix(tuple(terms), value, span=statement.span, **options)
 
 
 def equal(statement: Statement[tuple[Parameter, ...]], options: Options, _: Context) -> Equal:
     if not statement.body:
         hint = "write it like `equal slope[q1], slope[q2];`"
-        raise refusal("`equal` needs the parameters that share a value", statement.span, hint)
+        raise refusal(
+            "incomplete", "`equal` needs the parameters that share a value", statement.span, hint
+        )
     return Equal(_distinct(tuple(map(_reference, statement.body))), span=statement.span, **options)
 
 
@@ -86,23 +93,29 @@ def free(
     slopes_only = [folded(parameter.span.text) for parameter in statement.body] == ["slope"]
     if statement.body and statement.options and not slopes_only:
         message = "`free` takes parameters or options, not both"
-        raise refusal(message, statement.options[0].span, hint)
+        raise refusal("contradiction", message, statement.options[0].span, hint)
     if statement.body and not statement.options:
         return Released(_distinct(tuple(map(_reference, statement.body))), span=statement.span)
     spans = {option.name.text.casefold(): option.span for option in statement.options}
     if "misfit" in spans:
         if slopes_only or "shared" in spans:
             raise refusal(
+                "contradiction",
                 "`misfit` frees whole items, and finds for itself which groups share a value",
                 spans.get("shared", statement.span),
                 "write `free ! misfit;`",
             )
         return Misfit(span=statement.span, **{**options, "misfit": True})
     for name in (name for name in ("rmsd", "apart") if name in spans):
-        raise refusal(f"`{name}` needs `misfit`", spans[name], "write `free ! misfit, rmsd=0.12;`")
+        raise refusal(
+            "incomplete",
+            f"`{name}` needs `misfit`",
+            spans[name],
+            "write `free ! misfit, rmsd=0.12;`",
+        )
     if "by" not in options:
         message = "`free` needs `by`, the column whose groups get their own item parameters"
-        raise refusal(message, statement.span, hint)
+        raise refusal("incomplete", message, statement.span, hint)
     return Free(slopes_only=slopes_only, span=statement.span, **options)
 
 
@@ -119,6 +132,7 @@ def prior(statement: Statement[Distributed], options: Options, _: Context) -> Pr
     if len(written) != len(names):
         usage = f"{distribution}({', '.join(names)})" if names else distribution
         raise refusal(
+            "invalid-value",
             f"`{distribution}` takes {counted(len(names), 'argument')}, not {len(written)}",
             (body.arguments or body.distribution).span,
             f"write `{usage}`",
@@ -138,10 +152,17 @@ def _argument(name: str, token: Token) -> float:
     value = lists.real(token, "an argument of a prior")
     if name == "sd" and value <= 0:
         message = f"the standard deviation of a prior cannot be `{token.text}`"
-        raise refusal(message, token.span, "give a number above 0, or use `fix` to hold a value")
+        raise refusal(
+            "invalid-value",
+            message,
+            token.span,
+            "give a number above 0, or use `fix` to hold a value",
+        )
     if name in _ARGUMENTS["beta"] and value < 1:
         hint = "give 1 or more: below that the density is infinite at an end, and has no maximum"
-        raise refusal(f"an argument of `beta` cannot be `{token.text}`", token.span, hint)
+        raise refusal(
+            "invalid-value", f"an argument of `beta` cannot be `{token.text}`", token.span, hint
+        )
     return value
 
 
@@ -157,7 +178,9 @@ def _reference(parameter: Parameter) -> Reference:
 def _kind(factor: Token | Call) -> str:
     if isinstance(factor, Call) and factor.function.word not in ("numeric", "factor"):
         hint = f"write `{factor.function.text}[{factor.argument.span.text}]`"
-        raise refusal("the levels of a parameter go in square brackets", factor.span, hint)
+        raise refusal(
+            "syntax", "the levels of a parameter go in square brackets", factor.span, hint
+        )
     read = variable(factor)
     return f"{read.treat_as}({read.name.text})" if read.treat_as else read.name.text
 
@@ -165,5 +188,5 @@ def _kind(factor: Token | Call) -> str:
 def _distinct(references: tuple[Reference, ...]) -> tuple[Reference, ...]:
     for again, _ in lists.repeats(references, lambda reference: reference):
         message = f"`{again.span.text}` is named twice in this statement"
-        raise refusal(message, again.span, "name it once")
+        raise refusal("duplicate", message, again.span, "name it once")
     return references

@@ -19,29 +19,38 @@ _USAGE = "write `scale ! mean=500, sd=100;`, or `scale ! intercept=500, slope=10
 def scale(statement: Statement[tuple[()]], options: Options, _: Context) -> Scale:
     spans = {option.name.text.casefold(): option.span for option in statement.options}
     if not spans.keys() - {"dimension"}:
-        raise refusal("`scale` does not say what the scale is", statement.span, _USAGE)
+        raise refusal(
+            "incomplete", "`scale` does not say what the scale is", statement.span, _USAGE
+        )
     for pair in _PAIRS:
         for given, lacking in (pair, pair[::-1]):
             if given in spans and lacking not in spans:
-                raise refusal(f"`{given}` needs `{lacking}` beside it", statement.span, _USAGE)
+                raise refusal(
+                    "incomplete", f"`{given}` needs `{lacking}` beside it", statement.span, _USAGE
+                )
     if "mean" in spans and "slope" in spans:
         message = "a scale is set by `mean` and `sd`, or by `intercept` and `slope`, not by both"
-        raise refusal(message, spans["slope"], "keep one pair")
+        raise refusal("contradiction", message, spans["slope"], "keep one pair")
     for name in ("reference", "anew"):
         if name in spans and "mean" not in spans:
             hint = "add them, or leave this option out"
-            raise refusal(f"`{name}` needs `mean` and `sd`", spans[name], hint)
+            raise refusal("incomplete", f"`{name}` needs `mean` and `sd`", spans[name], hint)
     cuts, levels = options.get("cuts", ()), options.get("levels", ())
     for low, high in pairwise(cuts):
         if low >= high:
             message = f"the cut points must rise, but {high:g} follows {low:g}"
-            raise refusal(message, spans["cuts"], "list each once, from the lowest")
+            raise refusal(
+                "invalid-value", message, spans["cuts"], "list each once, from the lowest"
+            )
     if levels and (len(levels) != len(cuts) + 1 or not cuts) and (cuts or "cuts" not in spans):
         raise refusal(
+            "wrong-length",
             f"this names {counted(len(levels), 'level')} for {counted(len(cuts), 'cut point')}",
             spans["levels"],
             'name the level below the first cut too: `cuts(400, 500), levels("below 1", 1, 2)`',
         )
     for again, _first in lists.repeats(levels, lambda level: folded(level.text)):
-        raise refusal(f"the level `{again.text}` is named twice", again.span, "name it once")
+        raise refusal(
+            "duplicate", f"the level `{again.text}` is named twice", again.span, "name it once"
+        )
     return Scale(span=statement.span, **options)

@@ -21,6 +21,7 @@ def quoted(text: str) -> str:
     mark = "'" if '"' in text else '"'
     if mark in text or "\n" in text or "\r" in text or len(text) > MAX_TOKEN_LENGTH:
         raise refusal(
+            "invalid-value",
             f"a spec cannot spell `{text[:60]}`",
             hint=f"keep it on one line, within {MAX_TOKEN_LENGTH:,} characters, and with one kind "
             "of quotation mark at most",

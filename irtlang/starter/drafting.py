@@ -223,6 +223,7 @@ def _dimensions(test: Test) -> Iterator[str]:
 
 def _no_items(table: Table) -> Refusal:
     return refusal(
+        "suspect-data",
         f"no test was found in {table.name}, whose columns are {listed(table.columns, 12)}",
         hint="it takes two or more numbered columns of letters or of scores up to "
         f"{LONGEST_SCALE}, under a header row, or long data with columns such as `id`, `item` and "

@@ -138,7 +138,7 @@ def test_a_failed_start_does_not_end_the_run(monkeypatch):
 
     def fails_once(*_):
         if next(calls) == 0:
-            raise refusal("this start went astray")
+            raise refusal("impossible-values", "this start went astray")
 
     monkeypatch.setattr(fitter.inference, "check_slopes", fails_once)
     graph = class_graph([2] * 5, 2)

@@ -75,8 +75,9 @@ def score_columns(
     asked, estimators = estimators or (), ESTIMATORS if estimators is None else estimators
     if not set(estimators) <= set(ESTIMATORS) or not 0 <= plausible <= MOST_PLAUSIBLE or seed < 0:
         raise refusal(
+            "invalid-value",
             f"the estimators are {listed(ESTIMATORS)}, there are at most {MOST_PLAUSIBLE} "
-            "plausible values, and the seed is not negative"
+            "plausible values, and the seed is not negative",
         )
     fit = load(fit)
     fit.require_converged("scores")
@@ -130,7 +131,9 @@ def score_columns(
         kept = {name: cells for name, cells in kept.items() if text.folded(name) != "id"}
     if clashes := [name for name in kept if text.matches(name, list(persons))]:
         hint = "rename it in the data, or leave it out of `--keep`"
-        raise refusal(f"the scores have a column `{clashes[0]}` of their own", hint=hint)
+        raise refusal(
+            "duplicate", f"the scores have a column `{clashes[0]}` of their own", hint=hint
+        )
     return {**persons, **kept}, attrs
 
 

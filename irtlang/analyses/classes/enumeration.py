@@ -91,7 +91,9 @@ def _refuse_untestable(bound: Bound, classes: Classes) -> None:
         (bound.n_persons > _MOST_DRAWN, f"draws at most {_MOST_DRAWN:,} persons"),
     ):
         if applies:
-            raise refusal(f"the bootstrap test {why}", classes.span, "take out `bootstrap`")
+            raise refusal(
+                "unsupported", f"the bootstrap test {why}", classes.span, "take out `bootstrap`"
+            )
 
 
 def _ratios(

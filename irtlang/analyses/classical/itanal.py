@@ -132,6 +132,7 @@ def _abilities(read: Read, abilities: ArrayLike | None) -> dict[str | None, Floa
         values = np.empty(0)
     if values.shape != shape:
         raise refusal(
+            "invalid-value",
             f"`abilities` needs a number for each of the {shape[0]:,} persons",
             hint="pass one column of `fit.persons`, or one for each dimension",
         )
@@ -161,7 +162,9 @@ def _checked_cut(cut: float | None, lines: Sequence[Line]) -> float | None:
         message = (
             f"the cut score {cut:g} lies outside the totals, which run from {low:g} to {high:g}"
         )
-        raise refusal(message, hint="give it as a total score, not as a percentage")
+        raise refusal(
+            "invalid-value", message, hint="give it as a total score, not as a percentage"
+        )
     return cut
 
 

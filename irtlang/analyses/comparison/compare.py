@@ -56,11 +56,12 @@ def compare(*fits: FitSource | Mapping[str, FitSource]) -> pd.DataFrame:
         else:
             named.append((os.fspath(given), load(given)))
     if len(named) < 2:
-        raise refusal("a comparison needs two fits or more")
+        raise refusal("incomplete", "a comparison needs two fits or more")
     for name, fit in named:
         fit.require_converged(f"comparison ({name})")
         if fit.summary["responses_hash"] != named[0][1].summary["responses_hash"]:
             raise refusal(
+                "not-comparable",
                 f"{name} ({_extent(fit)}) and {named[0][0]} ({_extent(named[0][1])}) do not model "
                 "the same responses, so their deviances cannot be compared",
                 hint="fit both to the same persons, items and weights, with the same categories",

@@ -41,7 +41,9 @@ def cell_thresholds(calibration: Calibration, probability: float = 0.5) -> pd.Da
 def _thresholds(bank: Bank, probability: float) -> pd.DataFrame:
     if not 0 < probability < 1:
         hint = "give a proportion, such as 0.5 or 0.62"
-        raise refusal(f"the probability {probability} is not between 0 and 1", hint=hint)
+        raise refusal(
+            "invalid-value", f"the probability {probability} is not between 0 and 1", hint=hint
+        )
     scores = bank.scores
     rows = [
         (c, steps.categories[own.index(score)], score)
@@ -136,7 +138,11 @@ def _checked(theta: ArrayLike) -> Floats:
     except (TypeError, ValueError):
         grid = np.zeros(0)
     if not len(grid) or not np.isfinite(grid).all():
-        raise refusal("`theta` must be one or more finite numbers", hint="leave it out for a grid")
+        raise refusal(
+            "invalid-value",
+            "`theta` must be one or more finite numbers",
+            hint="leave it out for a grid",
+        )
     return np.asarray(pd.unique(grid))
 
 
@@ -196,7 +202,9 @@ def _chosen(bank: Bank, items: Sequence[str] | None) -> Ints:
     found = {text.find(name, names, "item", where=" in the fit") for name in wanted}
     chosen = np.flatnonzero([cell.item.name in found for cell in bank.cells])
     if not len(chosen):
-        raise refusal("`items` names no item that was calibrated", hint="leave it out for all")
+        raise refusal(
+            "no-responses", "`items` names no item that was calibrated", hint="leave it out for all"
+        )
     return chosen
 
 

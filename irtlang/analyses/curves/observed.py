@@ -94,7 +94,9 @@ def _binned(
 ) -> pd.DataFrame:
     """`chosen` is (persons, cells), and `outcome` (cells, its values) names a row of `table`."""
     if not isinstance(bins, int | np.integer) or not 2 <= bins <= MOST_BINS:
-        raise refusal(f"`bins` is a whole number from 2 to {MOST_BINS}, not {bins}")
+        raise refusal(
+            "invalid-value", f"`bins` is a whole number from 2 to {MOST_BINS}, not {bins}"
+        )
     name, levels, level = person_groups(calibration, by)
     sums = _sums(calibration, chosen, outcome, bins, level, (len(levels), len(table)))
     item = pd.factorize(table["item"])[0]

@@ -50,7 +50,9 @@ class ItemPlots:
         place = lines["item"].map({item: k for k, item in enumerate(chosen)}).dropna()
         if place.empty:
             hint = "a nominal item has `categories`, and an item that is not estimable has none"
-            raise refusal(f"these items have no curves of the kind `{kind}`", hint=hint)
+            raise refusal(
+                "unsupported", f"these items have no curves of the kind `{kind}`", hint=hint
+            )
         lines = lines.loc[place.sort_values(kind="stable").index]
         points = None if points is None else points[points["item"].isin(chosen)]
         label = ability_label(self.calibration.bank)

@@ -40,7 +40,7 @@ def information(
     `per="item"` gives each item's information. `items` chooses a part of the test, as a booklet.
     """
     if per not in ("test", "item"):
-        raise refusal(f"`per` is `test` or `item`, not `{per}`")
+        raise refusal("invalid-value", f"`per` is `test` or `item`, not `{per}`")
     function = expected.information if per == "test" else expected.item_information
     return function(_bank(fit, by), theta, items)
 

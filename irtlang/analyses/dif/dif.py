@@ -73,7 +73,10 @@ def dif(
         parsed, table, by, anchor=anchor, negligible=negligible, progress=progress, **options
     )
     if found.models.empty:
-        refuse_any(Diagnostic(f"no results for `{c}`: {why}") for c, why in found.failures.items())
+        refuse_any(
+            Diagnostic("not-converged", f"no results for `{c}`: {why}")
+            for c, why in found.failures.items()
+        )
     return found
 
 
@@ -98,14 +101,17 @@ def study(
     say = progress or (lambda _: None)
     if not 0 <= negligible < math.inf:
         hint = "give a difference in logits, such as 0.4"
-        raise refusal(f"the negligible size cannot be {negligible:g}", hint=hint)
+        raise refusal("invalid-value", f"the negligible size cannot be {negligible:g}", hint=hint)
     if not (columns := _found(by, table.columns, "column")):
-        raise refusal("a DIF study needs a column to make its groups", hint="name one, as `sex`")
+        raise refusal(
+            "incomplete", "a DIF study needs a column to make its groups", hint="name one, as `sex`"
+        )
     bound = final_model(without_columns(spec, columns), table, backend, say)[0]
     bound.schema.require_abilities("a DIF study")
     check_request(bound.schema, classes, mixture)
     if all(item.family == "nominal" for item in bound.schema.items):
         raise refusal(
+            "unsupported",
             "nominal items have no order of categories, so none is harder for any group",
             hint=f"`key` or `score` them; or fit `population {columns[0]};` with and without "
             f"`free ! items(...), by={columns[0]};`, and `compare` the two",
@@ -113,10 +119,12 @@ def study(
     items = [item.name for item in bound.schema.items]
     anchors = _found(anchor, items, "item")
     if len(anchors) == len(items):
-        raise refusal("every item is an anchor, so none is left to test", hint="name fewer")
+        raise refusal(
+            "no-responses", "every item is an anchor, so none is left to test", hint="name fewer"
+        )
     if idle := [item for item in anchors if item in bound.schema.dropped]:
         message = f"`{idle[0]}` cannot be an anchor: {bound.schema.dropped[idle[0]]}"
-        raise refusal(message, hint="choose another item")
+        raise refusal("invalid-value", message, hint="choose another item")
     groupings = names.each(lambda column: grouping(bound, column), columns)
 
     if base is None:
@@ -229,8 +237,9 @@ class _Variable:
             groups = grouping(bound, groups.column)
         if len(groups.levels) < 2:
             raise refusal(
+                "too-few-persons",
                 f"`{groups.column}` has {counted(len(groups.levels), 'level')} with "
-                f"{SMALLEST_LEVEL} persons or more, and a comparison needs two"
+                f"{SMALLEST_LEVEL} persons or more, and a comparison needs two",
             )
         # No difference between levels depends on the origin, so the covariates stay centred.
         origin, warm = choose_origin(bound.graph, bound.sample), warmed(bound.graph, start).warm
@@ -249,7 +258,9 @@ class _Variable:
         where = f"{self.groups.column}, {name} model"
         maximum = estimate(bound, self.backend, lambda words: self.say(f"{where}: {words}"))
         if maximum.failure:
-            raise refusal(f"{NOT_CONVERGED} in the {name} model: {maximum.failure}")
+            raise refusal(
+                "not-converged", f"{NOT_CONVERGED} in the {name} model: {maximum.failure}"
+            )
         return Fitted(name, split, model, maximum)
 
 

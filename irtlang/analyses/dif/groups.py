@@ -34,7 +34,9 @@ def grouping(bound: Bound, name: str) -> Grouping:
     table, first_rows = persons.table, persons.first_row[bound.calibrating]
     if name in (item.name for item in schema.items):
         hint = "name a column that describes the persons, such as their sex"
-        raise refusal(f"`{name}` is an item, so it cannot make the groups", hint=hint)
+        raise refusal(
+            "invalid-value", f"`{name}` is an item, so it cannot make the groups", hint=hint
+        )
     column = columns.describe(bound.spec, table, name)
     found = person_levels(persons, column)
     found = Levels(found.labels, found.index[bound.calibrating])
@@ -66,6 +68,7 @@ def grouping(bound: Bound, name: str) -> Grouping:
 def _refuse_continuous(name: str, size: dict[str, int], is_declared: bool) -> None:
     def refused(reason: str, remedy: str = "") -> Refusal:
         return refusal(
+            "too-large",
             f"`{name}` has {len(size):,} different values, {reason}",
             hint="DIF compares groups: cut a continuous column into a few, or merge levels with "
             f"`recode (...) (...) ! columns({name});`{remedy}",

@@ -172,7 +172,7 @@ class Homogeneity:
         where = f"{grouping.column}, {n_classes} classes, {label}"
         maximum = estimate(bound, self.backend, lambda words: self.say(f"{where}: {words}"))
         if maximum.failure:
-            raise refusal(f"not converged: {maximum.failure}")
+            raise refusal("not-converged", f"not converged: {maximum.failure}")
         return _Classes(bound, maximum, cells)
 
     def _enumeration(self, level: str | None, persons: Ints, largest: _Classes) -> Rows:
@@ -208,11 +208,11 @@ class Homogeneity:
 def check_request(schema: Schema, classes: int | None, mixture: bool) -> None:
     if classes not in range(2, MOST_CLASSES + 1) and (classes is not None or mixture):
         message = f"a study of homogeneity has from 2 to {MOST_CLASSES} classes"
-        raise refusal(message, hint="give their number, as in `--classes 2`")
+        raise refusal("invalid-value", message, hint="give their number, as in `--classes 2`")
     others = {item.family for item in schema.items} - {"rasch", "2pl", "gpcm"}
     if mixture and (others or schema.dimensions[1:] or schema.facets):
         message = "a mixture needs Rasch, 2PL or GPCM items on one dimension, and here no facets"
-        raise refusal(message, hint="leave out `--mixture`, or simplify the spec")
+        raise refusal("unsupported", message, hint="leave out `--mixture`, or simplify the spec")
 
 
 def _caution(words: str) -> tuple[str, dict[str, Any]]:

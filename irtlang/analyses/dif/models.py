@@ -162,6 +162,7 @@ def main_model(split: Split) -> tuple[Nested, dict[int, int]]:
     for label, ends, seen in zip(grouping.levels, split.extreme.T, split.answered.T > 0):
         if abs(ends.sum()) == seen.sum():
             raise refusal(
+                "no-finite-estimate",
                 f"where `{grouping.column}` is `{label}`, every response is in its "
                 f"{'highest' if ends.sum() > 0 else 'lowest'} category, so ability has no estimate",
                 hint="merge the level into another, or declare it `missing`",
@@ -325,6 +326,7 @@ def _check_link(split: Split, graph: ModelGraph, sample: Sample, other_cause: st
     null = design.null_space(graph.constraints, slopes_alike=True)
     if np.ptp(null[graph.latent.mean_index[:, 0]], axis=0).max(initial=0) > 1e-6:
         raise refusal(
+            "not-linked",
             f"the levels of `{split.grouping.column}` cannot be put on one scale: they share no "
             f"item in some dimension, or {other_cause}",
             hint="compare only levels that took common items",

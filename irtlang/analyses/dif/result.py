@@ -156,7 +156,9 @@ class Dif:
         from irtlang.render.profile_figure import profile_lines
 
         if not (analysed := self.profiles["variable"].unique().tolist()):
-            raise refusal("this study has no classes", hint="ask for them, as with `classes=2`")
+            raise refusal(
+                "unsupported", "this study has no classes", hint="ask for them, as with `classes=2`"
+            )
         chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
         rows = self.profiles[self.profiles["variable"] == chosen]
         line = (f"{chosen} " + rows["level"]).fillna("everyone")

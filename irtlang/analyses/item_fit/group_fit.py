@@ -35,7 +35,11 @@ def group_fit(
     or its `gap` is over `limit`, beyond chance.
     """
     if not 0 < limit < 1:
-        raise refusal(f"the limit {limit} is not between 0 and 1", hint="the usual one is 0.12")
+        raise refusal(
+            "invalid-value",
+            f"the limit {limit} is not between 0 and 1",
+            hint="the usual one is 0.12",
+        )
     calibration = calibration_of(fit := load(fit), data)
     known = {row["name"]: row["status"] for row in fit.summary["parameters"]}
     statuses = [known.get(str(own.key), "not estimable") for own in calibration.graph.parameters]

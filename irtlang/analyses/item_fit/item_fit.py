@@ -54,7 +54,7 @@ def q3(
 ) -> pd.DataFrame:
     """Yen's, the adjusted and the posterior Q3 of each pair, or each item's mean absolute ones."""
     if per not in ("pair", "item"):
-        raise refusal(f"`per` is `pair` or `item`, not `{per}`")
+        raise refusal("invalid-value", f"`per` is `pair` or `item`, not `{per}`")
     pairs = dependence.q3_pairs(calibration_of(fit, data))
     return pairs if per == "pair" else dependence.q3_items(pairs)
 
@@ -69,7 +69,7 @@ def calibration_of(
     if data is None:
         if fit.calibration is None:
             hint = "pass the data too, as in `item_fit(folder, 'responses.csv')`"
-            raise refusal("a saved fit holds no responses", hint=hint)
+            raise refusal("needs-data", "a saved fit holds no responses", hint=hint)
         return fit.calibration
     backend = fit.calibration.backend if fit.calibration else "jax"
     table = read_table(data, fit.schema.headers)
@@ -101,5 +101,7 @@ def _weighted(schema: Schema, encoded: Encoded, table: Table) -> Encoded:
     weights = read_weights(persons, column, schema.rows.frequencies, everyone.lengths > 0)
     if not weights.any():
         hint = "check the weights and the missing codes"
-        raise refusal(f"no person in {table.name} has a response that counts", hint=hint)
+        raise refusal(
+            "no-responses", f"no person in {table.name} has a response that counts", hint=hint
+        )
     return replace(encoded, persons=persons, everyone=replace(everyone, weights=weights))

@@ -14,7 +14,7 @@ from irtlang.results.labels import heading
 
 def heat_map(table: pd.DataFrame, statistic: str) -> Figure:
     if statistic not in ("rmsd", "md"):
-        raise refusal(f"the statistic is `rmsd` or `md`, not `{statistic}`")
+        raise refusal("invalid-value", f"the statistic is `rmsd` or `md`, not `{statistic}`")
     return map_figures.heat_map(table, table.attrs["items"], statistic, table.attrs["limit"])
 
 
@@ -24,7 +24,11 @@ def item_map(table: pd.DataFrame, schema: Schema, dimension: str | None) -> Figu
     name = known[0] if dimension is None else text.find(dimension, known, "dimension")
     table = table[table["dimension"] == name].dropna(subset="logits")
     if table.empty:
-        raise refusal(f"no item of `{name}` alone has a location", hint="try another probability")
+        raise refusal(
+            "unsupported",
+            f"no item of `{name}` alone has a location",
+            hint="try another probability",
+        )
     facets = table[[heading(f.name) for f in schema.facets if heading(f.name) in table]]
     is_own = facets.notna().any(axis=1)
     table = table[~is_own | is_own.groupby(table["item"]).transform("all")]

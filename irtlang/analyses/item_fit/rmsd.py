@@ -62,5 +62,5 @@ def _groups(calibration: Calibration, by: Sequence[str]) -> tuple[str, list[str]
     labels = ["*".join(levels[level[p]] for _, levels, level in found) for p in first[whole]]
     if not 0 < len(labels) <= 5 * MOST_LEVELS:
         hint = f"choose columns that make 1 to {5 * MOST_LEVELS:,}"
-        raise refusal(f"`{'*'.join(columns)}` makes {len(labels):,} groups", hint=hint)
+        raise refusal("too-large", f"`{'*'.join(columns)}` makes {len(labels):,} groups", hint=hint)
     return "*".join(columns), labels, np.where(whole, whole.cumsum() - 1, -1)[combination]

@@ -153,6 +153,7 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
             of_population.setdefault(kind, []).append(value)
         elif kind not in _OF_A_TABLE or len(levels) != 1 + (kind == "item*step"):
             raise refusal(
+                "unsupported",
                 f"a table cannot be linked with `{Key(kind, levels)}`{origin}",
                 hint="a table holds `item`, `item*step`, `slope` and `guess`, on one dimension; "
                 "for any other model give the folder of its fit",
@@ -160,7 +161,11 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
         elif reference.group is None:
             of_kind = values.setdefault(levels[0], {}).setdefault(kind, {})
             if of_kind.setdefault(levels[1:], value) != value:
-                raise refusal(f"`{Key(kind, levels)}` has a second value{origin}", hint="keep one")
+                raise refusal(
+                    "duplicate",
+                    f"`{Key(kind, levels)}` has a second value{origin}",
+                    hint="keep one",
+                )
     written = [
         text.folded(x or "") for x in table.text(text.matches("name", table.columns)[0]).to_pylist()
     ]
@@ -178,7 +183,7 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
         ]
         if "item" not in own or None in steps or len(steps) == 1:
             hint = f"it needs `item[{item}]`, and if it has steps, all of them from 1 up"
-            raise refusal(f"{table.name} lacks a parameter of `{item}`", hint=hint)
+            raise refusal("missing-value", f"{table.name} lacks a parameter of `{item}`", hint=hint)
         location, slope = own["item"][()], own.get("slope", {(): 1.0})[()]
         places, key = location + np.array(steps or [0.0], float), text.folded(item)
         scores = np.arange(len(places) + 1.0)

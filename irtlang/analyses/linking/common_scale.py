@@ -51,7 +51,9 @@ class Reporting:
     ) -> None:
         if (links and errors) or not all(0 <= error < np.inf for error in errors):
             hint = "give either `--link` or `--link-error`, the latter in score points"
-            raise refusal("the link error must be one number, and not negative", hint=hint)
+            raise refusal(
+                "invalid-value", "the link error must be one number, and not negative", hint=hint
+            )
         self.fits, self.links, self.errors, self.cuts = fits, links, errors, cuts
         self.n_links = len(links) + len(errors)
         self.routes = routes(fits, links)
@@ -87,6 +89,7 @@ class Reporting:
         ):
             if sd > _OTHER_UNIT * other or sd < other / _OTHER_UNIT:
                 raise refusal(
+                    "suspect-data",
                     f"the values in {name} have an SD of {sd:.3g}, and {whose} of {other:.3g}, "
                     "so they are on another scale",
                     hint=hint,
@@ -130,7 +133,7 @@ class Reporting:
         scale = next(filter(None, [*(_scale_of(fit, name) for fit in unmoved), *usable]), None)
         if count > 1 and any(self.errors):
             hint = "choose one domain with `--values`"
-            raise refusal("each domain has a link error of its own", hint=hint)
+            raise refusal("invalid-value", "each domain has a link error of its own", hint=hint)
         errors = [LinkError(np.diag([0.0, error**2]), np.inf) for error in self.errors]
         for line, own, route in zip(lines, of_links, bases):
             # Where no route leads from the link's base, its own score points are the best guide.
@@ -159,7 +162,7 @@ def linked_scores(
     found = load_link(link)
     if not of_fit(fit, "").shares_scale(found.marks["new"]):
         hint = "score from the second fit that `irtlang link` was given, or one anchored to it"
-        raise refusal("this fit is not the new fit of the link", hint=hint)
+        raise refusal("fit-mismatch", "this fit is not the new fit of the link", hint=hint)
     linked = found.apply(scores)
     notes = [*scores.attrs["notes"], f"{found.title}: the scores are on that scale."]
     linked.attrs = scores.attrs | {"notes": notes}
@@ -187,6 +190,7 @@ def _line(link: Link, domain: str, count: int) -> dict[Any, Any]:
     own = [x for x in lines if text.matches(domain, [x["dimension"] or "", x["new_dimension"]])]
     if not own and (count > 1 or len(lines) > 1):
         raise refusal(
+            "fit-mismatch",
             f"the link is for {listed(x['dimension'] or 'one dimension' for x in lines)}, "
             f"and has nothing for `{domain or 'these values'}`",
             hint="choose the domains with `--values`",

@@ -67,7 +67,11 @@ def link(
     names = list(dict.fromkeys(old.name for old, _ in pairs))
     chosen = (_named(items, names) if items else set(names)) - _named(without, names)
     if not chosen:
-        raise refusal("no items are left to link through", hint="check `--items` and `--without`")
+        raise refusal(
+            "not-linked",
+            "no items are left to link through",
+            hint="check `--items` and `--without`",
+        )
     unit_of, unit_words = _units(units, [pair for pair in pairs if pair[0].name in chosen])
     nominal = any(np.isnan(old.curve.slope) for old, _ in pairs if old.name in chosen)
     default = "haebara" if nominal else "stocking-lord"
@@ -106,6 +110,7 @@ def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
     if held := base.held_at(new.marks) or new.held_at(base.marks):
         # Only the released items could differ, and they are the ones that drifted.
         raise refusal(
+            "not-linked",
             f"{base.name} and {new.name} are anchored to the same values of "
             f"{listed(item.name for item in held)}, and so can show no link error",
             hint="fit the new data once more without `anchor`, and link that fit",
@@ -127,6 +132,7 @@ def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
     words = [f"{listed(dict.fromkeys(own))}, as {reason}" for reason, own in reasons.items()]
     if not pairs:
         raise refusal(
+            "not-linked",
             f"{base.name} and {new.name} have no items to link through"
             + "".join(f"; not {each}" for each in words),
             hint="give common items the same names, coding and dimensions in both",
@@ -166,11 +172,15 @@ def _units(
         if name and own and text.code(given.setdefault(text.folded(name), own)) != text.code(own):
             where = f"{table.place(row)} of {table.name}"
             raise refusal(
-                f"{where} gives `{name}` a second unit", hint="keep one row for each item"
+                "duplicate",
+                f"{where} gives `{name}` a second unit",
+                hint="keep one row for each item",
             )
     if lacking := [name for name in properties if text.folded(name) not in given]:
         hint = "an item that stands alone is a unit of its own"
-        raise refusal(f"{table.name} gives no unit for {listed(lacking)}", hint=hint)
+        raise refusal(
+            "missing-value", f"{table.name} gives no unit for {listed(lacking)}", hint=hint
+        )
     return {name: given[text.folded(name)] for name in properties}, f"the units in `{unit}`"
 
 
@@ -221,6 +231,7 @@ def _linked(
     if np.isnan(chosen["link_error"]):
         where = f" on `{dimensions[0]}`" * (len(base.populations) > 1)
         raise refusal(
+            "not-linked",
             f"{counted(used.sum(), 'item')} in {counted(chosen['n_units'], 'unit')}{where} give no "
             f"{method} link with an error",
             hint="it must hold without any one unit: use more items, or another `--method`",

@@ -69,7 +69,9 @@ class Link(Tabular):
             linked |= {name + suffix: values for name, values in columns.items()}
         if not linked:
             hint = "give the persons of the link's new fit, or the result of `score` from it"
-            raise refusal("the table has no scores that this link is for", hint=hint)
+            raise refusal(
+                "fit-mismatch", "the table has no scores that this link is for", hint=hint
+            )
         others = [name for name in scores.columns if not re.match(f"{_SCORE}(_|$)", name)]
         last = [name for name in others if name == "note"]
         result = scores[others].assign(**linked)
@@ -88,7 +90,9 @@ def load_link(folder: Link | str | os.PathLike[str]) -> Link:
         saved = json.loads((path / "link.json" if path.is_dir() else path).read_bytes())
         if saved["format"] != FORMAT:
             hint = f"install irtlang {saved['irtlang']} or later"
-            raise refusal(f"{folder} has a later format than this release reads", hint=hint)
+            raise refusal(
+                "unreadable-file", f"{folder} has a later format than this release reads", hint=hint
+            )
         if flaw := next(flaws(saved, _SHAPE, "link.json"), None):
             raise damaged(path, f"{flaw} is missing or of the wrong kind")
         parts: dict[str, Any] = {
@@ -99,5 +103,7 @@ def load_link(folder: Link | str | os.PathLike[str]) -> Link:
         raise
     except (OSError, ValueError, KeyError, TypeError):
         hint = "give a folder that `irtlang link BASE NEW --out FOLDER` wrote"
-        raise refusal(f"{folder} holds no readable link.json of irtlang's", hint=hint) from None
+        raise refusal(
+            "unreadable-file", f"{folder} holds no readable link.json of irtlang's", hint=hint
+        ) from None
     return Link(**parts)

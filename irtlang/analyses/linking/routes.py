@@ -39,6 +39,7 @@ def routes(of_files: Sequence[Fit | None], links: Sequence[Link]) -> Routes:
         found = _reached(own[0], ends)
     if not found.keys() >= set(own):
         raise refusal(
+            "not-linked",
             "the fits are separate calibrations, and "
             + ("the links given do not join them" if links else "so not on one scale"),
             hint="run `irtlang link BASE NEW --out DIR` and give `--link DIR`, or `anchor` one",

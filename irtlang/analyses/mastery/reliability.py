@@ -41,12 +41,14 @@ def reliability(
     """
     if not FEWEST_STUDENTS <= students <= MOST_STUDENTS or seed < 0:
         raise refusal(
+            "invalid-value",
             f"there are from {FEWEST_STUDENTS} to {MOST_STUDENTS:,} simulated students, and the "
-            "seed is not negative"
+            "seed is not negative",
         )
     say, fit = progress or (lambda _: None), load(fit)
     if (diagnosis := fit.schema.diagnosis) is None:
         raise refusal(
+            "unsupported",
             "this is the reliability of skills, and the fit has none",
             hint="`irtlang fit` prints the reliability of abilities and the entropy of classes; "
             "skills come from `attribute` or `qmatrix`",
@@ -92,7 +94,7 @@ def _tested(fit: Fit, diagnosis: Diagnosis, data: DataSource | None) -> Tested:
         encoded, graph, point, sample = own.encoded, own.graph, own.point, own.sample
     else:
         hint = "pass the data too, as in `reliability(folder, 'responses.csv')`"
-        raise refusal("a saved fit holds no responses", hint=hint)
+        raise refusal("needs-data", "a saved fit holds no responses", hint=hint)
     needs = np.array([np.isin(diagnosis.skills, cell.item.skills) for cell in encoded.cells])
     # As in the persons' table, a probability that equals the threshold survives rounding.
     return Tested(graph, point, sample, needs, diagnosis.threshold - 1e-9, diagnosis.on_evidence)

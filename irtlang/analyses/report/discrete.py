@@ -47,6 +47,7 @@ _PHRASES = {
 def refuse_options(spec: Spec, dif: str | Sequence[str], limits: Limits) -> None:
     if dif or limits != DEFAULTS:
         raise refusal(
+            "unsupported",
             f"{'a DIF study needs' if dif else 'these limits are for statistics that need'} a "
             f"single ability scale, which {MODEL_NAMES[spec.kind]} lacks",
             hint="leave the option out; `population` compares groups in this model",

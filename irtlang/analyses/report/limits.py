@@ -49,6 +49,7 @@ def with_defaults(given: GivenLimits | None) -> Limits:
         if not valid.issuperset(numbers) or not 0 < len(valid) <= _MOST_LEVELS:
             upper = " and at most 1" if most == 1 else ""
             raise refusal(
+                "invalid-value",
                 f"the limit `{name}` needs one to three numbers over {least}{upper}",
                 hint=f"the default is `{name}={spelled(DEFAULTS[name])}`",
             )

@@ -69,6 +69,7 @@ def bind_rivals(specs: Mapping[str, Spec], table: Table, own: Bound) -> dict[str
     for name, summary, size in zip(bounds, found[1:], sizes[1:]):
         if summary["responses_hash"] != found[0]["responses_hash"]:
             raise refusal(
+                "not-comparable",
                 f"the rival `{name}` ({size}) does not model the same responses as the report "
                 f"({sizes[0]}), so the two cannot be compared",
                 hint="give both specs the same items, preparation, coding and weights",
@@ -86,7 +87,9 @@ class Fitting:
         for classes in (bound.spec.classes for bound in bounds.values()):
             if classes and classes.least < classes.most:
                 hint = "choose it from the enumeration that `irtlang fit` prints"
-                raise refusal("this rival needs one number of classes", classes.span, hint)
+                raise refusal(
+                    "incomplete", "this rival needs one number of classes", classes.span, hint
+                )
         self._bounds, self._table, self._failures = bounds, table, dict[str, str]()
         self._searches: dict[str, Future[tuple[Bound, Maximum, Outcome]]] = {}
         self._held, self._stopped, self._news = ExitStack(), False, "starting"

@@ -63,6 +63,7 @@ class Blueprint:
         """Levels are spread evenly, numbers are normal with SD 1, and codes are arbitrary."""
         if not 1 <= n_persons * len(self.codes) <= MOST_RESPONSES:
             raise refusal(
+                "invalid-value",
                 f"a simulation has from 1 to {MOST_RESPONSES:,} responses",
                 hint="change the number of persons",
             )
@@ -319,6 +320,7 @@ def _items(spec: Spec, mentions: _Mentions) -> list[str]:
     named += read_qmatrix(spec.qmatrix)[1] if spec.qmatrix else ()
     if not (items := {*named, *mentions.levels.get("item", ())}):
         raise refusal(
+            "incomplete",
             "nothing names the items of these long data",
             span_of(spec.responses),
             "give their values, as in `start item[essay] = 0.5;`, or use `--like DATA`",
@@ -373,6 +375,7 @@ def _counted_out(run: Run) -> list[str]:
             )
             return [f"{stem}{k:0{len(start)}}{ending}" for k in numbers]
     raise refusal(
+        "invalid-value",
         "without data, a run must count upwards, as `q1 to q20` does",
         run.span,
         "list the names, or give a file of this shape with `--like DATA`",

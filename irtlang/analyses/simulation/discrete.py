@@ -75,7 +75,7 @@ def check_probabilities(bound: Bound, values: Floats) -> None:
     outside = np.isin(graph.roles, ("share", "probability")) & (np.abs(values - 0.5) > 0.5 + 1e-9)
     for i in np.flatnonzero(outside):
         message = f"these values make `{graph.parameters[i].key}` {values[i]:g}, no probability"
-        raise refusal(message, hint=hint)
+        raise refusal("impossible-values", message, hint=hint)
     constants = graph.cells.coefficients(values)[:, :, 0]
     impossible = (graph.cells.link == Link.IDENTITY) & (np.abs(constants[:, 0] - 0.5) > 0.5 + 1e-9)
     real = np.arange(1, constants.shape[1]) < graph.cells.n_categories[:, None] - 1
@@ -83,6 +83,7 @@ def check_probabilities(bound: Bound, values: Floats) -> None:
     for block in graph.discrete.blocks:
         for c in block.cells[(impossible | unordered)[block.versions].any(axis=1)]:
             raise refusal(
+                "impossible-values",
                 f"these values give `{bound.encoded.cells[c].item.name}` no probabilities",
                 hint="under `acdm` the intercept and effects must add up to between 0 and 1, and "
                 "the steps of a graded item must rise",

@@ -17,7 +17,7 @@ from irtlang.spec.values import Select
 def refuse_booklets(columns: Sequence[str]) -> None:
     if columns:
         message = f"`unreached ! by={columns[0]}` needs booklets, and none can be made up"
-        raise refusal(message, hint="give a file of this shape with `--like DATA`")
+        raise refusal("unsupported", message, hint="give a file of this shape with `--like DATA`")
 
 
 def passing_values(conditions: Sequence[Condition]) -> dict[str, str]:
@@ -36,7 +36,9 @@ def passing_values(conditions: Sequence[Condition]) -> dict[str, str]:
         own = [condition for condition in conditions if condition.column.name == column.name]
         if any(condition.other for condition in own):
             message = f"`select` compares `{column.name}` with a column, and neither can be made up"
-            raise refusal(message, hint="give a file of this shape with `--like DATA`")
+            raise refusal(
+                "unsupported", message, hint="give a file of this shape with `--like DATA`"
+            )
         values = [value for condition in own for value in condition.values]
         numbers = [number for value in values if (number := text.number(value)) is not None] or [0]
         near = [*(x + step for x in numbers for step in (1, -1)), sum(numbers) / len(numbers)]

@@ -81,18 +81,21 @@ def simulate(
     """
     if like is not None and (persons is not None or categories is not None):
         raise refusal(
+            "contradiction",
             "the data to imitate already set the persons and the categories",
             hint="leave those options out",
         )
     if seed < 0:
-        raise refusal(f"the seed cannot be {seed}", hint="give a whole number from 0 upwards")
+        raise refusal(
+            "invalid-value", f"the seed cannot be {seed}", hint="give a whole number from 0 upwards"
+        )
     if categories is not None and not 2 <= categories <= MOST_CATEGORIES:
         hint = f"give 2 to {MOST_CATEGORIES}"
-        raise refusal(f"an item cannot have {categories:,} categories", hint=hint)
+        raise refusal("invalid-value", f"an item cannot have {categories:,} categories", hint=hint)
     if isinstance(model, Fit) or (not isinstance(model, Spec) and os.path.isdir(model)):
         if values is not None or categories is not None:
             hint = "to change them, simulate from its spec"
-            raise refusal("a fit has its own values and categories", hint=hint)
+            raise refusal("contradiction", "a fit has its own values and categories", hint=hint)
         truth = _of_fit(load(model))
     else:
         truth = _of_spec(_with_values(read_spec(model), values), like, categories)
@@ -106,7 +109,7 @@ def simulate(
     if (selected := encoded.persons.selected) is not None and len(selected) < table.n_rows:
         if is_made_up:
             hint = "give a file of this shape with `--like DATA`"
-            raise refusal("the made-up persons do not all pass `select`", hint=hint)
+            raise refusal("unsupported", "the made-up persons do not all pass `select`", hint=hint)
         table = table.take(selected)
     graph, point = fitted_graph(schema, encoded, truth.values)
     if graph.discrete:
@@ -135,7 +138,7 @@ def _of_fit(fit: Fit) -> _Truth:
 def _refuse_long_subtasks(has_them: bool) -> None:
     if has_them:
         hint = "simulate wide data, with `items` in place of `responses`"
-        raise refusal("subtasks cannot be simulated in long data", hint=hint)
+        raise refusal("unsupported", "subtasks cannot be simulated in long data", hint=hint)
 
 
 def _of_spec(spec: Spec, like: DataSource | None, categories: int | None) -> _Truth:
@@ -143,7 +146,9 @@ def _of_spec(spec: Spec, like: DataSource | None, categories: int | None) -> _Tr
     _refuse_long_subtasks(bool(spec.responses and spec.combines))
     if spec.classes and spec.classes.least < spec.classes.most:
         hint = f"write one, as in `classes {spec.classes.most};`"
-        raise refusal("data come from one number of classes", spec.classes.span, hint)
+        raise refusal(
+            "invalid-value", "data come from one number of classes", spec.classes.span, hint
+        )
     blank = design.blank_columns(spec) if like is None else {}
     if like is None:
         spec = replace(spec, collapses=tuple(c for c in spec.collapses if c.below is None))
@@ -307,7 +312,9 @@ def _draw(
         if (invalid := ~np.isfinite(probabilities).all(axis=0)).any():
             item = encoded.cells[cells[invalid.argmax()]].item.name
             hint = "the steps of a graded item must rise"
-            raise refusal(f"these values give `{item}` no probabilities", hint=hint)
+            raise refusal(
+                "impossible-values", f"these values give `{item}` no probabilities", hint=hint
+            )
         below = np.array(list(accumulate(probabilities)))  # `cumsum` is slow on a short axis
         drawn.append((below[:-1] < below[-1] * rng.random(len(cells))).sum(axis=0, dtype=np.int8))
     return np.concatenate(drawn)

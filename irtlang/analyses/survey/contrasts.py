@@ -64,6 +64,7 @@ def in_order(results: Sequence[Result]) -> tuple[list[Result], list[list[str]]]:
     for one, other in itertools.pairwise(results):
         if (one.domain.name, one.levels) == (other.domain.name, other.levels):
             raise refusal(
+                "duplicate",
                 f"two data files both hold the group {', '.join(one.levels)}",
                 hint="name their cycles with `--cycles`, or add what tells them apart to `--by`",
             )
@@ -87,6 +88,7 @@ def pairs_of(
     cautions = []
     if reporting.n_links and reporting.n_links != max(len(cycles) - 1, bool(reporting.moved)):
         raise refusal(
+            "wrong-length",
             f"there are {counted(reporting.n_links, 'link error')} for "
             f"{counted(len(cycles), 'cycle')} ({listed(cycles)})",
             hint="give one for each cycle before the last; `--cycle` names the cycles' column",
@@ -96,7 +98,9 @@ def pairs_of(
     elif len(cycles) > 1:
         hint = "give `--link DIR` or `--link-error POINTS`, which is 0 only if no item changed"
         if last in references:
-            raise refusal("cycles cannot be compared without the link error", hint=hint)
+            raise refusal(
+                "incomplete", "cycles cannot be compared without the link error", hint=hint
+            )
         cautions.append(f"The cycles are not compared, as that needs the link error: {hint}.")
 
     pairs: list[tuple[int, Result, Result]] = []
@@ -107,7 +111,9 @@ def pairs_of(
                 alike.setdefault((r.domain.name, *r.levels[:c], *r.levels[c + 1 :]), []).append(r)
         if not reference and sum(math.comb(len(own), 2) for own in alike.values()) > MOST_PAIRS:
             hint = f"compare with one level, as in `--compare {headings[c]}={order[c][0]}`"
-            raise refusal(f"`{headings[c]}` makes more than {MOST_PAIRS:,} pairs", hint=hint)
+            raise refusal(
+                "too-large", f"`{headings[c]}` makes more than {MOST_PAIRS:,} pairs", hint=hint
+            )
         for own in alike.values():
             firsts = [a for a in own if a.levels[c] == reference]
             every = itertools.product(firsts, own) if reference else itertools.combinations(own, 2)

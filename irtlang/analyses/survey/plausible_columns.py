@@ -45,6 +45,7 @@ def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str
             found |= {own[0]: domains[own[0]]} if own else {name: matching(table, name)}
     if not found or min(map(len, found.values())) < 2:
         raise refusal(
+            "unknown-name",
             f"{table.name} has no set of two or more plausible values"
             + (f" called {listed(wanted)}" if wanted else ", such as `pv1` and `pv2`"),
             hint="name their columns with `--values`, or put a saved fit before the data",
@@ -63,6 +64,7 @@ def _to_report(domains: dict[str, list[str]], table: Table) -> dict[str, list[st
         net = forms.get((False, plain), name)
         if is_total and table.text(domains[net][0]) != table.text(domains[name][0]):
             raise refusal(
+                "ambiguous",
                 f"in {table.name}, `{domains[net][0]}` is net of a facet's effect and "
                 f"`{domains[name][0]}` keeps it, and nothing says which to report",
                 hint=f"give `--values {net or 'pv'}` if the effect belongs to the test, or "
@@ -87,6 +89,7 @@ def plausible_values(table: Table, names: Sequence[str]) -> Floats:
     if (partly := blank.any(axis=1) & ~blank.all(axis=1)).any():
         where = columns.places(table, np.flatnonzero(partly))
         raise refusal(
+            "missing-value",
             f"only some of `{names[0]}` to `{names[-1]}` have a value in {where}",
             hint="give a person all plausible values or none",
         )

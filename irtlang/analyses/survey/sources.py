@@ -92,6 +92,7 @@ def read_drawn(
     group, first = distinct_rows(*(own.index for own in levels))
     if len(first) > MOST_GROUPS:
         raise refusal(
+            "too-large",
             f"{table.name} has {len(first):,} groups, and the most is {MOST_GROUPS:,}",
             hint="name fewer columns in `--by`, or columns with fewer levels",
         )

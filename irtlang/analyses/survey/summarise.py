@@ -77,7 +77,9 @@ def summarise(
     method = method and text.find(method, METHODS, "method")
     if len(_each(cycles)) and len(_each(cycles)) != len(files):
         count = f"{counted(len(_each(cycles)), 'label')} for {counted(len(files), 'data file')}"
-        raise refusal(f"`--cycles` has {count}", hint="give one for each, in the same order")
+        raise refusal(
+            "wrong-length", f"`--cycles` has {count}", hint="give one for each, in the same order"
+        )
     compared = [name.partition("=")[::2] for name in _each(compare)]
     names = {text.folded(name): name for name in (*_each(by), *(name for name, _ in compared))}
     design = Choices(
@@ -165,7 +167,9 @@ def _paired(sources: Sequence[Fit | DataSource]) -> list[tuple[Fit | None, DataS
             fit.require_converged("plausible values")
     if waiting or not files:
         hint = "write each fit before its data, as in `summarise FIT_DIR DATA`"
-        raise refusal("a fit needs data after it" if waiting else "there are no data", hint=hint)
+        raise refusal(
+            "incomplete", "a fit needs data after it" if waiting else "there are no data", hint=hint
+        )
     return files
 
 
@@ -193,7 +197,7 @@ def _check_numbers(
         (seed >= 0, "the seed is not negative"),
     ):
         if not holds:
-            raise refusal(words, hint="correct that option, or leave it out")
+            raise refusal("invalid-value", words, hint="correct that option, or leave it out")
 
 
 def _results(
@@ -248,7 +252,9 @@ def _results(
                 )
             )
     if not results:
-        raise refusal(f"nobody in {drawn.name} has both plausible values and a weight above 0")
+        raise refusal(
+            "no-responses", f"nobody in {drawn.name} has both plausible values and a weight above 0"
+        )
     return results, cautions, notes
 
 

@@ -44,6 +44,7 @@ def levels_of(persons: Persons, column: Column) -> Levels:
         if same[k] != k and text.number(label) is None:
             place = persons.table.place(persons.first_row[(found.index == k).argmax()])
             raise refusal(
+                "ambiguous",
                 f"`{column.name}` holds both `{labels[same[k]]}` and `{label}` ({place} of "
                 f"{persons.table.name}), which may be one level or two",
                 hint="spell them alike, or rename one",
@@ -66,7 +67,9 @@ def read_design(
     frequencies = rows.frequencies and is_same_weight(weight, rows.weight)
     weights = read_weights(persons, weight, frequencies, active)
     if not weights.any():
-        raise refusal(f"nobody in {table.name} has both a score and a weight above 0")
+        raise refusal(
+            "no-responses", f"nobody in {table.name} has both a score and a weight above 0"
+        )
     words = [f"Weights: {weight.name}." if weight else "No weights."]
 
     countries = known(table, design_columns.SAMPLES)[:1]
@@ -95,6 +98,7 @@ def _of_fit(
     wanted = [name for name in stated.columns if not (stated.weight and name == stated.weight.name)]
     if lacking := [name for name in wanted if not text.matches(name, table.columns)]:
         raise refusal(
+            "unknown-name",
             f"the fit's sample design needs `{lacking[0]}`, which {table.name} lacks",
             hint=f"name this file's design, as with `--clusters`, or say `--replicates {NONE}`",
         )
@@ -142,6 +146,7 @@ def _weight_column(
     like = design_columns.LIKE_WEIGHT.search
     if alike := [c for c in table.columns if like(c.lower()) and c not in numbered]:
         raise refusal(
+            "ambiguous",
             f"{listed(f'`{c}`' for c in alike)} in {table.name} may be a sampling weight",
             hint=f"say which to use, as in `--weight {alike[0]}`, or `--weight {NONE}`",
         )

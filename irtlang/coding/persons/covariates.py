@@ -65,6 +65,7 @@ def read_formula(spec: Spec, table: Table) -> Formula:
             factors.add(name)
         if described.setdefault(name, treated) != treated:
             raise refusal(
+                "contradiction",
                 f"`regression` uses `{name}` in two ways",
                 statement.span,
                 "give it one `missing` option, and write it as `factor(...)` everywhere or nowhere",
@@ -187,6 +188,7 @@ def learn_covariates(
         count = int(np.prod([len(choice) for choice in choices], dtype=float))
         if (count == 0 and not share) or len(covariates) + count > most:
             raise refusal(
+                "collinear",
                 f"`{'*'.join(term)}` has a single level, so it explains nothing"
                 if count == 0
                 else f"`{'*'.join(term)}` takes the regression past {most:,} columns",
@@ -232,6 +234,7 @@ def _refuse_missing_codes(
         coded, shown = np.isin(values, codes), [f"{x:.0f}" for x in codes]
         rows, others = persons.first_row[coded], values[~coded]
         raise refusal(
+            "suspected-missing-code",
             f"{listed(shown)} in `{column.name}` "
             f"{'look like missing codes' if codes[1:] else 'looks like a missing code'}: the other "
             f"values lie from {np.nanmin(others):.4g} to {np.nanmax(others):.4g}. That is in "
@@ -254,6 +257,7 @@ def refuse_new_missing_codes(schema: Schema, persons: Persons) -> None:
         if codes:
             code, rows = codes[0], persons.first_row[values == codes[0]]
             raise refusal(
+                "suspected-missing-code",
                 f"{code:.0f} in `{name}` looks like a missing code: in the fit it ran from "
                 f"{low:.4g} to {high:.4g}. It is in {columns.places(persons.table, rows)}",
                 hint=f"correct it, or fit again with `missing {code:.0f} ! columns({name});`, or "
@@ -267,6 +271,7 @@ def _refuse_other_unit(persons: Persons, column: Column, values: Floats) -> None
     far = np.maximum(low - values, values - high) > _RANGES * (high - low)
     if (far := far & ~np.isin(values, columns.stated_values(column))).any():
         raise refusal(
+            "suspect-data",
             f"`{column.name}` ran from {low:.4g} to {high:.4g} in the fit, and is far outside "
             f"that, as {values[far][0]:.6g} is, in "
             f"{columns.places(persons.table, persons.first_row[far])}",
@@ -326,6 +331,7 @@ def _collinear(
         by = schema.groups.columns[0].name
         hint = f"if each group has levels of its own, add `! by={by}`; or {hint}"
     return refusal(
+        "collinear",
         f"the covariate {shown[0]} is constant{where}"
         if len(shown) == 1
         else f"the covariates {listed(shown, 12)} are linearly dependent{where}",
@@ -350,6 +356,7 @@ def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[
     parts = find_parts(graph, sample)
     if (largest := max(len(part.free) for part in parts)) > MOST_PARAMETERS:
         raise refusal(
+            "too-large",
             f"{largest:,} parameters would have to be fitted together, and the most is "
             f"{MOST_PARAMETERS:,}",
             hint="`anchor` every item and give each `regression` a `by`, so that each group is "

@@ -18,7 +18,7 @@ from irtlang import text
 from irtlang.coding import columns, names
 from irtlang.coding.schema import Column, Sampling
 from irtlang.data.table import Table
-from irtlang.grammar.diagnostics import Refusal, Span, counted, listed, refusal
+from irtlang.grammar.diagnostics import Code, Refusal, Span, counted, listed, refusal
 from irtlang.graph.arrays import Floats
 from irtlang.graph.replication import Method, recognised
 from irtlang.spec.values import Selection, Spec, Word
@@ -82,8 +82,8 @@ class Wording:
             return f"`weight {value or 'COLUMN'};`"
         return f"`sample ! {name}={value or '...'}`"
 
-    def refusal(self, message: str, hint: str) -> Refusal:
-        return refusal(message, self.span, hint)
+    def refusal(self, code: Code, message: str, hint: str) -> Refusal:
+        return refusal(code, message, self.span, hint)
 
 
 def wording_of(spec: Spec) -> Wording:
@@ -157,7 +157,12 @@ def sampling_of(
     found = find_sampling(table, choices, weight, items, apart, describe, wording_of(spec))
     if spec.sample and not (found or choices.replicates):
         hint = "name its `clusters`, `strata`, `replicates` or `zones`"
-        raise refusal(f"{table.name} has no sample design with known names", spec.sample.span, hint)
+        raise refusal(
+            "incomplete",
+            f"{table.name} has no sample design with known names",
+            spec.sample.span,
+            hint,
+        )
     return found and replace(found, stated=spec.sample is not None)
 
 
@@ -189,6 +194,7 @@ def find_sampling(
     if found:
         if len(choices.factors) not in (0, 1, len(found)):
             raise say.refusal(
+                "wrong-length",
                 f"there are {len(choices.factors)} factors for {len(found)} replicate weights",
                 "give one for each, or a single one for all",
             )
@@ -205,6 +211,7 @@ def find_sampling(
     if zones is None:
         if choices.method or choices.fay is not None or choices.halves or choices.factors:
             raise say.refusal(
+                "incomplete",
                 f"{table.name} has no replicate weights with a known name",
                 f"name them with {say.option('replicates')}, or the jackknife zones with "
                 f"{say.option('zones')}",
@@ -215,11 +222,14 @@ def find_sampling(
     halves = choices.halves or next(iter(usual * (choices.method != "jk1")), None)
     if choices.fay is not None or choices.method not in (None, "jk2" if halves else "jk1"):
         hint = f"{say.option('zones')} alone gives jk1, and with {say.option('halves')} jk2"
-        raise say.refusal(f"{choices.method or 'fay'} cannot be made from `{zones}`", hint)
+        raise say.refusal(
+            "contradiction", f"{choices.method or 'fay'} cannot be made from `{zones}`", hint
+        )
     if halves is not None:
         return Sampling(stated, samples, described([halves]), described([zones]), paired=True)
     if choices.zones is None:
         raise say.refusal(
+            "ambiguous",
             f"{table.name} has the jackknife zones `{zones}` alone",
             f"name the column of the halves with {say.option('halves')}, or say "
             f"{say.option('zones', zones)} for JK1",
@@ -242,12 +252,15 @@ def _refuse_mixed(choices: Choices, say: Wording) -> None:
         first, second = ([x for x in own.split() if x in stated] for own in (options, others))
         if first and second:
             raise say.refusal(
+                "contradiction",
                 f"`{first[0]}` and `{second[0]}` describe the design in different ways",
                 "give clusters and strata; or replicates, with a method or with factors; or "
                 "zones and halves",
             )
     if choices.fay and choices.method not in (None, "fay"):
-        raise say.refusal(f"{choices.method} has no Fay's factor", "leave out `fay` or `method`")
+        raise say.refusal(
+            "contradiction", f"{choices.method} has no Fay's factor", "leave out `fay` or `method`"
+        )
 
 
 def _replicates(
@@ -263,7 +276,9 @@ def _replicates(
         found = [name for name in found if name != full] or found
     if len(found) == 1 or len(found) > MOST_REPLICATES:
         hint = f"give 2 to {MOST_REPLICATES:,}, or the clusters with {say.option('clusters')}"
-        raise say.refusal(f"there are {counted(len(found), 'replicate weight')}", hint)
+        raise say.refusal(
+            "invalid-value", f"there are {counted(len(found), 'replicate weight')}", hint
+        )
     return [named(table, name) for name in found]
 
 
@@ -287,6 +302,7 @@ def _found_replicates(
     fitting = fitting or [own for own in others if _average_to(some, own, weights)]
     if len(candidates := fitting or by_name) > 1:
         raise say.refusal(
+            "ambiguous",
             f"{listed(f'`{own[0]}`' for own in candidates)} in {table.name} each start a set "
             "of replicate weights",
             f"choose one by the start of its names, with {say.option('replicates')}, or `{NONE}`",

@@ -82,6 +82,7 @@ def refuse_unknown(groups: Groups, persons: Persons, unknown: Flags) -> None:
         found = [person_levels(persons, column) for column in groups.columns]
         label = "*".join(levels.labels[levels.index[person]] for levels in found)
         raise refusal(
+            "fit-mismatch",
             f"the fit has no group `{label}`, which is on "
             f"{persons.table.place(persons.first_row[person])} of {persons.table.name}",
             hint=suggestion(label, [str(name) for name in groups.names], "groups"),

@@ -48,6 +48,7 @@ class Persons:
         if len(odd := rows[values[rows] != values[source[self.of_row[rows]]]]):
             places = (self.table.place(row) for row in (source[self.of_row[odd[0]]], odd[0]))
             raise refusal(
+                "contradiction",
                 f"`{name}` describes a person, but differs between {listed(places)} of "
                 f"{self.table.name}, which have one id",
                 hint="correct the value; what varies within a person belongs in `model`",
@@ -90,6 +91,7 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
     person, first_row = person_ids(table, rows.id)
     if len(nameless := np.flatnonzero((person < 0) & answered)):
         raise refusal(
+            "missing-value",
             f"`{rows.id}` is empty in {counted(len(nameless), 'row')} of {table.name}, first on "
             f"{table.place(nameless[0])}",
             hint="give every row with responses an id; `NA` and `.` mean no value",
@@ -126,6 +128,7 @@ def _refuse_twins(firsts: Table, column: str, clash: bool) -> None:
     if not clash or any(x.endswith(".0") for x in ids):
         both = listed(f"`{x}` ({firsts.place(row)})" for row, x in enumerate(ids[:2]))
         raise refusal(
+            "ambiguous",
             f"`{column}` of {firsts.name} holds both {both}, which may be one person or two",
             hint="spell each person's id in one way, and give different persons different numbers",
         )
@@ -151,6 +154,7 @@ def _refuse_repeats(table: Table, rows: Rows, checked: Ints, apart: dict[str, In
     same = listed(f"`{name}`" for name in apart)
     per = f"per({', '.join(rows.per)}, task)" if rows.per else "per=rater"
     raise refusal(
+        "duplicate",
         f"{listed(map(table.place, repeats))} of {table.name} have the same {same} "
         f"(id `{table.text(rows.id)[int(repeats[0])]}`); in all, {counted(len(again), 'row')} "
         f"{'repeats' if len(again) == 1 else 'repeat'} an earlier one",
@@ -185,12 +189,15 @@ def read_weights(
     for wrong, problem, hint in problems:
         if wrong.any():
             where = columns.places(persons.table, persons.first_row[wrong])
-            raise refusal(f"the weight `{column.name}` {problem} in {where}", hint=hint)
+            raise refusal(
+                "not-a-number", f"the weight `{column.name}` {problem} in {where}", hint=hint
+            )
     # Weights follow no scale of answers, so 9 may well stand beside 1 and 2; counts have no top.
     real = (*range(10), *columns.stated_values(column))
     if not frequencies and (codes := missing_codes(weights[weights > 0], real=real)):
         where = columns.places(persons.table, persons.first_row[np.isin(weights, codes)])
         raise refusal(
+            "suspected-missing-code",
             f"the weight `{column.name}` looks like a missing code in {where}",
             hint=f"give it a weight, or 0; or {columns.confirming(codes, column.name)}",
         )

@@ -34,6 +34,7 @@ def refuse_first_rows_only(table: Table, id_column: str | None, column: Column) 
         several
     ):
         raise refusal(
+            "ambiguous",
             f"`{name}` of {table.name} is filled only in each person's first row, such as "
             f"{table.place(several[filled[several]][0])}",
             hint="give it a value in every row; if the blanks are meant, name them, as in "
@@ -49,6 +50,7 @@ def refuse_unclear_order(spec: Spec, given: Mapping[str, Answers]) -> None:
         meant, other = (_between(run, items) for items in (by_name, by_row))
         if meant != other and len({_COUNTER.sub("", text.folded(x)) for x in meant}) > 1:
             raise refusal(
+                "ambiguous",
                 f"long data give their items no sure order: by name it is {listed(meant, 4)}, and "
                 f"in the rows {listed(other, 4)}",
                 written.span,

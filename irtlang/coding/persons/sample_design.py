@@ -47,6 +47,7 @@ def design_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> Sa
         if not rows.sampling.stated:
             return None
         raise refusal(
+            "unknown-name",
             f"the fit's sample design needs `{lacking[0]}`, which {table.name} lacks",
             hint="add the column, or use a fit without `sample`",
         )
@@ -112,7 +113,7 @@ def _clustered(
             hint = "fill it in, or weight them 0"
             if say.in_spec:
                 hint = f'fill it in, or leave them out with `select {column.name} != "";`'
-            raise say.refusal(f"`{column.name}` is missing in {where}", hint)
+            raise say.refusal("missing-value", f"`{column.name}` is missing in {where}", hint)
         return own
 
     samples = [
@@ -136,6 +137,7 @@ def _clustered(
         copies[cluster[counts]] = weights[weights > 0]
     if copies[np.unique(cluster[counts])].sum() < 2:
         raise say.refusal(
+            "too-few-persons",
             f"everyone who counts in {table.name} is in one cluster, so there is no sampling error "
             "to estimate",
             "name the units of which several were drawn, such as classes",
@@ -149,7 +151,9 @@ def _halves(sampling: Sampling, codes: Ints, counts: Flags, say: Wording) -> Int
         name = sampling.clusters[0].name
         hint = f"it needs two; for any number, name it with {say.option('clusters')} and the zones"
         raise say.refusal(
-            f"`{name}` has {counted(len(two), 'value')}", f"{hint} with {say.option('strata')}"
+            "invalid-value",
+            f"`{name}` has {counted(len(two), 'value')}",
+            f"{hint} with {say.option('strata')}",
         )
     return np.asarray(codes == two[1], int)
 
@@ -217,6 +221,7 @@ def _changes(sampling: Sampling, persons: Persons, counts: Flags, say: Wording) 
     ratios = 1 + changes.mean(axis=1)[counts]
     if not 0.75 < np.median(ratios) < 1.33 or (ratios > 2.3).mean() > 0.05:
         raise say.refusal(
+            "suspect-data",
             f"`{names[0]}` to `{names[-1]}` in {persons.table.name} look like replicate weights, "
             "but they do not average to the weights in use",
             f"name their weight with {say.option('weight')}, or say "
@@ -237,6 +242,7 @@ def _methods(sampling: Sampling, shown: Sequence[Method | None], say: Wording) -
     if len(found) == 1 or None not in shown:
         return [method or next(iter(found)) for method in shown]
     raise say.refusal(
+        "ambiguous",
         f"`{names[0]}` to `{names[-1]}` show no known method of replication"
         + " in some of the samples" * bool(found),
         f"give {say.option('method')} ({', '.join(METHODS)}), and for Fay's, {say.option('fay')}; "

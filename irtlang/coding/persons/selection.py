@@ -58,7 +58,7 @@ def select(table: Table, stated: Sequence[Condition], layout: Rows) -> Selected:
         applied.append(str(condition))
         if not kept.any():
             message = f"no row of {table.name} has {' and '.join(applied)}"
-            raise refusal(message, hint=doubt or "check the `select` statements")
+            raise refusal("no-responses", message, hint=doubt or "check the `select` statements")
         notes += [Note("caution", f"In `select {condition}`: {doubt}")] if doubt else []
     rows = np.flatnonzero(kept)
     table = table if kept.all() else table.take(rows)

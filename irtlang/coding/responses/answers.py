@@ -113,6 +113,7 @@ def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[s
     response = table.levels(rows.response, keep_declared=True)
     if len(nameless := np.flatnonzero((item.index < 0) & (response.index >= 0))):
         raise refusal(
+            "malformed-data",
             f"`{rows.item}` of {table.name} names no item for "
             f"{counted(len(nameless), 'response')}: {listed(map(table.place, nameless.tolist()))}",
             hint="fill in the item, or delete the row; `NA` and `.` mean no value",

@@ -101,6 +101,7 @@ def codings(
             labels = _nominal_labels(item, recoding, used[item], held.get(item))
         if len(labels) > MOST_CATEGORIES:
             raise refusal(
+                "too-large",
                 f"`{item}` would have {len(labels):,} categories, and the most is "
                 f"{MOST_CATEGORIES}",
                 hint="if it is no item, take it out of `items`; if it is, `recode` it",
@@ -112,6 +113,7 @@ def codings(
         lowest = [code for code in recoding.wrong if code not in recoding.values]
         if lowest and families[item] == "nominal":
             raise refusal(
+                "unsupported",
                 f"`{item}` is nominal, so it has no lowest category for `missing ... ! wrong`",
                 hint="limit that statement with `! items(...)`, or make the code a category",
             )
@@ -178,6 +180,7 @@ def _nominal_labels(
     if held.earlier is None and labels[0] in held.named:
         if not (others := recoding.declared - held.named):
             raise refusal(
+                "wrong-categories",
                 f"nobody chose the first category of `{item}`, which its parameters do not name",
                 held.span,
                 f"list all its codes, with `codes ... ! items({item});`",
@@ -193,6 +196,7 @@ def _refuse_other_meaning(item: str, shown: Sequence[str], now: Coding, held: He
     odd = [code for code in plain if then.get(code, now.categories[code]) != now.categories[code]]
     if odd and len(shown) < len(set(then.values())):
         raise refusal(
+            "fit-mismatch",
             f"the code `{odd[0]}` of `{item}` was calibrated as category {then[odd[0]]}, and would "
             f"be category {now.categories[odd[0]]} here",
             held.span,
@@ -291,6 +295,7 @@ def _refuse_scoring_missing(
         for code in codes_of(statement.codes):
             if all(code in unanswered(r) and code not in r.values.values() for r in governed):
                 raise refusal(
+                    "contradiction",
                     f"this scores the code `{code}`, which means no response",
                     statement.span,
                     "take it out of `score`, or out of `missing`",
@@ -313,6 +318,7 @@ def _refuse_unclear_lowest(
             scale = [i for i in ranges if ranges[i] == own and not recodings[i].complete]
             rest = f"to {own[-1]} ! items({names.runs(scale, list(recodings))});"
             raise refusal(
+                "ambiguous",
                 f"`{item}` shows no 0 but other items do, so `missing ... ! wrong` could score it "
                 "0 or 1",
                 hint=f"say where it starts: `codes 0 {rest}`, or `codes 1 {rest}`",

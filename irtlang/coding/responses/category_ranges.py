@@ -96,6 +96,7 @@ def _unclear(
 ) -> Refusal:
     items, first = names.runs(members, list(values)), held[members[0]]
     return refusal(
+        "ambiguous",
         f"the responses to {items} show only {listed(sorted(shown))}, which leaves open which of "
         f"the {first.count} known categories each is",
         first.span,

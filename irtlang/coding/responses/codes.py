@@ -71,7 +71,9 @@ class Seen:
             label = item in self.table.cells and self.table.codebook(item).labels.get(code)
             message = f"the code `{code}`{f' ({label})' if label else ''} {problem}"
             message += f". It occurs {where}"
-            complaints.append(Diagnostic(message, hint=hint.replace("{code}", _spelled(code))))
+            complaints.append(
+                Diagnostic("undeclared-code", message, hint=hint.replace("{code}", _spelled(code)))
+            )
         return complaints
 
 
@@ -184,6 +186,7 @@ def _refuse_markers(spec: Spec, seen: Seen) -> None:
     ):
         if not any(counts[text.code(word.text)] for counts in seen.counts.values()):
             raise refusal(
+                "undeclared-code",
                 f"`{word.text}` is read as a blank, so no response has this code",
                 word.span,
                 'for a blank, write `""`; if it is an answer, spell it otherwise in the data',
@@ -198,6 +201,7 @@ def _refuse_other_format(
     odd = [item for item, codes in faulty.items() if codes.items is None and item not in suited]
     if odd and suited:
         raise refusal(
+            "undeclared-code",
             f"no response to {names.runs(odd, list(found))} is among these codes",
             faulty[odd[0]].span,
             f"limit the statement with `! items({names.runs(suited, list(found))})`",
@@ -216,6 +220,7 @@ def _refuse_second_header(seen: Seen, found: Mapping[str, Recoding]) -> None:
             return
     if rows and len(found) > 1 and seen.table.n_rows > _MOST_CODES_NAMED:
         raise refusal(
+            "malformed-data",
             f"{seen.table.place(min(rows))} of {seen.table.name} holds text in every item's "
             "column, like a second header",
             hint="remove it, so that the responses follow the column names",
@@ -312,7 +317,7 @@ def _refuse_recoding_missing(recode: Recode, missing: Missing, items: Sequence[s
             hint = f"if `{old}` means no response, write `missing {_spelled(old)};` instead"
         else:
             continue
-        raise Refusal(Diagnostic(problem, recode.span, hint, missing.span))
+        raise Refusal(Diagnostic("contradiction", problem, recode.span, hint, missing.span))
 
 
 def _refuse_joined_key(
@@ -324,6 +329,7 @@ def _refuse_joined_key(
     fits = len(key.answers) == 1 < len(joined) == len(items) and set(text.folded(joined)) <= codes
     if fits and all(len(code) == 1 for code in codes):
         raise refusal(
+            "wrong-length",
             "this key is a single answer, where each item needs its own",
             key.answers[0].span,
             f"separate them: `key ({', '.join(joined)});`",
@@ -333,12 +339,14 @@ def _refuse_joined_key(
 def _keyed(item: str, values: dict[str, str], answer: Word, has_codes: bool) -> dict[str, str]:
     if not has_codes:
         raise refusal(
+            "incomplete",
             f"`{item}` has a key but no `codes`, so a missing code could be marked wrong",
             answer.span,
             f"list its valid answers, as in `codes a, b, c, d ! items({item});`",
         )
     if answer.text not in values.values():
         raise refusal(
+            "undeclared-code",
             f"the key `{answer.text}` is not a valid code of `{item}`",
             answer.span,
             f"its codes are {listed(sorted(set(values.values())), 12)}",

@@ -34,6 +34,7 @@ def collapsed(
         at = [k for k, members in enumerate(merged) if members[0] in wanted]
         if len(at) < len(wanted) or at[-1] - at[0] >= len(at):
             raise refusal(
+                "invalid-value",
                 f"{listed(wanted)} are not neighbouring categories of `{item}`",
                 group[0].span,
                 f"its categories are {listed(labels, 12)}; `recode` can merge any codes",
@@ -113,6 +114,7 @@ def scored(
         table[dimension] = {k: given[x] for k, x in enumerate(coding.labels) if x in given}
         if lacking := sorted(observed - table[dimension].keys()):
             raise refusal(
+                "wrong-categories",
                 f"category {coding.labels[lacking[0]]} of `{item}` has no score",
                 statement.span,
                 "list every category, as numbered after `recode`, `key` and `collapse`",
@@ -126,9 +128,15 @@ def scored(
     order = sorted(set(profile.values()))
     statement = next(iter(scorings.values()))
     if len({scores[:-1] for scores in order}) < 2:
-        raise refusal(f"every category of `{item}` has one score", statement.span, "drop the item")
+        raise refusal(
+            "wrong-categories",
+            f"every category of `{item}` has one score",
+            statement.span,
+            "drop the item",
+        )
     if family in ("graded", "nominal") and (table or any(p[0] != k for k, p in enumerate(order))):
         raise refusal(
+            "unsupported",
             f"`{item}` is {family}, and that family has no category scores",
             statement.span,
             "limit this statement with `! items(...)`; `recode` merges or reorders categories",

@@ -120,11 +120,13 @@ def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
         name = statement.name
         if text.matches(name.text, sources):
             hint = "give the combined item a new name, or take that one out of `items`"
-            raise refusal(f"there is already an item `{name.text}`", name.span, hint)
+            raise refusal("duplicate", f"there is already an item `{name.text}`", name.span, hint)
         for subtask in found:
             if subtask in owner:
                 message = f"`{subtask}` is already a subtask of `{owner[subtask]}`"
-                raise refusal(message, statement.span, "a response can count only once")
+                raise refusal(
+                    "duplicate", message, statement.span, "a response can count only once"
+                )
             owner[subtask] = name.text
         subtasks[name.text] = tuple(found)
     places = (owner.get(s, s) for s in sources if s not in owner or subtasks[owner[s]][0] == s)
@@ -132,7 +134,7 @@ def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
 
     gone = {source for drop in spec.drops for source in lineup.sources_in(drop.selection)}
     if gone.issuperset(sources) and spec.drops:
-        raise refusal("this drops every item", spec.drops[-1].span, "keep some")
+        raise refusal("no-responses", "this drops every item", spec.drops[-1].span, "keep some")
     emptied = [item for item, parts in subtasks.items() if gone.issuperset(parts)]
     return replace(lineup, dropped=(*(s for s in sources if s in gone), *emptied))
 
@@ -172,6 +174,7 @@ def _refuse_recoding_sums(recode: Recode, selection: Selection, lineup: Lineup) 
             sums = {str(k) for k in range(len(lineup.parts[item]) + 1)}
             if sums.issuperset(text.code(old.text) for old in recode.old):
                 raise refusal(
+                    "contradiction",
                     f"`recode` runs before `combine`, so it would change the subtasks of `{item}`",
                     recode.span,
                     "use `collapse` or `score` for the number right, or else name the subtasks",
@@ -190,7 +193,7 @@ def _on_items(statement: Scoped, lineup: Lineup) -> Iterator[Scoped]:
         case Dimension() | Attribute() if not kept:
             noun = type(statement).__name__.lower()
             message = f"every item of the {noun} `{statement.name.text}` is dropped"
-            raise refusal(message, statement.span, f"take the {noun} out")
+            raise refusal("no-responses", message, statement.span, f"take the {noun} out")
         case Property() if len(statement.values) > 1:
             values = names.by_position(replace(statement, items=None), statement.values, chosen)
             own = tuple(value for item, value in zip(chosen, values) if item in kept)

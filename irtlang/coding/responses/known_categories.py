@@ -237,6 +237,7 @@ def refuse_surplus_steps(
                 total = -own.steps[reached + 1]
                 cause = f"the known steps sum to {total:.3g}, so they need `{kind}[{levels}]` too"
             raise refusal(
+                "suspected-missing-code",
                 f"{cause}, but no item has a response in that category, though `{item.name}` has "
                 f"{n[reached]:,.0f} just below it",
                 own.span,

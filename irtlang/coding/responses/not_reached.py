@@ -108,7 +108,9 @@ def _booklets(column: Column, sittings: Sittings, responded: Flags) -> Ints:
     rows = sittings.by_row(responded)
     if (blank := rows & (booklet == -1)).any():
         message = f"`{column.name}` is missing in {columns.places(table, np.flatnonzero(blank))}"
-        raise refusal(message, hint="fill it in; `unreached` needs it to know what was given")
+        raise refusal(
+            "missing-value", message, hint="fill it in; `unreached` needs it to know what was given"
+        )
     columns.refuse_new_level(table, column, rows)
     return booklet.clip(-1)
 

@@ -86,7 +86,9 @@ def prepare(
             if len(present) < len(parts) and sittings.of_row is None:
                 lacking = listed(f"`{name}`" for name in parts if name not in present)
                 message = f"{persons.table.name} has some subtasks of `{item}`, but not {lacking}"
-                raise refusal(message, hint="give all of the item's columns, or none")
+                raise refusal(
+                    "missing-value", message, hint="give all of the item's columns, or none"
+                )
             own = [(sources.get(name), preparation.codings[name]) for name in parts]
             answers[item], subtasks = _combined(own, sittings), subtasks | present
     notes += _item_notes(preparation, answers, known)

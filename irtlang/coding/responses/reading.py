@@ -121,7 +121,9 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     weights = weights * persons.any(present.rows)
     if not (active := weights > 0).any():
         hint = "check `missing`, the weights, and any `require` or `missing=drop`"
-        raise refusal(f"no person in {table.name} has a response that counts", hint=hint)
+        raise refusal(
+            "no-responses", f"no person in {table.name} has a response that counts", hint=hint
+        )
     if rows.senate:
         group = distinct_rows(*(person_levels(persons, column).index for column in of_groups))[0]
         weights = senate_weights(weights, group)
@@ -217,6 +219,7 @@ def split(read: Read, by: str | None) -> Levels:
     found = person_levels(persons, column)
     if len(found.labels) > MOST_GROUPS:
         raise refusal(
+            "too-large",
             f"`{name}` has {len(found.labels):,} levels, and the most is {MOST_GROUPS:,}",
             hint="name a column that sorts the persons into groups",
         )

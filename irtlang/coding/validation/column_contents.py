@@ -40,6 +40,7 @@ def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span |
     is_thin = count > _MOST_FRACTIONS and np.median(sizes[sizes > 0]) < 10
     if None not in values and 2 * fractions > len(values) and is_thin:
         raise refusal(
+            "suspect-data",
             f"`{name}` has {count:,} different values, such as {some[0]}, and looks continuous",
             span,
             f"use it as a number, as in `regression {name};`, or cut it into a few groups"
@@ -51,6 +52,7 @@ def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span |
     )
     if (alone := np.count_nonzero(sizes == 1)) > (0.25 if may_measure else 0.9) * sizes.sum():
         raise refusal(
+            "suspect-data",
             f"`{name}` has {count:,} different values, {alone:,} of them for a single person, "
             f"and looks like an id{' or a measurement' if may_measure else ''}",
             span,
@@ -63,6 +65,7 @@ def refuse_as_text(name: str, labels: Sequence[str], span: Span | None) -> None:
     """A covariate of dates or amounts would get a coefficient for each one."""
     if len(labels) > FEW_LEVELS // 2 and all(map(_DATE_OR_AMOUNT.fullmatch, labels[:1000])):
         raise refusal(
+            "suspect-data",
             f"`{name}` holds {len(labels):,} dates, times or amounts as text, such as "
             f"`{labels[0]}`",
             span,
@@ -139,6 +142,7 @@ def dependent_cells(
 def _total(names: Sequence[str], total: int, span: Span | None) -> Refusal:
     parts = listed([*names[:total], *names[total + 1 :]], 3)
     return refusal(
+        "suspect-data",
         f"{names[total]} follows from {parts}, as a total score does, so it is no response of its "
         "own",
         span,
@@ -166,6 +170,7 @@ def refuse_two_spellings(schema: Schema, cells: Sequence[Cell], responses: Spars
             first, second = given(other), given(item)
             if first.sum() and second.sum() and not first.multiply(second).sum():
                 raise refusal(
+                    "ambiguous",
                     f"`{schema.rows.item}` holds both `{other.name}` and `{item.name}`, which may "
                     "be one item or two",
                     hint="spell them alike in the data, or give them different names",

@@ -56,6 +56,7 @@ def refuse_summaries(table: Table, can_select: bool = True) -> None:
         if holds := holding(table, name, label):
             selecting = f', or leave it out with `select "{name}" != "{label}";`' * can_select
             raise refusal(
+                "malformed-data",
                 f"{table.place(row)} of {table.name} starts with `{label}`, so it seems to hold "
                 f"{holds} and no person",
                 hint=f"remove it{selecting}; if it is a person, change that cell or move the row "

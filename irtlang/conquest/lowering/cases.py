@@ -37,6 +37,7 @@ def join(analysis: Analysis, records: Records, say: Say) -> Joined:
     of_record = pid[first][record]
     if (odd := (pid != of_record) & (pid >= 0)).any():
         raise refusal(
+            "contradiction",
             f"{fields.place(int(odd.argmax()))} of {fields.name} has another pid than the line "
             "that starts its case",
             span,

@@ -68,6 +68,7 @@ class Coder:
         self.listed = codes_of(analysis.codes.codes) if analysis.codes else None
         if len(records.codes) > _MOST_CODES:
             raise refusal(
+                "too-large",
                 f"the responses hold {len(records.codes):,} different codes",
                 (analysis.format or analysis.datafile).span,
                 "check that `responses` names only columns of responses",
@@ -145,6 +146,7 @@ class Coder:
         holds = {item.levels[name] in levels for name, levels in parts}
         if len(holds) > 1:
             raise refusal(
+                "ambiguous",
                 f"this could mean the responses that are in all of {listed(n for n, _ in parts)} "
                 "as given, or those in any",
                 statement.span,
@@ -161,7 +163,7 @@ class Coder:
             if last and occurs and value not in pairs and pairs.get(code, value) != value:
                 message = f"two statements recode `{code}` of `{item.name}` in different ways"
                 hint = "limit each with `! items(...)`, so that only one holds for an item"
-                raise Refusal(Diagnostic(message, last.span, hint, statement.span))
+                raise Refusal(Diagnostic("contradiction", message, last.span, hint, statement.span))
             if pairs.get(value, value) != value:
                 if last and occurs:
                     words = "this also recodes what an earlier `recode` has made."
@@ -175,7 +177,7 @@ class Coder:
         if others := [key for key in right if key.value.text != right[0].value.text]:
             message = f"two keys give the response `{value}` to `{item.name}` different values"
             hint = "put an `x` in that place of one of them"
-            raise Refusal(Diagnostic(message, right[0].span, hint, others[0].span))
+            raise Refusal(Diagnostic("contradiction", message, right[0].span, hint, others[0].span))
         for key, answer in answers if occurs and not right else ():
             if answer != value and text.code(answer) == text.code(value):
                 words = f"the response `{value}` is not the key `{answer}`, and counts as wrong."
@@ -204,14 +206,16 @@ class Coder:
                 self._remark(span, item, f"{words} If it means no response, omit it from `codes`.")
         if len(shown) > 1 and len({scores[value] for value in shown}) == 1:
             hint = f"correct the scores, or leave it out with `delete ! {self._selection(item)};`"
-            raise refusal(f"every response to `{item.name}` has the same score", span, hint)
+            raise refusal(
+                "no-usable-item", f"every response to `{item.name}` has the same score", span, hint
+            )
         return scores
 
     def _check_override(self, item: Item, value: str, earlier: Score, later: Score) -> None:
         if earlier.where and not later.where:
             message = f"two statements score `{value}` of `{item.name}` in different ways"
             hint = "put the one for all items first, or limit it with `! items(...)`"
-            raise Refusal(Diagnostic(message, earlier.span, hint, later.span))
+            raise Refusal(Diagnostic("contradiction", message, earlier.span, hint, later.span))
         if bool(earlier.where) == bool(later.where):
             self._remark(later.span, item, f"this replaces the scores of line {earlier.span.line}.")
 
@@ -219,13 +223,14 @@ class Coder:
         if self.analysis.scores and not statements and _is_whole(value):
             selection = self._selection(item)
             hint = f"add `{selection}` to a `score` statement, or write `delete ! {selection};`"
-            return refusal(f"no `score` gives `{item.name}` a dimension", span, hint)
+            return refusal("incomplete", f"no `score` gives `{item.name}` a dimension", span, hint)
         where = ""
         if value in self.records.codes:
             at = np.flatnonzero(item.answers == self.records.codes.index(value))
             rows = self.layout.source[item.rows][at]
             where = f", first on {self.records.fields.place(rows[0])}" if len(rows) else ""
         return refusal(
+            "undeclared-code",
             f"the response `{spelled(value)}` to `{item.name}` has no score{where}",
             span,
             "give it one with `key`, `recode` or `score`; if it means no response, write a `codes` "

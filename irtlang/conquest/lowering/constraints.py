@@ -136,6 +136,7 @@ class Constraints:
         """Puts these sums in the place of the defaults, which `free` lifts."""
         if sums and self.analysis.model.type == "bock":
             raise refusal(
+                "unsupported",
                 "under `bock`, an anchored item that has no estimate cannot count in a sum",
                 self.span,
                 "write `set constraints=cases;`, or `delete` the item and number the anchors anew",
@@ -215,14 +216,14 @@ class Constraints:
             if (slot := slots.get(value.numbers)) is None:
                 problem = f"{value.place} gives a value to `{numbers}`, which does not exist"
                 if not statement.is_start:
-                    raise refusal(problem, statement.span, extent)
+                    raise refusal("unknown-name", problem, statement.span, extent)
                 return self._unused(statement, problem)
             parameter = slot.entry.key if slot.entry else value.numbers
             if (earlier := held.setdefault(parameter, value)) is value:
                 found.append((slot, value.value))
             elif earlier.value != value.value:
                 problem = f"{value.place} gives `{numbers}` another value than {earlier.place}"
-                raise refusal(problem, statement.span, "keep one of them")
+                raise refusal("contradiction", problem, statement.span, "keep one of them")
         return found
 
     def _unused(self, statement: Import, problem: str) -> list[tuple[Slot, float]]:

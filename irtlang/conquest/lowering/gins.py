@@ -50,6 +50,7 @@ def pooled(coder: Coder, treatments: Sequence[Treatment]) -> list[Treatment]:
         shown = {(x, treatments[i].scores[x]) for i in own for x in treatments[i].shown}
         if len(scores := dict(sorted(shown))) < len(shown):
             raise refusal(
+                "contradiction",
                 f"the scores of one generalised item differ by `{unmodelled[0]}`, which is not in "
                 "the model",
                 coder.analysis.model.span,
@@ -170,6 +171,7 @@ def _check_categories(gin: Gin, bound: Bound, span: Span) -> None:
     """Cases of weight 0 may give it categories that no other case lets a fit estimate."""
     if {len(bound.encoded.steps[c].categories) for c in gin.cells} != {len(gin.categories)}:
         raise refusal(
+            "wrong-categories",
             f"only cases of weight 0 show some category of {label(gin)}, so it has no estimate",
             span,
             "write `set skipwtzero=yes;`, or merge the category with another by `recode`",

@@ -50,7 +50,12 @@ def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
         others.sort(key=lambda c: _NUMBERS.get(text.folded(c), len(_NUMBERS)))
         chosen = [*others[: width - 1], *(stated or others[width - 1 :])[:1]]
         if len(chosen) < width:
-            raise refusal(f"{name} has only {counted(len(chosen), 'column')}", statement.span, hint)
+            raise refusal(
+                "wrong-length",
+                f"{name} has only {counted(len(chosen), 'column')}",
+                statement.span,
+                hint,
+            )
         rows = np.column_stack([table.numbers(column) for column in chosen]).tolist()
         lines = list(zip(table.positions.tolist(), rows))
         labels = (table.text(c).to_pylist() for c in others if text.folded(c) == "label")
@@ -63,9 +68,11 @@ def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
     for line, numbers in lines:
         is_whole = all(x % 1 == 0 for x in numbers[:-1])
         if len(numbers) != width or not is_whole or np.isnan(numbers[-1]):
-            raise refusal(f"line {line} of {name} is not `{layout}`", statement.span, hint)
+            raise refusal(
+                "malformed-data", f"line {line} of {name} is not `{layout}`", statement.span, hint
+            )
     if not lines:
-        raise refusal(f"{name} holds no values", statement.span, hint)
+        raise refusal("malformed-data", f"{name} holds no values", statement.span, hint)
     return [
         Value(tuple(map(int, x[:-1])), x[-1], f"line {k} of {name}", comments.get(k) or "")
         for k, x in lines
@@ -82,7 +89,9 @@ def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Fl
         count, *entries = [x for _, numbers in _lines(statement, files) for x in numbers] or [0]
         if count < 1 or count % 1 or len(entries) % count:
             hint = "the first line is the number of parameters, and each row has that many entries"
-            raise refusal(f"{name} is no matrix of {count:g} columns", statement.span, hint)
+            raise refusal(
+                "wrong-length", f"{name} is no matrix of {count:g} columns", statement.span, hint
+            )
         matrix = np.reshape(entries, (-1, int(count)))
     own = np.array([len(gin.categories) for gin in gins])
     # An item that does not vary may have a row or none, and short items may be padded.
@@ -91,6 +100,7 @@ def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Fl
             blocks = np.split(matrix, np.cumsum(sizes)[:-1])
             return [block[:size] for block, size in zip(blocks, own)]
     raise refusal(
+        "wrong-length",
         f"{name} has {counted(len(matrix), 'row')}, but the data show {own.sum():,} categories in "
         f"{counted(len(gins), 'generalised item')}",
         statement.span,
@@ -134,6 +144,7 @@ def _lines(statement: Import, files: Files) -> Iterator[tuple[int, list[float]]]
 
 def _no_number(statement: Import, word: str, line: int) -> Refusal:
     return refusal(
+        "malformed-data",
         f"`{word[:40]}` on line {line} of {statement.file.text} is not a number",
         statement.span,
         "put anything else between `/*` and `*/`",

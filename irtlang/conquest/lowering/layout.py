@@ -129,6 +129,7 @@ def _keyed_by(analysis: Analysis, records: Records) -> list[str]:
     for key in analysis.keys:
         if len(key.answers) != len(records.answers):
             raise refusal(
+                "wrong-length",
                 f"this key has {counted(len(key.answers), 'answer')} for "
                 f"{counted(len(records.answers), 'response')}",
                 key.span,

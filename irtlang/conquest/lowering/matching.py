@@ -102,7 +102,7 @@ def chosen_numbering(
             "items and categories that the data show; `export parameters` from a run without this "
             "import lists them"
         )
-        raise refusal(problem, span, hint)
+        raise refusal("anchor-mismatch", problem, span, hint)
     say(span, f"{problem}. The number holds, as in ConQuest.")
     return slots
 
@@ -111,6 +111,7 @@ def _doubt(value: Value, meanings: Sequence[Slot], idle: Sequence[Member], span:
     first, second = (slot.label for slot in meanings)
     names = listed(Slot(member.levels, None).label for member in idle)
     return refusal(
+        "ambiguous",
         f"parameter {value.numbers[0]} on {value.place} is {first} or {second}, since some builds "
         f"of ConQuest give no number to what has no estimate: {names}",
         span,

@@ -146,7 +146,9 @@ class _Draft:
         scoped += [s.span for s in analysis.scores if s.where]
         if not self.coder.has_data and layout.is_long and scoped:
             hint = "put the data file in its place"
-            raise refusal("only the data can tell which items these are", scoped[0], hint)
+            raise refusal(
+                "incomplete", "only the data can tell which items these are", scoped[0], hint
+            )
         found = gins.pooled(self.coder, self.coder.treatments())
         if analysis.model.type == "bock":
             return [with_ranks(own, self.files.ranks_by_score) for own in found]

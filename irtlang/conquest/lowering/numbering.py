@@ -183,6 +183,7 @@ def as_nominal(
     if solved.free.max() >= count:
         label = numbering.xsi[solved.free.max() - count].label
         raise refusal(
+            "not-identified",
             f"under `bock` the model must determine `{label}` without the help of anchors",
             span,
             "write `set constraints=cases;`, or take a term or a column of the design out",

@@ -101,7 +101,9 @@ class Population:
                 where = f"{self.table.place(int(odd.argmax()))} of {self.table.name}"
                 if name in self.coder.layout.in_model:
                     hint = "what varies within a case belongs in `model` alone"
-                    raise refusal(f"`{name}` changes within a case on {where}", span, hint)
+                    raise refusal(
+                        "contradiction", f"`{name}` changes within a case on {where}", span, hint
+                    )
                 self.coder.say(span, f"`{name}` changes within a case on {where}. The first holds.")
             self._add(column, cells.take(source[case]))
             index = index[source[case]]
@@ -167,6 +169,7 @@ class Population:
     def _check_levels(self, name: str, own: Categorise, unlisted: Sequence[str]) -> None:
         if unlisted:
             raise refusal(
+                "undeclared-code",
                 f"`{name}` is {listed(unlisted)} for some cases, which `categorise` does not list",
                 own.span,
                 f"add the level, or write `dropcases {unlisted[0]} ! {name};`",

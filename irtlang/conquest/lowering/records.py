@@ -50,7 +50,9 @@ class Records:
     def explicit(self, word: Word) -> str:
         if (name := self.named(word)) in self.implicit:
             hint = "name a variable that the data hold, in `format` or `keeps=`"
-            raise refusal(f"`{name}` is implicit, and describes no case", word.span, hint)
+            raise refusal(
+                "invalid-value", f"`{name}` is implicit, and describes no case", word.span, hint
+            )
         return name
 
     def written(self, name: str) -> Levels:
@@ -108,7 +110,9 @@ def _assumed_columns(selection: Sequence[Word | Run]) -> Iterator[str]:
         numbers = range(int(first[2]), int(last[2]) + 1) if first and last else range(0)
         if not (first and last and first[1] == last[1] and 0 < len(numbers) <= _MOST_ASSUMED):
             hint = "put the data file in its place, or list the columns"
-            raise refusal("only the data file can tell which columns these are", part.span, hint)
+            raise refusal(
+                "incomplete", "only the data file can tell which columns these are", part.span, hint
+            )
         yield from (first[1] + str(k).zfill(len(first[2])) for k in numbers)
 
 
@@ -228,6 +232,7 @@ def _of_columns(analysis: Analysis, table: Table) -> Records:
     implicit = {v.name.text: v.levels for v in datafile.facets} or {default: len(headers)}
     if prod(implicit.values()) != len(headers):
         raise refusal(
+            "wrong-length",
             f"`facets` describes {counted(prod(implicit.values()), 'response')}, but `responses` "
             f"names {counted(len(headers), 'column')}",
             datafile.facets[0].span,
@@ -255,7 +260,7 @@ def _filtered(records: Records, statement: CaseFilter, say: Say) -> Records:
     if not (kept := found == statement.keep).any():
         shown = listed(text.in_level_order(records.written(variables[0]).labels)) or "blank"
         hint = f"`{variables[0]}` is {shown}; quoted values match as text, others as numbers"
-        raise refusal(f"`{command}` leaves no case", statement.span, hint)
+        raise refusal("no-responses", f"`{command}` leaves no case", statement.span, hint)
     if not found.any() and any(m.kind in ("number", "text") for m in statement.values):
         say(statement.span, f"`{command}` matches no case.")
     return records.take(kept)

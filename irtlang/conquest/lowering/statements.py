@@ -195,7 +195,12 @@ class Writer:
             members = [i for i, treatment in enumerate(self.treatments) if d in loaded(treatment)]
             if not members:
                 hint = "take its list out of every `score` statement"
-                raise refusal(f"no item has scores on dimension {d + 1}", statements[0].span, hint)
+                raise refusal(
+                    "incomplete",
+                    f"no item has scores on dimension {d + 1}",
+                    statements[0].span,
+                    hint,
+                )
             span = self.treatments[members[0]].score or statements[0].span
             yield Dimension(Word(name, span=span), items=self._scope(members, span), span=span)
 

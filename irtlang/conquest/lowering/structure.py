@@ -93,6 +93,7 @@ def check_model(coder: Coder, treatments: Sequence[Treatment], kind: str) -> Non
     within = [item.name for item, t in zip(coder.layout.items, treatments) if loaded(t)[1:]]
     if within and kind == "items" and not analysis.design:
         raise refusal(
+            "unsupported",
             f"`{within[0]}` loads on several dimensions, so the items of each cannot sum to 0",
             analysis.settings.spans.get("constraints", model.span),
             "write `set constraints=cases;`, or import a design matrix",
@@ -102,13 +103,16 @@ def check_model(coder: Coder, treatments: Sequence[Treatment], kind: str) -> Non
         what = "the rows of the design" if analysis.design else "the generalised items"
         rows = ", and give each of its levels rows of its own" if analysis.design else ""
         raise refusal(
+            "contradiction",
             f"the coding differs by `{apart[0]}`, which {what} do not tell apart",
             model.span,
             f"add `{apart[0]}` to `model`{rows}",
         )
     if is_bock and analysis.settings.sconstraint == "items":
         hint = "write `set sconstraint=cases;`"
-        raise refusal("`bock` is not supported with `sconstraint=items`", model.span, hint)
+        raise refusal(
+            "unsupported", "`bock` is not supported with `sconstraint=items`", model.span, hint
+        )
 
 
 def as_nominal_spec(spec: Spec, ties: Sequence[Sum], span: Span) -> Spec:

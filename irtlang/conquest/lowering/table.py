@@ -49,6 +49,7 @@ def refuse_blanks(found: Mapping[str, Ints], table: Table, span: Span) -> None:
         rows = np.unique(np.concatenate([found[name] for name in names]))
         statement = f"dropcases blank, dot ! {', '.join(map(spelled, names))};"
         raise refusal(
+            "missing-value",
             f"{which} is blank or a dot in {places(table, rows)}",
             span,
             f"leave those cases out with `{statement}` before `estimate`, or give them a value",
@@ -164,6 +165,7 @@ def _answered(coder: Coder, treatments: Sequence[Treatment], fields: Table) -> F
     if coder.has_data and not answered.any():
         seen = ", ".join(text.in_level_order(filter(None, coder.records.codes))[:12]) or "blanks"
         raise refusal(
+            "no-responses",
             f"{fields.name} has no valid response; where they should be, it holds {seen}",
             (coder.analysis.codes or coder.analysis.format or coder.analysis.datafile).span,
             "check the columns of `responses`, and `codes`, whose letter case counts"

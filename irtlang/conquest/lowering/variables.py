@@ -77,7 +77,9 @@ def facet(records: Records, name: str, labels: Labels) -> Facet:
     if len(values) > _MOST_LEVELS:
         hint = "a continuous variable belongs in `regression`, not in `model`"
         raise refusal(
-            f"`{name}` has {len(values):,} levels; the most is {_MOST_LEVELS:,}", hint=hint
+            "too-large",
+            f"`{name}` has {len(values):,} levels; the most is {_MOST_LEVELS:,}",
+            hint=hint,
         )
     own = labels.get(name, {})
     levels = tuple(Level(name, k, x, own.get(x, x)) for k, x in enumerate(values, 1))
@@ -88,7 +90,12 @@ def selected(found: Facet, selection: Levels, say: Say) -> set[int]:
     if absent := [word for word in selection.levels if not found.chosen([word])]:
         problem = f"`{found.name}` has no level {listed(word.text for word in absent)}"
         if found.implicit:
-            raise refusal(problem, selection.span, f"it has {counted(len(found.levels), 'level')}")
+            raise refusal(
+                "unknown-name",
+                problem,
+                selection.span,
+                f"it has {counted(len(found.levels), 'level')}",
+            )
         say(selection.span, f"{problem}.")
     return found.chosen(selection.levels)
 
@@ -103,5 +110,5 @@ def without_deleted(analysis: Analysis, records: Records, say: Say) -> tuple[Rec
             kept &= ~np.isin(found.index, list(selected(found, selection, say)))
             if not kept.any():
                 hint = "keep some levels"
-                raise refusal("`delete` leaves no response", statement.span, hint)
+                raise refusal("no-responses", "`delete` leaves no response", statement.span, hint)
     return records.take(rows), responses

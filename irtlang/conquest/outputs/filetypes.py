@@ -30,6 +30,7 @@ def content(document: Document, step: Output) -> bytes:
 def check_sheet(n_rows: int, n_columns: int, span: Span) -> None:
     if n_rows > MOST_SHEET_ROWS or n_columns > _MOST_SHEET_COLUMNS:
         raise refusal(
+            "too-large",
             f"{n_rows:,} rows and {n_columns:,} columns do not fit on an Excel sheet",
             span,
             "write `filetype=csv`",

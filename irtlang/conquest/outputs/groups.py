@@ -31,6 +31,7 @@ def groups_of(
     combination, first = distinct_rows(*(column.index for column in columns))
     if len(first) > _MOST_GROUPS:
         raise refusal(
+            "too-large",
             f"that makes {len(first):,} groups, and the most for a report is {_MOST_GROUPS:,}",
             variables[0].span,
             "group by a variable with fewer values",
@@ -44,7 +45,9 @@ def groups_of(
             groups[" ".join(_named(lowered, *pair) for pair in zip(names, values))] = members
     if not groups:
         hint = f"the values are {listed(columns[0].labels)}"
-        raise refusal(f"no case has one of these values of `{names[0]}`", keep[0].span, hint)
+        raise refusal(
+            "unknown-name", f"no case has one of these values of `{names[0]}`", keep[0].span, hint
+        )
     return groups
 
 

@@ -34,7 +34,9 @@ def targets(lowered: Lowered, step: Plot, script: Path) -> dict[Path, int]:
         gins = {gin.number: g for g, gin in enumerate(lowered.gins)}
         if unknown := [number for number in step.gins if number not in gins]:
             hint = f"choose from 1 to {max(gins)}"
-            raise refusal(f"there is no generalised item {unknown[0]}", step.span, hint)
+            raise refusal(
+                "unknown-name", f"there is no generalised item {unknown[0]}", step.span, hint
+            )
         chosen = {n: gins[n] for n in step.gins or gins if lowered.gins[gins[n]].cells}
     stem = paths.to_write(step.target) if step.target else script.with_name(f"{script.stem}_")
     in_folder = stem.is_dir() or (step.target and step.target.text.endswith(("/", "\\")))

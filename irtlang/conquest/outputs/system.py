@@ -62,15 +62,26 @@ def get(name: FileName) -> Saved:
             estimates, computed = Estimates(**state["estimates"]), frozenset(state["computed"])
     except _DAMAGE:
         raise refusal(
+            "unreadable-file",
             f"`{name.text}` is not a whole system file of irtlang's; ConQuest's own cannot be read",
             name.span,
             again,
         ) from None
     if newer:
-        raise refusal(f"`{name.text}` has a newer format", name.span, f"install irtlang {release}")
+        raise refusal(
+            "unreadable-file",
+            f"`{name.text}` has a newer format",
+            name.span,
+            f"install irtlang {release}",
+        )
     lowered = lower(read_analysis(text, path.parent), files)
     if _names(lowered) != names or len(estimates.values) != len(names):
-        raise refusal(f"the estimates in `{name.text}` do not match its model", name.span, again)
+        raise refusal(
+            "unreadable-file",
+            f"the estimates in `{name.text}` do not match its model",
+            name.span,
+            again,
+        )
     return Saved(lowered, estimates, computed)
 
 

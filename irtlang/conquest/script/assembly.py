@@ -58,7 +58,9 @@ def estimation(command: Command) -> v.Estimation:
     found = v.Estimation(**given, spans=spans)
     if found.minnode >= found.maxnode:
         place = spans.get("maxnode") or spans["minnode"]
-        raise refusal("`minnode` must be below `maxnode`", place, "the defaults are -6 and 6")
+        raise refusal(
+            "invalid-value", "`minnode` must be below `maxnode`", place, "the defaults are -6 and 6"
+        )
     return found
 
 
@@ -71,7 +73,9 @@ def assemble(definitions: Sequence[Definition], folder: Path, context: Context) 
     for name, example in _NEEDED.items():
         if name not in latest:
             message = f"there is no `{name}` before this `estimate`"
-            raise refusal(message, estimate.span, f"add one like `{example}`; `reset` clears it")
+            raise refusal(
+                "incomplete", message, estimate.span, f"add one like `{example}`; `reset` clears it"
+            )
     datafile: v.DataFile = latest["datafile"]
     layout = _layout(definitions, datafile, context)
     variables = Variables.of(datafile, layout)
@@ -99,7 +103,9 @@ def assemble(definitions: Sequence[Definition], folder: Path, context: Context) 
     def regressor(each: v.Regressor) -> list[v.Regressor]:
         if max(each.dimensions, default=1) > dimensions:
             hint = f"the lists of `score` give {counted(dimensions, 'dimension')}"
-            raise refusal(f"there is no dimension {max(each.dimensions)}", each.span, hint)
+            raise refusal(
+                "unknown-name", f"there is no dimension {max(each.dimensions)}", each.span, hint
+            )
         return [replace(each, variable=variable) for variable in variables.run(each.variable)]
 
     def categorise(each: v.Categorise) -> v.Categorise:
@@ -143,11 +149,13 @@ def _layout(
     if datafile.filetype == "text":
         if layout is None:
             hint = "add one like `format responses 1-20;`, or `! filetype=csv, responses=q1 to q20`"
-            raise refusal("no `format` describes this file", datafile.file.span, hint)
+            raise refusal("incomplete", "no `format` describes this file", datafile.file.span, hint)
         return layout
     if layout and described[-1].name == "format":
         hint = "remove it, and name the columns with `responses=`, `pid=` and `keeps=`"
-        raise refusal("`format` cannot describe a CSV or SPSS file", layout.span, hint)
+        raise refusal(
+            "contradiction", "`format` cannot describe a CSV or SPSS file", layout.span, hint
+        )
     if layout:
         context.notice("the earlier `format` has no effect on a CSV or SPSS file", datafile.span)
     return None
@@ -159,7 +167,7 @@ def _dimensions(scores: Sequence[v.Score]) -> int:
         if len(score.scores) != count:
             message = f"this `score` has {counted(len(score.scores), 'dimension')}, not {count}"
             hint = "give each `score` a list for every dimension; `()` means no loading"
-            raise Refusal(Diagnostic(message, score.span, hint, scores[0].span))
+            raise Refusal(Diagnostic("wrong-length", message, score.span, hint, scores[0].span))
     return count
 
 
@@ -179,7 +187,7 @@ def _cut(key: v.Key, datafile: v.DataFile, layout: v.Format | None) -> v.Key:
         if len(text) != sum(widths):
             message = f"this key has {counted(len(text), 'character')}"
             hint = f"the {counted(len(widths), 'response')} take {sum(widths):,}; `x` fills a gap"
-            raise refusal(message, written.span, hint)
+            raise refusal("wrong-length", message, written.span, hint)
         characters = iter(text)
         pieces = ["".join(next(characters) for _ in range(width)) for width in widths]
     answers = tuple(Word(piece, span=written.span) for piece in pieces)

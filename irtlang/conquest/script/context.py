@@ -14,7 +14,7 @@ from irtlang.conquest.script import paths
 from irtlang.conquest.script.values import FileName, Notice
 from irtlang.grammar import commands
 from irtlang.grammar.commands import Mark, Passage, Rule
-from irtlang.grammar.diagnostics import Diagnostic, Refusal, Span, refusal
+from irtlang.grammar.diagnostics import Code, Diagnostic, Refusal, Span, refusal
 from irtlang.spec.lists import MAX_ERRORS
 
 MAX_EXPANSION = 20_000_000  # characters, once loops, tokens and ranges are written out
@@ -51,15 +51,15 @@ class Context:
             if len(self.errors) >= MAX_ERRORS:
                 raise Stop from None
 
-    def stop(self, message: str, span: Span, hint: str) -> Stop:
-        self.errors[span] = Diagnostic(message, span, hint)
+    def stop(self, code: Code, message: str, span: Span, hint: str) -> Stop:
+        self.errors[span] = Diagnostic(code, message, span, hint)
         return Stop()
 
     def spend(self, characters: int, span: Span) -> None:
         self.spent += characters
         if self.spent > MAX_EXPANSION:
             message = f"the script expands to more than the limit of {MAX_EXPANSION:,} characters"
-            raise self.stop(message, span, "shorten its loops and ranges, or split it")
+            raise self.stop("too-large", message, span, "shorten its loops and ranges, or split it")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ class Command:
         return commands.parse(rule, self.parts[mark], self.example) if mark in self.parts else ()
 
     def wrong(self, message: str, span: Span | None = None) -> Refusal:
-        return refusal(message, span or self.span, f"write it like `{self.example}`")
+        return refusal("syntax", message, span or self.span, f"write it like `{self.example}`")
 
     def needs(self, mark: Mark, what: str) -> Passage:
         if mark not in self.parts:
@@ -93,7 +93,7 @@ class Command:
         if skipped := self.context.unwritten.get(self._traced(name, paths.located(name))):
             message = f"`{name.text}` comes from a statement whose file irtlang does not write"
             hint = "make the file first (`irtlang simulate` makes data), and remove that statement"
-            raise Refusal(Diagnostic(message, name.span, hint, skipped))
+            raise Refusal(Diagnostic("unsupported", message, name.span, hint, skipped))
         return name
 
     def output(self, extension: str) -> FileName:
@@ -134,7 +134,7 @@ class Command:
             if PureWindowsPath(first.text) != PureWindowsPath(name.text):
                 message = f"`{name.text}` and `{first.text}` would be the same file here"
                 hint = "make their folders beside the script, or write paths relative to it"
-                raise Refusal(Diagnostic(message, name.span, hint, first.span))
+                raise Refusal(Diagnostic("duplicate", message, name.span, hint, first.span))
             folder = PureWindowsPath(name.text).parent
             message = f"the folder `{folder}` is not here, so `{path.parent}` is used"
             if all(message != said for _, said in self.context.notices):

@@ -52,10 +52,14 @@ def _datafile(command: Command) -> v.DataFile:
     if given.get("filetype", "text") == "text":
         for name in (name for name in spans if name != "filetype"):
             hint = "add `filetype=csv` and `responses=`, or describe a text file with `format`"
-            raise refusal(f"`{name}` is an option for CSV and SPSS files", spans[name], hint)
+            raise refusal(
+                "contradiction", f"`{name}` is an option for CSV and SPSS files", spans[name], hint
+            )
     elif "responses" not in given:
         hint = "name their columns, as in `responses=q1 to q20`"
-        raise refusal("`datafile` does not say where the responses are", command.span, hint)
+        raise refusal(
+            "incomplete", "`datafile` does not say where the responses are", command.span, hint
+        )
     return v.DataFile(file, **given, span=command.span)
 
 
@@ -97,11 +101,18 @@ def _paired(command: Command) -> tuple[tuple[Word, ...], list[tuple[Word, ...]]]
     for group, new in zip(groups[1:], others):
         if len(new) != len(old) and (new or command.name == "recode"):
             message = f"this list has {counted(len(new), 'value')} for {counted(len(old), 'code')}"
-            raise refusal(message, group.span, 'give one for each code; a blank is `" "`')
+            raise refusal(
+                "wrong-length", message, group.span, 'give one for each code; a blank is `" "`'
+            )
     rows: dict[Word, tuple[Word, ...]] = {}
     for code, *row in zip(old, *filter(None, others)):
         if rows.setdefault(code, tuple(row)) != tuple(row):
-            raise refusal(f"the code `{code.text}` is given two values", code.span, "list it once")
+            raise refusal(
+                "duplicate",
+                f"the code `{code.text}` is given two values",
+                code.span,
+                "list it once",
+            )
     columns = iter(zip(*rows.values()))
     return tuple(rows), [new and next(columns) for new in others]
 
@@ -188,10 +199,15 @@ def _model(command: Command) -> v.Model:
             term = v.Term(variables, -1 if before and before.text != "+" else 1, span=entry.span)
             crossed = frozenset(folded(variable.text) for variable in variables)
             if len(crossed) < len(variables):
-                raise refusal("this term crosses a variable with itself", term.span, "name it once")
+                raise refusal(
+                    "invalid-value",
+                    "this term crosses a variable with itself",
+                    term.span,
+                    "name it once",
+                )
             if (first := terms.setdefault(crossed, term)) is not term:
                 message = "the model has this term twice"
-                raise Refusal(Diagnostic(message, term.span, "keep one", first.span))
+                raise Refusal(Diagnostic("duplicate", message, term.span, "keep one", first.span))
     given, _ = options.read(command, v.Model, bare="type")
     echo = "".join(text.split()).lower().translate(PLAIN_MINUS)
     return v.Model(echo, tuple(terms.values()), **given, span=command.span)

@@ -71,6 +71,7 @@ class Expansion:
     def run_text(self, text: str, name: str) -> None:
         if len(text) > MAX_LENGTH:
             raise refusal(
+                "too-large",
                 f"the script is longer than the limit of {MAX_LENGTH:,} characters",
                 Span(Source(name, text[:80]), 0, 0),
                 "check that this file is the script and not the data",
@@ -79,7 +80,9 @@ class Expansion:
         self.context.spend(len(text), Span(source, 0, 0))
         statements, comments = commands.split(source)
         if not statements and len(self.reading) <= 1:
-            raise refusal("the script has no statements", Span(source, 0, 0), "check the file")
+            raise refusal(
+                "incomplete", "the script has no statements", Span(source, 0, 0), "check the file"
+            )
         self.comments |= {span: Comment(span.text[2:-2].strip(), span=span) for span in comments}
         self._run(statements)
 
@@ -102,10 +105,10 @@ class Expansion:
         self.count += 1
         if max(self.count, ahead) > MAX_STATEMENTS:
             message = f"the script runs more than the limit of {MAX_STATEMENTS:,} statements"
-            raise self.context.stop(message, span, "shorten its loops, or split it")
+            raise self.context.stop("too-large", message, span, "shorten its loops, or split it")
         if len(self.loops) + len(self.reading) > MAX_DEPTH:
             message = f"loops and submitted files are nested more than {MAX_DEPTH} deep"
-            raise self.context.stop(message, span, "nest fewer of them")
+            raise self.context.stop("too-large", message, span, "nest fewer of them")
 
     def _body(self, opening: Passage, rest: Iterator[Passage]) -> list[Passage]:
         depth, body = 1, list[Passage]()
@@ -116,7 +119,9 @@ class Expansion:
                     self._command(statement)
                 return body
             body.append(statement)
-        raise self.context.stop("this loop is never closed", opening.span, "end it with `enddo;`")
+        raise self.context.stop(
+            "syntax", "this loop is never closed", opening.span, "end it with `enddo;`"
+        )
 
     def _command(self, written: Passage) -> Command | None:
         statement = self._substituted(written)
@@ -160,13 +165,13 @@ class Expansion:
             if found is None and _name(statement) not in ("title", "labels", "print"):
                 near = suggestion(match[1][:100], list(self.tokens), "tokens")
                 hint = near if near.startswith("did") else f"add `let {match[1]} = ...;` before it"
-                raise refusal(f"the token `{match[0]}` has no value", place, hint)
+                raise refusal("incomplete", f"the token `{match[0]}` has no value", place, hint)
             if found is None:
                 self.context.notice(f"`{match[0]}` has no value, and stays as it is", place)
                 return match[0]
             if (length := length + len(found)) > MAX_LENGTH:
                 message = f"this statement expands to more than {MAX_LENGTH:,} characters"
-                raise self.context.stop(message, place, "shorten its tokens")
+                raise self.context.stop("too-large", message, place, "shorten its tokens")
             return found
 
         return statement.replaced(_TOKEN, value)
@@ -192,7 +197,7 @@ class Expansion:
         path = paths.to_read(name)
         if os.path.realpath(path) in self.reading:
             message = f"`{name.text}` submits itself, directly or through another file"
-            raise self.context.stop(message, name.span, "remove this `submit`")
+            raise self.context.stop("contradiction", message, name.span, "remove this `submit`")
         self.run_file(path)
 
     def _loop(self, command: Command, body: Sequence[Passage]) -> None:
@@ -220,7 +225,9 @@ def _assignment(command: Command) -> tuple[str, Passage]:
     if not (match := _ASSIGNMENT.match(text.text)):
         raise command.wrong("a token's name and `=` must stand here", text.span)
     if ";" in text.text or "/*" in text.text:
-        raise refusal("a token cannot hold `;` or `/*`", text.span, "use `submit` for statements")
+        raise refusal(
+            "syntax", "a token cannot hold `;` or `/*`", text.span, "use `submit` for statements"
+        )
     return match[1].casefold(), text.part(match.end())
 
 

@@ -48,7 +48,9 @@ def read_format(command: Command) -> Format:
     implicit = _implicit(command, responses)
     for name in ("step", *(folded(variable.name.text) for variable in implicit)):
         if name in fields and (name != "item" or "!" in command.parts):
-            raise refusal(f"the name `{name}` is taken", fields[name][0].span, "choose another")
+            raise refusal(
+                "duplicate", f"the name `{name}` is taken", fields[name][0].span, "choose another"
+            )
     command.context.spend(len(fields) * len(responses), command.span)
     by_block = [_for_each_block(same, len(responses)) for same in fields.values()]
     blocks = tuple(
@@ -68,7 +70,9 @@ def _responses(entry: Node, record: int, command: Command) -> Iterator[Columns]:
     widths = [token for token in entry.children if token.kind == "WIDTH"]
     if widths and entry.children[-1] is not widths[-1]:
         hint = f"write `{widths[-1].text}` or `(a1)` after them"
-        raise refusal("the width of these responses is not clear", entry.children[-1].span, hint)
+        raise refusal(
+            "syntax", "the width of these responses is not clear", entry.children[-1].span, hint
+        )
     width, ranges = 1, []
     for token in reversed(entry.children):
         if token.kind == "WIDTH":
@@ -79,7 +83,7 @@ def _responses(entry: Node, record: int, command: Command) -> Iterator[Columns]:
         first, last = lists.bounds(token, "a column", 1, MAX_COLUMN)
         if (last - first + 1) % width:
             message = f"{counted(last - first + 1, 'column')} cannot hold responses {width} wide"
-            raise refusal(message, token.span, "a range includes both its ends")
+            raise refusal("wrong-length", message, token.span, "a range includes both its ends")
         lists.allow((last - first + 1) // width, token, command)
         for start in range(first, last + 1, width):
             yield Columns(start, start + width - 1, record, span=token.span)
@@ -96,7 +100,9 @@ def _fields(entry: Node, name: Word, record: int) -> list[Field]:
             )
         elif first != found[-1].columns.last - found[-1].columns.first + 1:
             hint = "give the variable its own columns for each `responses`"
-            raise refusal("only `responses` can be cut into several values", token.span, hint)
+            raise refusal(
+                "syntax", "only `responses` can be cut into several values", token.span, hint
+            )
     return found
 
 
@@ -106,6 +112,7 @@ def _for_each_block(same: list[Field], blocks: int) -> list[Field]:
     if len(same) == 1 or same[0].name.text == "pid":  # each line may repeat the identifier
         return same[:1] * blocks
     raise refusal(
+        "wrong-length",
         f"`{same[0].name.text}` has {len(same)} places, and the responses have {blocks}",
         same[-1].span,
         "give it once, or once for each `responses`",
@@ -123,10 +130,11 @@ def _implicit(
                 "each `responses` repeats the same items; write it once for other items, as in "
                 "`responses 1-20, 31-40`, or `responses 1-80 / 1-40` across lines"
             )
-            raise Refusal(Diagnostic(message, entry.span, hint, first.span))
+            raise Refusal(Diagnostic("wrong-length", message, entry.span, hint, first.span))
     implicit = lists.implicit(command.parse("!", "listing"), command)
     if implicit and math.prod(variable.levels for variable in implicit) != count:
         raise refusal(
+            "wrong-length",
             f"these levels do not multiply to the {counted(count, 'response')} of a block",
             command.parts["!"].span,
             "correct the levels or the columns",

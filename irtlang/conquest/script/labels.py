@@ -38,7 +38,9 @@ def label(variable: Word, line: Passage) -> Label:
     assert match
     level, text = line.part(0, max(match.end(1), 0)).token(), line.part(match.end()).token()
     if not 0 < len(level.text) <= MAX_TOKEN_LENGTH:
-        raise refusal("a label must follow its level", line.span, 'write `3 "word problem"`')
+        raise refusal(
+            "syntax", "a label must follow its level", line.span, 'write `3 "word problem"`'
+        )
     shown = " ".join(text.text.split()) or level.text
     return Label(variable, lists.word(level), shown, span=line.span)
 
@@ -68,4 +70,4 @@ def _from_file(name: FileName) -> Iterator[Label]:
             yield label(variable, line)
         else:
             hint = "start the file with a line like `===> item`"
-            raise refusal("this label belongs to no variable", line.span, hint)
+            raise refusal("syntax", "this label belongs to no variable", line.span, hint)

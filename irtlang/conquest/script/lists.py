@@ -28,7 +28,7 @@ def whole(value: Token | Word, what: str, least: int = 1, most: int = 10**9) -> 
     found = number(value.text)
     if found is None or not least <= found <= most or found % 1:
         hint = f"write a whole number from {least:,} to {most:,}"
-        raise refusal(f"{what} cannot be `{value.text}`", value.span, hint)
+        raise refusal("invalid-value", f"{what} cannot be `{value.text}`", value.span, hint)
     return int(found)
 
 
@@ -44,7 +44,9 @@ def bounds(token: Token, what: str, least: int = 0, most: int = 10**9) -> tuple[
     ends = [Word(end, span=token.span) for end in re.findall("[0-9]+", token.text)]
     first, last = (whole(end, what, least, most) for end in (ends[0], ends[-1]))
     if first > last:
-        raise refusal("this range runs backwards", token.span, f"write `{last}-{first}`")
+        raise refusal(
+            "invalid-value", "this range runs backwards", token.span, f"write `{last}-{first}`"
+        )
     return first, last
 
 
@@ -52,7 +54,7 @@ def allow(count: int, token: Token, command: Command) -> None:
     """Count the values of a range against the limits, before they are made."""
     if count > MAX_RANGE:
         message = f"this range holds {count:,} values, and the limit is {MAX_RANGE:,}"
-        raise refusal(message, token.span, "check its ends")
+        raise refusal("too-large", message, token.span, "check its ends")
     command.context.spend(_ENTRY * count, token.span)
 
 
@@ -93,7 +95,9 @@ def runs(entries: Entries, command: Command) -> tuple[Word | Run, ...]:
             continue
         first, last = found.pop() if found else None, next(tokens, None)
         if not isinstance(first, Word) or last is None:
-            raise refusal("`to` needs a name on each side", token.span, "write `first to last`")
+            raise refusal(
+                "syntax", "`to` needs a name on each side", token.span, "write `first to last`"
+            )
         found.append(Run(first, word(last), span=spanning(first.span, last.span)))
     return tuple(found)
 
@@ -120,7 +124,9 @@ def implicit(entries: Entries, command: Command) -> tuple[Implicit, ...]:
         if len(call.children) > 1:
             raise command.wrong("an implicit variable takes its number of levels", call.span)
         if name in found or name == "step":
-            raise refusal(f"the name `{name}` is taken", call.name.span, "choose another")
+            raise refusal(
+                "duplicate", f"the name `{name}` is taken", call.name.span, "choose another"
+            )
         levels = whole(call.children[0], "the number of levels", most=MAX_RANGE)
         found[name] = Implicit(word(call.name), levels, span=call.span)
     return tuple(found.values())

@@ -40,15 +40,22 @@ def resolve(token: Token, scope: str) -> Known:
     found = meanings(token.text, scope)
     if len(found) > 1:
         choices = listed(f"`{each.name}`" for each in found).replace(" and ", " or ")
-        raise refusal(f"`{token.text}` could be {choices}", token.span, "write more of the name")
+        raise refusal(
+            "ambiguous", f"`{token.text}` could be {choices}", token.span, "write more of the name"
+        )
     if not found:
         noun = "value" if option else "option" if bang else "argument" if command else "command"
         owner = f"`{option or command}` has" if command else "there is"
         valid = list(dict.fromkeys(each.name for each in spellings(scope).values()))
         hint = suggestion(token.text[:100], valid, f"{noun}s")
-        raise refusal(f"{owner} no {noun} `{token.text[:100]}`", token.span, hint)
+        raise refusal("unknown-name", f"{owner} no {noun} `{token.text[:100]}`", token.span, hint)
     if found[0].status == Status.REFUSED:
-        raise refusal(f"`{full_name(found[0], scope)}` is not supported", token.span, found[0].note)
+        raise refusal(
+            "unsupported",
+            f"`{full_name(found[0], scope)}` is not supported",
+            token.span,
+            found[0].note,
+        )
     return found[0]
 
 
@@ -61,7 +68,7 @@ def missing_semicolon(following: Word | Token) -> Refusal | None:
     if "\n" not in source.text[end:start]:
         return None
     message = f"a `;` is missing before `{following.text}`"
-    return refusal(message, Span(source, end - 1, end), "end each statement with `;`")
+    return refusal("syntax", message, Span(source, end - 1, end), "end each statement with `;`")
 
 
 def full_name(known: Known, scope: str) -> str:

@@ -41,7 +41,12 @@ def read(
             known = names.resolve(setting.name, scope := f"{command.name}!")
             name, value = _FIELDS.get(known.name, known.name), None
             if name == "directory":
-                raise refusal("`directory` needs a `set` of its own", setting.span, "use `chdir`")
+                raise refusal(
+                    "unsupported",
+                    "`directory` needs a `set` of its own",
+                    setting.span,
+                    "use `chdir`",
+                )
             if not setting.children:
                 raise command.wrong(f"`{known.name}` needs a value", setting.span)
             if names.spellings(scope + known.name):
@@ -60,7 +65,9 @@ def read(
             if value is not None and name in wanted:
                 if values.setdefault(name, value) != value:
                     message = f"`{setting.name.text}` is given two values"
-                    raise Refusal(Diagnostic(message, setting.span, "keep one", spans[name]))
+                    raise Refusal(
+                        Diagnostic("duplicate", message, setting.span, "keep one", spans[name])
+                    )
                 spans[name] = setting.span
         except Refusal as refused:
             mistakes += refused.diagnostics
@@ -108,7 +115,7 @@ def _one(setting: Node, command: Command) -> Token:
     first, *more = lists.plain(setting.children, command)
     if more:
         hint = "separate options with commas, and write decimals with a point"
-        raise refusal(f"`{setting.name.text}` takes one value", setting.span, hint)
+        raise refusal("syntax", f"`{setting.name.text}` takes one value", setting.span, hint)
     return first
 
 
@@ -116,7 +123,7 @@ def _boolean(setting: Node, command: Command) -> bool:
     token = _one(setting, command)
     if token.text.casefold() not in _BOOLEANS:
         message = f"`{setting.name.text}` cannot be `{token.text}`"
-        raise refusal(message, token.span, "write `yes` or `no`")
+        raise refusal("invalid-value", message, token.span, "write `yes` or `no`")
     return _BOOLEANS[token.text.casefold()]
 
 
@@ -135,7 +142,9 @@ def _real(valid: Callable[[float], bool] = lambda _: True, hint: str = "") -> Re
     def reader(setting: Node, command: Command) -> float:
         token = _one(setting, command)
         if not valid(value := real(token, f"`{setting.name.text}`")):
-            raise refusal(f"`{setting.name.text}` cannot be `{token.text}`", token.span, hint)
+            raise refusal(
+                "invalid-value", f"`{setting.name.text}` cannot be `{token.text}`", token.span, hint
+            )
         return value
 
     return reader

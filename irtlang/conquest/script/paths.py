@@ -23,9 +23,14 @@ def to_read(name: FileName) -> Path:
         hint = f"put it at `{path}`, or correct the name"
         if near and (guess := suggestion(path.name, near, "files")).startswith("did"):
             hint = guess
-        raise refusal(f"there is no file `{name.text}`", name.span, hint)
+        raise refusal("unreadable-file", f"there is no file `{name.text}`", name.span, hint)
     if os.path.isdir(path):
-        raise refusal(f"`{name.text}` is a folder, not a file", name.span, "name a file inside it")
+        raise refusal(
+            "unreadable-file",
+            f"`{name.text}` is a folder, not a file",
+            name.span,
+            "name a file inside it",
+        )
     return path
 
 
@@ -77,6 +82,7 @@ def _ignoring_case(path: Path, name: FileName) -> Path:
         twins = [] if os.path.exists(found / part) else matches(part, _entries(found))
         if len(twins) > 1:
             raise refusal(
+                "ambiguous",
                 f"`{part}` could be {listed(f'`{twin}`' for twin in twins)}",
                 name.span,
                 "spell it exactly, with its letter case",

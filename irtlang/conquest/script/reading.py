@@ -50,7 +50,9 @@ def read_analysis(text: str, folder: Path) -> v.Analysis:
     """The analysis whose `text` and `folder` these are."""
     analyses = parse_script(text, folder, "saved analysis").analyses
     if len(analyses) != 1:
-        raise refusal("the saved analysis is damaged", hint="estimate and `put` it again")
+        raise refusal(
+            "unreadable-file", "the saved analysis is damaged", hint="estimate and `put` it again"
+        )
     return analyses[0]
 
 
@@ -125,7 +127,12 @@ class _Session:
         value = assembly.estimation(command)
         if inherited:
             hint = "write `reset;` and define the analysis in full"
-            raise refusal("what another script saved cannot be estimated again", command.span, hint)
+            raise refusal(
+                "unsupported",
+                "what another script saved cannot be estimated again",
+                command.span,
+                hint,
+            )
         if self.context.failures > self.failures:
             return
         definitions = (
@@ -171,7 +178,9 @@ class _Session:
     def _need_fit(self, command: Command) -> None:
         if not self.has_fit and self.context.failures == self.failures:
             hint = "put `estimate;` before it, with no `reset` between them"
-            raise refusal(f"there are no estimates for `{command.name}` yet", command.span, hint)
+            raise refusal(
+                "incomplete", f"there are no estimates for `{command.name}` yet", command.span, hint
+            )
 
     def _amend(self, groups: tuple[Word, ...]) -> tuple[Word, ...]:
         """Give the latest analysis the labels and groups that came after its `estimate`.
@@ -256,7 +265,7 @@ class _Session:
             self.context.notice(message, name.span)
         elif not os.path.isdir(folder := paths.to_write(name)):
             hint = "make it, or correct the name; it is found from the script's folder"
-            raise refusal(f"there is no folder `{name.text}`", name.span, hint)
+            raise refusal("unwritable-file", f"there is no folder `{name.text}`", name.span, hint)
         self.context.folder = Path(os.path.normpath(folder))
         self.definitions.append(Definition("chdir", None, command.whole.text, command.span))
 

@@ -39,7 +39,9 @@ def read_output(command: Command, title: str | None, settings: v.Settings) -> st
     """None for a kind of output that we do not write, which has had its notice."""
     if command.name == "fit" and (design := command.parts.get("<<") or command.parts.get("")):
         hint = "`fit >> file;` gives the fit of each parameter"
-        raise refusal("`fit` with a design of its own is not supported", design.span, hint)
+        raise refusal(
+            "unsupported", "`fit` with a design of its own is not supported", design.span, hint
+        )
     kind, given = OUTPUTS[command.name], dict[str, Any]()
     if command.name in _ARGUMENTS:
         name, default = _ARGUMENTS[command.name]
@@ -56,7 +58,12 @@ def read_output(command: Command, title: str | None, settings: v.Settings) -> st
     step = kind(**given, title=title, settings=settings, span=command.span)
     if isinstance(step, steps.Plot) and step.minscale >= step.maxscale:
         place = spans.get("maxscale") or spans["minscale"]
-        raise refusal("`minscale` must be below `maxscale`", place, "the defaults are -5 and 5")
+        raise refusal(
+            "invalid-value",
+            "`minscale` must be below `maxscale`",
+            place,
+            "the defaults are -5 and 5",
+        )
     if ">>" not in command.parts and kind is not steps.Export and step.filetype in ("text", "csv"):
         return step
     extension = "" if kind is steps.Plot else _EXTENSIONS[step.filetype]

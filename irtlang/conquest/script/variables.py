@@ -48,13 +48,15 @@ class Variables:
         if self.is_open:
             return name
         hint = suggestion(name.text, list(self.spelled.values()), "variables")
-        unknown = refusal(f"there is no variable `{name.text}`", name.span, hint)
+        unknown = refusal("unknown-name", f"there is no variable `{name.text}`", name.span, hint)
         raise names.missing_semicolon(name) or unknown
 
     def explicit(self, name: Word) -> Word:
         if (found := self.find(name)).text in self.levels:
             hint = "name a variable that has its own columns in the data"
-            raise refusal(f"`{found.text}` describes responses, not cases", name.span, hint)
+            raise refusal(
+                "invalid-value", f"`{found.text}` describes responses, not cases", name.span, hint
+            )
         return found
 
     def factor(self, name: Word) -> Word:
@@ -70,7 +72,12 @@ class Variables:
         order = list(self.spelled.values())
         first, last = (order.index(self.explicit(x).text) for x in (variable.first, variable.last))
         if first > last:
-            raise refusal("this run goes backwards", variable.span, "follow the order of `format`")
+            raise refusal(
+                "invalid-value",
+                "this run goes backwards",
+                variable.span,
+                "follow the order of `format`",
+            )
         return [Word(name, span=variable.span) for name in order[first : last + 1]]
 
     def where(self, selection: Where) -> Where:

@@ -94,7 +94,9 @@ def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
         if (np.isnan(value) or not parts) and not may_be_empty:
             hint = "each row needs a name such as `item[q3]`, and an estimate"
             subject = f"`{written}`" if written else "a row without a name"
-            raise refusal(f"{subject} is no parameter with a value{origin}", span, hint)
+            raise refusal(
+                "unknown-name", f"{subject} is no parameter with a value{origin}", span, hint
+            )
         if parts:
             kind = tuple(part.strip() for part in parts["kind"].split("*"))
             levels = tuple(x.strip() for x in next(csv.reader([parts["levels"] or ""]), []))
@@ -139,6 +141,7 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
                 continue
             if item is None:
                 raise refusal(
+                    "unknown-name",
                     f"the spec has no item `{written}`{origin}",
                     file.span,
                     "`! items(...)` anchors only some items; "
@@ -162,7 +165,9 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     if not anchors or (file.items is not None and chosen - anchored - anew):
         lacking = names.runs(chosen - anchored - anew or chosen, items)
         hint = "name each value as `parameters.csv` does, such as `item[q3]`"
-        raise refusal(f"{table.name} has no parameters for {lacking}", file.span, hint)
+        raise refusal(
+            "anchor-mismatch", f"{table.name} has no parameters for {lacking}", file.span, hint
+        )
     _check_families(schema, file, anchors, earlier)
     _check_logits(schema, anchors)
     if earlier:
@@ -233,6 +238,7 @@ def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
     if named or not reference.levels:
         example = [*named, *text.matches(kind, items), *items][0]
         raise refusal(
+            "unknown-name",
             f"there is no kind of parameter `{kind}`{origin}",
             reference.span,
             f"name each value as `parameters.csv` does, such as `item[{example}]`",
@@ -244,6 +250,7 @@ def _refuse_other_model(schema: Schema, reference: Reference, origin: str) -> No
     terms = (sorted(text.folded(str(factor)) for factor in term.factors) for term in schema.terms)
     if {"item", "step"}.intersection(factors) and factors not in terms:
         raise refusal(
+            "unknown-name",
             f"the model has no parameter `{'*'.join(reference.kind)}`{origin}",
             reference.span,
             "the anchors come from another model; write its terms in `model`, or calibrate them "
@@ -265,7 +272,9 @@ def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
     lines = {name: [own.get(kind, np.nan) for kind in SCALE_ROWS] for name, own in found.items()}
     if not all(np.isfinite(line).all() and line[1] > 0 for line in lines.values()):
         message = "the anchors' reporting scale is incomplete"
-        raise refusal(message, span, "give `scale_intercept`, and a `scale_slope` above 0")
+        raise refusal(
+            "incomplete", message, span, "give `scale_intercept`, and a `scale_slope` above 0"
+        )
     return tuple(Scale(name, intercept, slope) for name, (intercept, slope) in lines.items())
 
 
@@ -293,6 +302,7 @@ def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> N
         if (high - low) * min(filter(None, map(abs, scores)), default=0) > _WIDEST:
             far = first if abs(low) > abs(high) else last
             raise refusal(
+                "suspect-data",
                 f"the anchors run from {low:g} for `{first.owner}` to {high:g} for `{last.owner}`, "
                 f"too far for logits; see `{far.owner}`{far.origin}",
                 far.span,
@@ -312,6 +322,7 @@ def _check_families(
         family = earlier.get(item.name, item.family)
         if (family == "graded") != (item.family == "graded"):
             raise refusal(
+                "anchor-mismatch",
                 f"`{item.name}` was calibrated as {family}, and its steps mean something else "
                 f"under {item.family}",
                 file.span,
@@ -328,7 +339,9 @@ def _check_meanings(
         if term.kind in kinds and signs.get(term.kind, term.sign) != term.sign:
             sign = "-" if term.sign > 0 else "+"
             message = f"`{term.kind}` was calibrated with the other sign"
-            raise refusal(message, file.span, f"write `{sign} {term.kind}` in `model`")
+            raise refusal(
+                "anchor-mismatch", message, file.span, f"write `{sign} {term.kind}` in `model`"
+            )
     codings = {text.folded(item.name): item.coding for item in result.items}
     owners = {p.owner for p, _ in anchors}
     for item in (item for item in schema.items if item.name in owners):
@@ -336,6 +349,7 @@ def _check_meanings(
         if np.ptp([a - b for a, b in zip(now.scores, then.scores)]) > 1e-9:
             old, new = (listed(f"{x:g}" for x in own.scores) for own in (then, now))
             raise refusal(
+                "anchor-mismatch",
                 f"`{item.name}` was calibrated with the scores {old}, and has {new} here",
                 file.span,
                 "give it the same `score` statement as then",
@@ -343,6 +357,7 @@ def _check_meanings(
         (first, before), (start, after) = _merges(then, now), _merges(now, then)
         if first == start and before and after and before != after:
             raise refusal(
+                "anchor-mismatch",
                 f"`{item.name}` was calibrated with the codes {before} merged, and has {after} "
                 "merged here",
                 file.span,
@@ -398,6 +413,7 @@ def anchored_values(
         found = finder.find(wanted)
         if not found and wanted.kind in step_kinds:
             raise refusal(
+                "unknown-name",
                 f"the data give no step `{wanted}`{wanted.origin}",
                 wanted.span,
                 "code the item as it was calibrated, and leave no category out of `codes`",
@@ -405,6 +421,7 @@ def anchored_values(
         if len(found := found or finder.require(wanted)) > 1:
             example = finder.parameters[found[0]].key
             raise refusal(
+                "ambiguous",
                 f"`{wanted}` could be several parameters{wanted.origin}",
                 wanted.span,
                 f"name it in full, as `{example}`",
@@ -448,6 +465,7 @@ def _refuse_lacking_steps(
         if lacking and (is_closed or (item and item in located and lacking != steps[-1:])):
             wanted = located.get(item) or next(p for i, p, _ in values if i in steps)
             raise refusal(
+                "anchor-mismatch",
                 f"{f'`{item}` is' if item else 'the steps are'} anchored, but the anchors lack "
                 f"the step `{parameters[lacking[0]].key}`",
                 wanted.span,

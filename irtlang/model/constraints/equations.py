@@ -90,6 +90,7 @@ def _eliminate(
     if abs(value) > (rounding(held, len(equation.weights)) if len(equation.weights) > 1 else 1e-9):
         is_steps = "steps" in equation.rule
         raise refusal(
+            "impossible-values",
             f"the value fixed for {name} breaks the rule that {equation.rule}, by {abs(value):.3g}",
             other,
             "correct the values; steps are distances from the item's location, so take their mean "

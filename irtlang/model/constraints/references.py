@@ -79,7 +79,9 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
         hint = suggestion(written, [*(t.kind for t in schema.terms), *kinds], "kinds of parameter")
         if kind[0] in DERIVED:
             hint = f"`{kind[0]}` is derived; name `item`, `item*step` or `slope`"
-        raise refusal(f"the model has no parameter `{written}`", reference.span, hint)
+        raise refusal(
+            "unknown-name", f"the model has no parameter `{written}`", reference.span, hint
+        )
     found = Pattern(kind[0], reference.levels, reference.group, items, reference.span)
     if kind[0] == "correlation":
         return replace(found, kind="covariance", as_correlation=True)
@@ -127,7 +129,10 @@ class Finder:
             hint = "a name holds one level of each factor; write a name for each, or `! items(...)`"
         among = " for these items" * (wanted.items is not None)
         raise refusal(
-            f"the model has no parameter `{wanted}`{among}{wanted.origin}", wanted.span, hint
+            "unknown-name",
+            f"the model has no parameter `{wanted}`{among}{wanted.origin}",
+            wanted.span,
+            hint,
         )
 
     def _in_order(self, wanted: Pattern) -> list[int]:

@@ -69,7 +69,12 @@ def restrictions(
         members = _members(schema, finder, equal)
         if len({i for i, _ in members}) < 2:
             name = finder.parameters[members[0][0]].key
-            raise refusal(f"this names only `{name}`", equal.span, "`equal` needs two parameters")
+            raise refusal(
+                "invalid-value",
+                f"this names only `{name}`",
+                equal.span,
+                "`equal` needs two parameters",
+            )
         first = min(members, key=lambda member: member[0])
         relations += [
             ([(1.0, *m), (-1.0, *first)], 0.0, equal.span) for m in members if m[0] != first[0]
@@ -85,7 +90,9 @@ def restrictions(
         kinds = {_kind(finder, i, wanted) for _, i, wanted in terms}
         if len({"location" if kind in ADDITIVE else kind for kind in kinds}) > 1:
             message = f"one constraint cannot join parameters of the kinds {listed(sorted(kinds))}"
-            raise refusal(message, span, "constrain each kind in a statement of its own")
+            raise refusal(
+                "unsupported", message, span, "constrain each kind in a statement of its own"
+            )
         equations.append(Equation(weights, value, span))
     sharing = next((free.span for free in spec.frees if free.shared), span_of(spec.population))
     equations += shared_values(schema, finder.parameters, sharing)
@@ -104,6 +111,7 @@ def _members(schema: Schema, finder: Finder, equal: Equal) -> list[tuple[int, Pa
         is_ladder = wanted.kind in step_places and wanted.levels[step_places[wanted.kind]] is None
         if is_ladder or len(several) > 1:
             raise refusal(
+                "invalid-value",
                 f"`{wanted}` is {len(own)} parameters, and `equal` would give them all one value",
                 wanted.span,
                 f"name each in full, as `{finder.parameters[own[0]].key}`, with one `equal` for "
@@ -136,13 +144,14 @@ def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
         if (shares < 0).all() and (offset < 0 or (offset == 0 and len(shares))):
             key = graph.parameters[i].key
             message = f"`{key}` cannot be negative, as these constraints would make it"
-            raise refusal(message, spans[i], "correct the values")
+            raise refusal("impossible-values", message, spans[i], "correct the values")
     known = np.append(np.where(graph.varies, np.nan, constraints.offset), 0.0)
     for lower in graph.latent.factor_index:
         index = np.maximum(lower, lower.T)
         written = [i for i in lower[np.tril_indices(len(lower), -1)] if i in spans]
         if written and not _is_possible(known[index], np.isin(index, [*constraints.correlations])):
             raise refusal(
+                "impossible-values",
                 "the fixed variances and covariances describe no population",
                 spans[written[-1]],
                 "choose correlations from -1 to 1 that are possible together",
@@ -202,10 +211,16 @@ def priors(
 
 def _check_prior(wanted: Pattern, role: str, distribution: str) -> None:
     if wanted.as_correlation:
-        raise refusal("a correlation takes no prior", wanted.span, "put it on the `covariance`")
+        raise refusal(
+            "invalid-value",
+            "a correlation takes no prior",
+            wanted.span,
+            "put it on the `covariance`",
+        )
     support, roles = _SUPPORTS.get(distribution, ("", (role,)))
     if role not in roles:
         raise refusal(
+            "invalid-value",
             f"a {distribution} prior is for values {support}, which `{wanted}` need not be",
             wanted.span,
             "use `normal(mean, sd)`",
@@ -269,5 +284,8 @@ def _check_range(
     ):
         span = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
         raise refusal(
-            f"`{wanted}` cannot be {value:g}{wanted.origin}", wanted.span, f"a {kind} lies {span}"
+            "invalid-value",
+            f"`{wanted}` cannot be {value:g}{wanted.origin}",
+            wanted.span,
+            f"a {kind} lies {span}",
         )

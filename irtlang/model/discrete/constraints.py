@@ -148,7 +148,7 @@ def _check_sums(graph: ModelGraph, sums: Sequence[Equation], stated: Sequence[Eq
         held = [i for i in eq.weights if i in spans and not graph.varies[i]]
         if offset[held].sum() > 1 + 1e-9:
             message = f"the fixed values add up to {offset[held].sum():g}, but {eq.rule}"
-            raise refusal(message, spans[held[-1]], "correct the values")
+            raise refusal("impossible-values", message, spans[held[-1]], "correct the values")
 
 
 def check(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sample: Sample) -> None:
@@ -156,7 +156,9 @@ def check(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sampl
     assert graph.discrete is not None
     for g in np.flatnonzero(sample.group_sizes == 0):
         message = f"the group `{schema.groups.names[g]}` has no usable response"
-        raise refusal(message, span_of(spec.population), "leave it out with `select`")
+        raise refusal(
+            "no-responses", message, span_of(spec.population), "leave it out with `select`"
+        )
     _check_covariates(spec, schema, graph, sample)
     if schema.kind == "mixture":
         _check_scales(spec, schema, graph, encoded)
@@ -169,6 +171,7 @@ def check(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded, sampl
     if schema.kind == "classes" and (excess := undetermined(graph, sample)):
         count = len(graph.constraints.free)
         raise refusal(
+            "not-identified",
             f"the model is not identified: {counted(schema.n_classes, 'class', 'classes')} "
             f"have {count} free parameters here, of which any data can determine {count - excess}",
             span_of(spec.classes),
@@ -212,6 +215,7 @@ def _check_patterns(
     if count > available:
         items = [encoded.cells[c].item.name for c in block.cells]
         raise refusal(
+            "not-identified",
             f"the model is not identified: it has {count} free parameters for {subject}, but the "
             f"responses to {names.runs(items, [i.name for i in schema.items])} have only "
             f"{counted(available, 'degree')} of freedom",
@@ -226,6 +230,7 @@ def _check_higher_order(spec: Spec, graph: ModelGraph, n_groups: int) -> None:
     available = n_groups * (math.prod(b.n_states for b in graph.discrete.blocks) - 1)
     if count > available:
         raise refusal(
+            "not-identified",
             f"the higher-order structure has {count} free parameters, but the shares of the "
             f"profiles have only {counted(available, 'degree')} of freedom",
             span_of(spec.structure),
@@ -243,6 +248,7 @@ def _check_covariates(spec: Spec, schema: Schema, graph: ModelGraph, sample: Sam
     involved = null_space(columns.T @ columns)[:, :1].any(axis=1)
     if shown := [f"`{schema.covariates[j]}`" for j in np.array(used)[involved]]:
         raise refusal(
+            "collinear",
             f"the covariates {listed(shown, 12)} are linearly dependent"
             if shown[1:]
             else f"the covariate {shown[0]} is constant",

@@ -39,11 +39,12 @@ def read_qmatrix(
             continue
         if item in needs:
             message = f"{table.name} lists `{item}` again on {table.place(row)}"
-            raise refusal(message, file.span, "keep one row for each item")
+            raise refusal("duplicate", message, file.span, "keep one row for each item")
         for skill, cells in columns.items():
             if text.code(cells[row]) not in _NEEDED or (not cells[row] and skill in with_zeros):
                 shown = f"`{cells[row]}`" if cells[row] else "no value"
                 raise refusal(
+                    "malformed-data",
                     f"{table.place(row)} of {table.name} has {shown} under `{skill}`",
                     file.span,
                     "each column but `item` is an attribute: 1 where the item needs it, else 0",
@@ -77,6 +78,7 @@ def with_skills(spec: Spec, schema: Schema) -> Schema:
     if loose := [item for item in items if not needs[item]]:
         unlisted = spec.qmatrix and not any(item in rows for item in loose)
         raise refusal(
+            "incomplete",
             f"the Q-matrix has no row for {names.runs(loose, items)}"
             if unlisted
             else f"{names.runs(loose, items)} need{'s' * (len(loose) == 1)} no attribute",
@@ -91,6 +93,7 @@ def with_skills(spec: Spec, schema: Schema) -> Schema:
     for item in with_needs:
         if item.family in ("acdm", "gdina", "lcdm") and len(item.skills) > _MOST_INTERACTING:
             raise refusal(
+                "too-large",
                 f"`{item.name}` needs {len(item.skills)} attributes, and the most under "
                 f"`{item.family}` is {_MOST_INTERACTING}",
                 spans[item.skills[-1]],
@@ -107,7 +110,9 @@ def _refuse_unneeded(
             gone = [f"`{item}` ({schema.dropped[item]})" for item in sorted(members[skill])]
             but = f" but {listed(gone)}" if gone else ""
             hint = "give it items, or take it out"
-            raise refusal(f"no item{but} needs the attribute `{skill}`", spans[skill], hint)
+            raise refusal(
+                "incomplete", f"no item{but} needs the attribute `{skill}`", spans[skill], hint
+            )
 
     names.each(check, members)
 
@@ -125,6 +130,7 @@ def _prerequisites(spec: Spec, skills: Sequence[str]) -> tuple[tuple[str, str], 
     except CycleError as error:
         cycle = error.args[1]
         raise refusal(
+            "contradiction",
             f"the prerequisites run in a circle: {' before '.join(f'`{x}`' for x in cycle)}",
             pairs[cycle[0], cycle[1]],
             "take one of them out",
@@ -147,7 +153,9 @@ def _with_standards(spec: Spec, diagnosis: Diagnosis) -> Diagnosis:
     if cuts and cuts[-1] > len(own):
         message = f"nobody can reach the cut {cuts[-1]}, as the subject has"
         hint = "a cut is a number of mastered skills"
-        raise refusal(f"{message} {counted(len(own), 'skill')}", subject.span, hint)
+        raise refusal(
+            "contradiction", f"{message} {counted(len(own), 'skill')}", subject.span, hint
+        )
     levels = [word.text for word in subject.levels] or [
         f"level{k + 1}" for k in range(len(cuts) + 1)
     ]
@@ -172,6 +180,7 @@ def _with_structure(spec: Spec, schema: Schema) -> Schema:
     if all(profiles is not None for _, profiles in skill_blocks(unsaturated)):
         hint = f"write `structure correlated;` or `structure higher_order;`, {hint}"
     raise refusal(
+        "too-large",
         f"the attributes {shown} make more than {most_profiles(schema.diagnosis):,} profiles, "
         "which would have to be weighed together",
         (spec.structure or spec.qmatrix or spec.attributes[-1]).span,
@@ -183,7 +192,9 @@ def _refuse_nodes(spec: Spec, structure: str) -> None:
     if spec.settings.nodes and structure not in WITH_TRAIT:
         hint = "take it out, or write `structure higher_order;`"
         where = (spec.qmatrix or spec.attributes[-1]).span
-        raise refusal(f"{structure} skills have no integral for `nodes`", where, hint)
+        raise refusal(
+            "unsupported", f"{structure} skills have no integral for `nodes`", where, hint
+        )
 
 
 def most_profiles(diagnosis: Diagnosis) -> int:

@@ -59,6 +59,7 @@ class Identification:
     def _check_dimensions(self) -> None:
         for d in np.flatnonzero(~self.graph.cells.loads.any(axis=0)).tolist():
             raise refusal(
+                "no-usable-item",
                 f"the dimension `{self.schema.dimensions[d].name}` has no usable item",
                 span_of(self.spec.dimensions[d]),
                 "take it out of the spec",
@@ -75,12 +76,14 @@ class Identification:
         for g in np.flatnonzero((has_own & (sizes < _SMALLEST_GROUP)) | (sizes == 0)).tolist():
             if not groups.columns:
                 raise refusal(
+                    "too-few-persons",
                     f"a variance needs {_SMALLEST_GROUP} persons with responses, and the data "
                     f"have {sizes[g]:.0f}",
                     hint="`irtlang score` scores a few persons from an earlier fit",
                 )
             column = groups.columns[0].name
             raise refusal(
+                "too-few-persons",
                 f"the group `{groups.names[g]}` has {counted(sizes[g], 'person')} ({place(g)}), "
                 "too few for a variance of its own",
                 span_of(self.spec.population),
@@ -101,6 +104,7 @@ class Identification:
                 own_mean & (np.bincount(tally.group, elsewhere, sample.n_groups) == 0)
             ):
                 raise refusal(
+                    "no-finite-estimate",
                     f"every response of the group `{self.schema.groups.names[g]}` is in its {word} "
                     "category, so its mean has no finite estimate",
                     span_of(self.spec.population),
@@ -142,6 +146,7 @@ class Identification:
         for facet in self._rating_facets:
             if facet.of != "test" and len(teams := self._teams(facet)) > 1:
                 raise refusal(
+                    "not-linked",
                     f"no person links these sets of {facet.name}: {listed(teams)}, so a gap "
                     "between them could be theirs or that of the persons whom they met",
                     span_of(self.spec.model),
@@ -218,6 +223,7 @@ class Identification:
 
     def _not_linked(self, parameters: str, written: Written | None) -> Refusal:
         return refusal(
+            "not-linked",
             f"no person links these sets of items: {self._sets_in_words(self._unlinked)}, so "
             f"{parameters} cannot be told from their difficulty",
             span_of(written),
@@ -252,6 +258,7 @@ class Identification:
         sets = self._item_sets(label)
         if "mean" in by_kind and len(sets) > 1:
             return refusal(
+                "not-linked",
                 f"no group links these sets of items: {self._sets_in_words(sets)}, so "
                 f"{self._names(by_kind['mean'])} cannot be told from their difficulty",
                 span_of(spec.population),
@@ -281,7 +288,9 @@ class Identification:
         parts = [self._names(found) for found in by_kind.values()]
         told = " from ".join([parts[0], listed(parts[1:])]) if parts[1:] else f"{parts[0]} apart"
         fault = f"no data can tell {told}" if len(involved) > 1 else f"{parts[0]} has no effect"
-        return refusal(f"the model is not identified: {fault}", span_of(written), hint)
+        return refusal(
+            "not-identified", f"the model is not identified: {fault}", span_of(written), hint
+        )
 
     def _check_degrees_of_freedom(self) -> None:
         graph, sample = self.graph, self.design.sample
@@ -290,6 +299,7 @@ class Identification:
             patterns = sample.n_groups * (math.prod(graph.cells.n_categories.tolist()) - 1)
             if len(free) > patterns:
                 raise refusal(
+                    "not-identified",
                     f"the model has {len(free)} free parameters, but the responses have only "
                     f"{patterns} degrees of freedom",
                     hint="add items, or `fix` or `equal` some slopes or variances",

@@ -30,12 +30,14 @@ def refuse_untouched(spec: Spec, graph: ModelGraph, sample: Sample) -> None:
     if keys[0].kind == "covariance":
         first, second = keys[0].levels
         raise refusal(
+            "not-identified",
             f"no data bear on {names}, as {who} answered items of both `{first}` and `{second}`",
             span_of(spec.dimensions[-1]),
             f"state what is assumed, as with `fix {keys[0]} = 0;` or `equal`; or, if the "
             "items measure one ability, make them one dimension",
         )
     raise refusal(
+        "not-identified",
         f"no data bear on {names}, as {who} answered an item of the "
         f"dimension `{keys[0].levels[0]}`",
         span_of(spec.population),
@@ -101,12 +103,14 @@ def _untested(spec: Spec, skills: Sequence[str], group: str | None) -> Refusal:
     who = "nobody" if group is None else f"nobody in the group `{group}`"
     if len(skills) == 1:
         return refusal(
+            "not-identified",
             f"no data bear on the mastery of `{skills[0]}`, as {who} answered an item of it",
             span_of(spec.population),
             "fit that group by itself, with `select` and the items that it took; or take "
             "`population` out",
         )
     return refusal(
+        "not-identified",
         f"no data bear on how `{skills[0]}` and `{skills[1]}` go together, as {who} answered "
         "items of both",
         span_of(spec.structure or spec.qmatrix or spec.attributes[-1]),
@@ -153,12 +157,14 @@ def _no_unit(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Ref
     if (free := variances[schema.groups.reference][moved[variances[schema.groups.reference]]]).size:
         key = graph.parameters[free[0]].key
         return refusal(
+            "not-identified",
             f"the slopes and `{key}` are all free, so nothing sets the unit of the scale",
             span_of((*spec.released, spec.constraint)[0]),
             f"add `fix {key} = 1;`, or fix one slope",
         )
     key = graph.parameters[variances[moved[variances]][0]].key
     return refusal(
+        "not-identified",
         f"no slope links the group `{key.group}` to the reference, so `{key}` cannot be told from "
         "its slopes",
         span_of(spec.population),
@@ -185,6 +191,7 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> R
             hint += f", or hold the rotation, as with `fix {key} = 0;`"
         hint += f". In all, {turns.shape[1]} constraints are lacking" * (turns.shape[1] > 1)
         return refusal(
+            "not-identified",
             f"the dimensions `{names[min(d, e)]}` and `{names[max(d, e)]}` can be rotated into "
             f"each other, as every item of `{names[d]}` measures `{names[e]}` too",
             spec.dimensions[d].span,
@@ -192,11 +199,13 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> R
         )
     if moved.sum() == 1:
         return refusal(
+            "not-identified",
             f"the model is not identified: {_names(graph, moved)} has no effect",
             span_of(spec.fixes[0] if spec.fixes else None),
             "`fix` it too, or free the slopes or the variance that are held at 0",
         )
     return refusal(
+        "not-identified",
         f"the model is not identified: no data can tell {_names(graph, moved)} apart",
         span_of(spec.dimensions[0] if spec.dimensions else None),
         "give each dimension items of its own, or `fix` one of these",
@@ -216,6 +225,7 @@ def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) 
         both = ", ".join(str(graph.parameters[i].key) for i in slopes)
         remedy = "`equal slope;`" if len(schema.items) == 2 else f"`equal {both};`"
     return refusal(
+        "not-identified",
         f"{f'the dimension `{name}`' if spec.dimensions else 'the test'} has "
         f"{counted(count, 'item')}, and too few are answered together to identify "
         f"{_names(graph, moved)}",

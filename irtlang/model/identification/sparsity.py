@@ -36,6 +36,7 @@ def check_responses_per_location(spec: Spec, graph: ModelGraph, sample: Sample) 
             Note("caution", f"As {fault}, the variance of ability is about {bias:.0%} too high.")
         ]
     raise refusal(
+        "too-few-persons",
         f"{fault}, so fixed effects would overstate the spread of ability and the reliability",
         span_of(spec.model),
         f"such data need `random {term};`, which irtlang does not have yet. Keep those with many "

@@ -31,7 +31,7 @@ class Profiles:
         chosen = [text.find(item, self.items, "item") for item in wanted]
         if not chosen:
             hint = "`Fit.parameters` has the values of each class"
-            raise refusal("no item has a parameter of its own to draw", hint=hint)
+            raise refusal("unsupported", "no item has a parameter of its own to draw", hint=hint)
         rows = self.rows[self.rows["of"].isin(chosen)]
         return profile_lines(rows, f"{self.label}, with its 95% interval", self.span, self.joined)
 
@@ -39,7 +39,7 @@ class Profiles:
 def profiles_of(fit: Fit) -> Profiles:
     if fit.kind == "irt":
         hint = "`plot_items` draws the items of an item response model"
-        raise refusal("a profile plot needs classes or skills", hint=hint)
+        raise refusal("unsupported", "a profile plot needs classes or skills", hint=hint)
     fit.require_converged("figures")
     if fit.kind == "diagnostic":
         return _of_skills(fit)
