@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels
 from irtlang.backends.compiled.kernels import Block, Grid, Placing, Values
-from irtlang.backends.compiled.programs import program
 from irtlang.backends.queries import Keep, Statistic
 from irtlang.graph.arrays import Tensor
 from irtlang.graph.families import Link
@@ -75,7 +75,7 @@ def _expect(
     return sum(picked[1:], picked[0])
 
 
-@program("options")
+@cached_jit("options")
 def expect(
     values: Values,
     blocks: Block,

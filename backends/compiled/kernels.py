@@ -24,7 +24,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from irtlang.backends.compiled.programs import program
+from irtlang.backends.compile_cache import cached_jit
 from irtlang.graph.arrays import Tensor
 from irtlang.graph.families import Link, log_probabilities
 from irtlang.graph.rule import place
@@ -261,7 +261,7 @@ def _moments(outer: Array, mass: Array, grid: Grid) -> Moments:
     return Moments((powers @ outer.reshape(len(outer), -1)), inner)
 
 
-@program("links")
+@cached_jit("links")
 def evaluate(
     values: Values, blocks: Block, placing: Placing, grid: Grid, links: tuple[Link, ...]
 ) -> tuple[Array, Values, Moments]:

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels, spreads
 from irtlang.backends.compiled.kernels import Block, Grid, Integrand, Placing, Values
-from irtlang.backends.compiled.programs import program
 from irtlang.backends.compiled.spreads import Form, Scores, Slots, affine_entries
 from irtlang.graph.arrays import Tensor
 from irtlang.graph.families import Link
@@ -160,7 +160,7 @@ def _complete(
     return Form(matrix, jnp.concat(rows, axis=-1))
 
 
-@program("options")
+@cached_jit("options")
 def information(
     values: Values,
     blocks: Block,

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels
 from irtlang.backends.compiled.layout import arrange, block_size, blocks_of_persons
-from irtlang.backends.compiled.programs import program
 from irtlang.backends.discrete.sums import Masses, Sums
 from irtlang.graph.arrays import Ints, Tensor, padded_size
 from irtlang.graph.families import IMPOSSIBLE
@@ -98,7 +98,7 @@ def _log_product(factors: Array) -> Array:
     return jnp.log(parts[0] + 1e-300).sum(axis=0)
 
 
-@program()
+@cached_jit()
 def _sums(tables: _Tables, everyone: _Persons, count: int) -> tuple[Array, ...]:
     def add(step: Array, totals: tuple[Array, ...]) -> tuple[Array, ...]:
         persons = jax.tree.map(lambda x: x[step], everyone)
@@ -116,7 +116,7 @@ def _sums(tables: _Tables, everyone: _Persons, count: int) -> tuple[Array, ...]:
     return jax.lax.fori_loop(0, count, add, tuple(map(jnp.zeros, shapes)))  # type: ignore[no-any-return]
 
 
-@program()
+@cached_jit()
 def _masses(tables: _Tables, persons: _Persons) -> tuple[Array, ...]:
     return _posterior(tables, persons)[1:4]
 

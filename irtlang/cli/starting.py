@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from irtlang.analyses.inputs import named_columns
-from irtlang.data.deferred import DeferredModule
 from irtlang.spec.values import Spec
 
 if TYPE_CHECKING:
@@ -23,21 +22,16 @@ if TYPE_CHECKING:
 @contextmanager
 def started(spec_file: Path, spec: Spec, data: Path, with_jax: bool) -> Iterator[Table]:
     """The data, once all that a fit needs is imported."""
-    import numpy as np
-
     from irtlang.data.reading import read_table
 
-    # SciPy's `from numpy import *` would import these two, which nothing here uses.
-    for name in ("f2py", "testing"):
-        vars(np).setdefault(name, DeferredModule(f"numpy.{name}"))
     reader = ThreadPoolExecutor(1)
     table = reader.submit(read_table, data, named_columns(spec))
     reader.shutdown(wait=False)  # an interrupt must not wait for standard input
     if with_jax:
-        from irtlang.backends.compiled.programs import loading_ahead
+        from irtlang.backends.compile_cache import preloading
 
     job = f"{os.path.abspath(spec_file)} {os.path.abspath(data)}"
-    with loading_ahead(job) if with_jax else nullcontext():
+    with preloading(job) if with_jax else nullcontext():
         import irtlang.analyses.calibration.fit  # noqa: F401
 
         yield table.result()

@@ -5,20 +5,15 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-__all__ = ["DeferredModule", "pd"]
+__all__ = ["pd"]
 
 
-class DeferredModule:
-    """Stands for the module of this name."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
+class _DeferredPandas:
     def __getattr__(self, name: str) -> object:
-        return getattr(importlib.import_module(self._name), name)
+        return getattr(importlib.import_module("pandas"), name)
 
 
 if TYPE_CHECKING:
     import pandas as pd
 else:
-    pd = DeferredModule("pandas")
+    pd = _DeferredPandas()

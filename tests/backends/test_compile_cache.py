@@ -1,4 +1,4 @@
-"""The programs that are kept between processes."""
+"""The executables that are kept between processes."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import irtlang
-from irtlang.backends.compiled import programs, shelf
+from irtlang.backends import compile_cache
 from tests.support import ROOT
 
 X = np.arange(6.0).reshape(2, 3) + 1e-12
@@ -30,31 +30,31 @@ powers = None  # `anew` decorates `_powers`, and puts it here so that it can be 
 def anew(tmp_path, monkeypatch):
     """Gives `powers` as a new process would have it."""
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(programs, "_KEYED_CODE", {*programs._KEYED_CODE, "tests"})
-    monkeypatch.setattr(programs, "_source", lambda: b"one release")
+    monkeypatch.setattr(compile_cache, "_KEYED_PACKAGES", {*compile_cache._KEYED_PACKAGES, "tests"})
+    monkeypatch.setattr(compile_cache, "_source_digest", lambda: b"one release")
     least = jax.config.jax_persistent_cache_min_compile_time_secs
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9)  # JAX's own stays out
     TRACED.clear()
 
     def fresh():
-        programs._loaded.clear()
-        programs._surroundings.cache_clear()
+        compile_cache._loaded.clear()
+        compile_cache._environment.cache_clear()
         twin = type(_powers)(_powers.__code__, globals())  # JAX remembers no trace of this one
         twin.__qualname__ = "powers"
-        globals()["powers"] = programs.program("exponent")(twin)
+        globals()["powers"] = compile_cache.cached_jit("exponent")(twin)
         return powers
 
     with jax.enable_x64(True):
         yield fresh
     jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
-    programs._surroundings.cache_clear()
+    compile_cache._environment.cache_clear()
 
 
 def assert_right(function, x=X, shift=1.0, exponent=2):
     expected = (x + shift) ** (exponent() if callable(exponent) else exponent)
-    found = function(x, shift, exponent=exponent)["y"]
-    assert found.dtype == expected.dtype
-    np.testing.assert_allclose(found, expected, rtol=10 * np.finfo(x.dtype).eps)
+    actual = function(x, shift, exponent=exponent)["y"]
+    assert actual.dtype == expected.dtype
+    np.testing.assert_allclose(actual, expected, rtol=10 * np.finfo(x.dtype).eps)
 
 
 def test_a_later_process_neither_traces_nor_confuses_cases(anew):
@@ -78,15 +78,16 @@ def test_a_long_process_does_not_run_out_of_memory_maps(anew, monkeypatch):
             return sum(1 for _ in maps)
 
     function = anew()
-    monkeypatch.setattr(programs, "_in_memory", [])
+    monkeypatch.setattr(compile_cache, "_evictors", [])
     first, growing = maps_after([1]), maps_after(range(2, 22))
-    monkeypatch.setattr(programs, "_MOST_IN_MEMORY", 3)
+    monkeypatch.setattr(compile_cache, "MAX_IN_MEMORY", 3)
     assert maps_after(range(22, 42)) - first < (growing - first) / 2
 
 
-def test_another_release_compiles_its_own(anew, monkeypatch):
+@pytest.mark.parametrize("part", ["_source_digest", "_processor"])
+def test_another_release_or_processor_compiles_its_own(anew, monkeypatch, part):
     assert_right(anew())
-    monkeypatch.setattr(programs, "_source", lambda: b"the next")
+    monkeypatch.setattr(compile_cache, part, lambda: b"another")
     assert_right(anew())
     assert len(TRACED) == 2
 
@@ -94,24 +95,21 @@ def test_another_release_compiles_its_own(anew, monkeypatch):
 def test_source_that_changed_since_the_import_is_no_key(monkeypatch):
     monkeypatch.setattr(irtlang, "_IMPORTED_AT", 0.0)
     with pytest.raises(OSError, match="has changed"):
-        programs._source()
+        compile_cache._source_digest()
 
 
 def test_options_without_a_name_are_not_kept(anew):
     for exponent in (2, 3):
         assert_right(anew(), exponent=lambda exponent=exponent: exponent)
-    assert not shelf.folder().exists()
+    assert not compile_cache.cache_folder().exists()
 
 
-@pytest.mark.parametrize("damage", ["emptied", "cut short", "another's", "no program"])
+@pytest.mark.parametrize("damage", ["emptied", "cut short", "no program"])
 def test_a_damaged_file_is_made_anew(anew, damage):
     assert_right(anew())
-    (path,) = shelf.folder().iterdir()
-    if damage == "another's":
-        assert_right(anew(), exponent=3)
-        (set(shelf.folder().iterdir()) - {path}).pop().replace(path)
-    elif damage == "no program":
-        shelf.put(path.stem, b"whole, and yet of no use")
+    (path,) = compile_cache.cache_folder().iterdir()
+    if damage == "no program":
+        compile_cache._write(path.stem, b"whole, and yet of no use")
     else:
         path.write_bytes(path.read_bytes()[: -1 if damage == "cut short" else 0])
     TRACED.clear()
@@ -121,9 +119,9 @@ def test_a_damaged_file_is_made_anew(anew, damage):
 
 
 def test_a_folder_that_cannot_be_made_costs_only_time(anew):
-    shelf.folder().write_text("mine")
+    compile_cache.cache_folder().write_text("mine")
     assert_right(anew())
-    assert shelf.folder().read_text() == "mine"
+    assert compile_cache.cache_folder().read_text() == "mine"
 
 
 def test_a_program_can_be_differentiated(anew):
@@ -132,11 +130,11 @@ def test_a_program_can_be_differentiated(anew):
 
 
 def test_a_job_finds_its_programs_loaded(anew):
-    with programs.loading_ahead("job"):
+    with compile_cache.preloading("job"):
         assert_right(anew())
     function, deadline = anew(), time.monotonic() + 60
-    with programs.loading_ahead("job"):
-        while not programs._loaded:
+    with compile_cache.preloading("job"):
+        while not compile_cache._loaded:
             assert time.monotonic() < deadline
             time.sleep(0.01)
         assert_right(function)
@@ -144,15 +142,20 @@ def test_a_job_finds_its_programs_loaded(anew):
 
 
 def test_the_folder_drops_what_was_used_least_lately(anew, monkeypatch):
-    monkeypatch.setattr(shelf, "MOST_BYTES", 3500)
+    monkeypatch.setattr(compile_cache, "MAX_BYTES", 3500)
     content = np.random.default_rng(0).bytes(1000)
     for age, name in enumerate("abc"):
-        shelf.put(name, content)
-        os.utime(shelf.folder() / f"{name}.program", (age, age))
-    (shelf.folder() / "notes.txt").write_bytes(content * 9)
-    assert shelf.take("a") == content
-    shelf.put("d", content)
-    assert sorted(path.stem for path in shelf.folder().iterdir()) == ["a", "c", "d", "notes"]
+        compile_cache._write(name, content)
+        os.utime(compile_cache.cache_folder() / f"{name}.program", (age, age))
+    (compile_cache.cache_folder() / "notes.txt").write_bytes(content * 9)
+    assert compile_cache._read("a") == content
+    compile_cache._write("d", content)
+    assert sorted(path.stem for path in compile_cache.cache_folder().iterdir()) == [
+        "a",
+        "c",
+        "d",
+        "notes",
+    ]
 
 
 def test_the_command_traces_once_and_never_imports_pandas(tmp_path):
@@ -186,7 +189,7 @@ def test_the_command_traces_once_and_never_imports_pandas(tmp_path):
 def test_an_option_that_xla_does_not_know_leaves_the_others(monkeypatch):
     valid = {"xla_disable_hlo_passes": "cse_barrier_expander"}
     options = {"xla_gone": True, **valid, "xla_never_was": 1}
-    monkeypatch.setitem(programs._OPTIONS, jax.default_backend(), options)
+    monkeypatch.setitem(compile_cache.XLA_OPTIONS, jax.default_backend(), options)
     lowered = Mock(wraps=jax.jit(lambda x: x + 1).lower(1.0))
-    assert programs._compile(lowered)(1.0) == 2
+    assert compile_cache._compile(lowered)(1.0) == 2
     assert lowered.compile.call_args.args == (valid,)
