@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
@@ -76,7 +77,7 @@ class Picture(Figure):
         return render(self).decode()
 
     def box(self, left: float, top: float, width: float, height: float) -> _Box:
-        """A place in inches from the top left corner, as matplotlib takes it."""
+        """Converts a rectangle in inches from the top left corner to figure coordinates."""
         across, down = self.get_size_inches()
         return left / across, 1 - (top + height) / down, width / across, height / down
 
@@ -84,18 +85,36 @@ class Picture(Figure):
         return self.add_axes(self.box(left, top, width, height))
 
     def blank(self, size: tuple[float, float], count: int) -> list[Axes]:
-        """Leaves `count` empty panels without ticks, and makes only those that it lacks."""
+        """Clears the figure to `count` empty panels without ticks, reusing those that it has."""
         self.set_size_inches(size)
-        drawn = [x for axes in self.axes for x in (*axes.lines, *axes.collections, *axes.texts)]
-        for artist in (*drawn, *self.texts, *self.legends, *self.axes[count:]):
+        artists = [x for axes in self.axes for x in (*axes.lines, *axes.collections, *axes.texts)]
+        for artist in (*artists, *self.texts, *self.legends, *self.axes[count:]):
             artist.remove()
         for _ in range(count - len(self.axes)):
             self.add_axes((0, 0, 1, 1), xticks=[], yticks=[])
         return self.axes
 
     def write(self, left: float, top: float, words: str, **style: Any) -> None:
+        """Puts text at a place in inches from the top left corner, centred by default."""
         across, down = self.get_size_inches()
         self.text(left / across, 1 - top / down, words, {"ha": "center", "va": "center"} | style)
+
+    def colour_bar(
+        self,
+        place: tuple[float, float, float],
+        colours: Colormap,
+        span: tuple[float, float],
+        label: str,
+        most_ticks: int = 6,
+    ) -> None:
+        """Draws the scale of a heat map. `place` is its left, top and height."""
+        left, top, height = place
+        bar, ticks = self.panel(left, top, 0.12, height), round_numbers(*span, most_ticks)
+        pixels = colours(np.linspace(0, 1, 255)[::-1, None])
+        bar.imshow(pixels, aspect="auto", interpolation="none", extent=(0, 1, *span))
+        bar.yaxis.set(ticks_position="right", label_position="right")
+        bar.set_yticks(ticks, numerals(ticks))
+        bar.set(xticks=[], ylabel=label, frame_on=False)
 
     def key(self, handles: Sequence[Any], names: Sequence[str]) -> None:
         """A legend along the top, as tall as `key_height` says."""
@@ -105,7 +124,7 @@ class Picture(Figure):
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our style for a while, whatever the user's settings are. Also a decorator."""
+    """Applies irtlang's style in place of the user's settings. Also a decorator."""
     with matplotlib.rc_context(_settings()), warnings.catch_warnings():
         # In SVG the text stays text, and the viewer's fonts draw it.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
@@ -114,13 +133,13 @@ def styled() -> Iterator[None]:
 
 @styled()
 def render(figure: Figure, kind: Format = "svg") -> bytes:
-    """The content of a file, the same from run to run."""
+    """The figure as the content of a file, the same from run to run."""
     figure.savefig(file := io.BytesIO(), format=kind, dpi=300, metadata=_UNDATED.get(kind))
     return file.getvalue()
 
 
 def series(k: int, **changes: Any) -> dict[str, Any]:
-    """The look of the `k`th of several lines."""
+    """The colour, dashes and marker of the `k`th of several lines."""
     return {
         "color": _COLOURS[k % len(_COLOURS)],
         "linestyle": _DASHES[k % len(_DASHES)],
@@ -135,22 +154,20 @@ def lines_of(frame: pd.DataFrame) -> pd.Series[str]:
 
 
 def labels(names: Iterable[object], most: int = 30) -> list[str]:
-    """Users' names as they are drawn. Long ones lose a part, if they can still be told apart."""
-    whole = [printable(str(name)) for name in names]
+    """Users' names, with long ones cut to about `most` characters but still distinct."""
+    full = [printable(str(name)) for name in names]
     for head in sorted(range(most), key=lambda head: abs(head - most // 2)):
-        cut = [
-            n if len(n) <= most else f"{n[:head]}…{n[len(n) - most + head + 1 :]}" for n in whole
-        ]
-        if len(set(cut)) == len(set(whole)):
+        cut = [n if len(n) <= most else f"{n[:head]}…{n[len(n) - most + head + 1 :]}" for n in full]
+        if len(set(cut)) == len(set(full)):
             return cut
-    return labels(whole, most + 10)
+    return labels(full, most + 10)
 
 
 def fitted(names: Iterable[object], inches: float) -> list[str]:
-    """`labels` that fit into this width in bold, as far as cutting can make them."""
-    whole = list(names)
-    cuts = (labels(whole, most) for most in range(60, 7, -2))
-    return next((cut for cut in cuts if extent(cut, 8, "bold") <= inches), labels(whole, 8))
+    """`labels` that are cut, as far as they can be, to fit into this width in bold."""
+    full = list(names)
+    cuts = (labels(full, most) for most in range(60, 7, -2))
+    return next((cut for cut in cuts if extent(cut, 8, "bold") <= inches), labels(full, 8))
 
 
 def extent(names: Iterable[str], size: float = SMALL, weight: str = "normal") -> float:
@@ -162,15 +179,18 @@ def extent(names: Iterable[str], size: float = SMALL, weight: str = "normal") ->
 
 
 def key_height(names: Sequence[str]) -> float:
+    """The inches that `Picture.key` takes for these names."""
     return 0.12 + 0.16 * -(-len(names) // _key_columns(names)) if names else 0.0
 
 
 def round_numbers(low: float, high: float, most: int = 6) -> NDArray[np.float64]:
-    found = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high))
-    return found[(found >= low - 1e-9) & (found <= high + 1e-9)]
+    """Up to about `most` round values within the range, for ticks."""
+    ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high))
+    return ticks[(ticks >= low - 1e-9) & (ticks <= high + 1e-9)]
 
 
 def numerals(values: ArrayLike) -> list[str]:
+    """Tick labels, with a true minus sign."""
     return [f"{round(v, 9) + 0.0:g}".replace("-", "\N{MINUS SIGN}") for v in np.ravel(values)]
 
 

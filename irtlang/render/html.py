@@ -30,7 +30,7 @@ def table(
     marks: Mapping[str, Iterable[int]] | None = None,
     decimals: Mapping[str, int] | None = None,
 ) -> str:
-    """Empty columns are left out. `marks` gives the level of each cell's flag, 0 for none."""
+    """A `<table>` without the empty columns. `marks` has each cell's flag level, 0 for none."""
     head, columns = [], []
     for key, values in frame.items():
         name, numeric = str(key), values.dtype.kind in "iuf"
@@ -63,7 +63,10 @@ def _cells(name: str, values: pd.Series[Any], decimals: int) -> list[str]:
             return "<0.001" if small else number(value, decimals).replace("-", "\N{MINUS SIGN}")
         return str(value)
 
-    return ["" if gone else cell(value) for value, gone in zip(values.tolist(), values.isna())]
+    return [
+        "" if is_missing else cell(value)
+        for value, is_missing in zip(values.tolist(), values.isna())
+    ]
 
 
 def _text(words: str) -> str:

@@ -12,6 +12,7 @@ WIDTH = 100
 
 
 def number(value: float | None, decimals: int = 3) -> str:
+    """A number to so many decimals; empty for None and NaN, and never `-0`."""
     if value is None or value != value:
         return ""
     if value and abs(value) < 10.0 ** -(decimals + 1) and decimals > 3:
@@ -23,22 +24,33 @@ def p_value(p: float | None) -> str:
     return "" if p is None else "<0.0001" if p < 1e-4 else number(p, 4)
 
 
+def percent(share: float | None) -> str:
+    """A share as a percentage, without the sign."""
+    return "" if share is None else number(100 * share, 1)
+
+
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[int] = (0,)
 ) -> list[str]:
-    """Columns in `left` are text, and the others numbers. Empty columns are left out."""
+    """The lines of an aligned table, without its empty columns. Without rows there are none.
+
+    The columns numbered in `left` are flush left, and the others flush right.
+    """
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    kept = [c for c in range(len(header)) if any(row[c].strip() for row in cells[1:])]
-    widths, flush = {c: max(_width(row[c]) for row in cells) for c in kept}, set(left)
+    if len(cells) == 1:
+        return []
+    filled = [c for c in range(len(header)) if any(row[c].strip() for row in cells[1:])]
+    widths, flush_left = {c: max(_width(row[c]) for row in cells) for c in filled}, set(left)
 
     def aligned(cell: str, c: int) -> str:
         padding = " " * (widths[c] - _width(cell))
-        return cell + padding if c in flush else padding + cell
+        return cell + padding if c in flush_left else padding + cell
 
-    return ["  " + "  ".join(aligned(row[c], c) for c in kept).rstrip() for row in cells]
+    return ["  " + "  ".join(aligned(row[c], c) for c in filled).rstrip() for row in cells]
 
 
 def paragraph(words: str, first: str = "  ") -> list[str]:
+    """Wrapped lines. The first starts with `first`, and the others are indented as far."""
     indent = " " * len(first)
     return textwrap.wrap(
         printable(words),
@@ -49,11 +61,17 @@ def paragraph(words: str, first: str = "  ") -> list[str]:
     )
 
 
+def bullets(sentences: Iterable[str]) -> list[str]:
+    return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
+
+
 def section(title: str, lines: Sequence[str]) -> list[str]:
+    """A blank line, the title and the `lines`; nothing if there are no lines."""
     return ["", printable(title), *lines] if lines else []
 
 
 def _width(cell: str) -> int:
+    """The columns that a terminal gives to this text."""
     if cell.isascii():
         return len(cell)
     return sum(

@@ -2,77 +2,52 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from irtlang.analyses.classical.text import item_analysis, missing_summary
 from irtlang.render import html, outputs
-from irtlang.render import tables as tabular
+from irtlang.render.tables import Result, records
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLES = ("summary", "items", "codes", "scores", "bands")
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ItemAnalysis:
+class ItemAnalysis(Result):
     """Printing it gives the text of `irtlang itanal`."""
 
+    FOLDER = outputs.ITANAL
+    SAVES_EMPTY_TABLES = False
     summary: pd.DataFrame  # the total score and its reliability
     items: pd.DataFrame  # items, each followed by its subtasks
     codes: pd.DataFrame  # each raw code of each of those
     scores: pd.DataFrame  # the distribution of the total
     bands: pd.DataFrame  # around the cut score, if there is one
-    notes: tuple[str, ...]
-    cautions: tuple[str, ...]  # about the coding; `items` has the flags
     title: str | None
     by: str | None
     has_abilities: bool  # or else `mean_ability` is the mean total
+    notes: tuple[str, ...]
+    cautions: tuple[str, ...]  # about the coding; `items` has the flags
     spec_text: str
 
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in _TABLES}
-
-    def _plain(self) -> dict[str, Any]:
-        settings = {
-            "title": self.title,
-            "by": self.by,
-            "has_abilities": self.has_abilities,
-            "notes": list(self.notes),
-            "cautions": list(self.cautions),
-        }
-        return tabular.plain(settings, self.tables)
-
-    def to_json(self) -> str:
-        return json.dumps(self._plain(), indent=1, allow_nan=False)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `itanal.json`, the spec and a CSV file for each table with rows, or nothing."""
-        filled = {name: table for name, table in self.tables.items() if len(table)}
-        content = tabular.content(outputs.ITANAL, self.to_json(), filled)
-        outputs.ITANAL.write(Path(folder), content | {outputs.SPEC: self.spec_text.encode()})
+    def _heading(self) -> tuple[str, Sequence[str]]:
+        return self.title or "Item analysis", self.cautions + self.notes
 
     def __str__(self) -> str:
-        return item_analysis(self._plain())
+        return item_analysis(self.to_dict())
 
     def __repr__(self) -> str:
         return f"<ItemAnalysis: {', '.join(self.tables)}>"
 
-    def _repr_html_(self) -> str:
-        tables = {name.capitalize(): table for name, table in self.tables.items()}
-        return html.notebook(self.title or "Item analysis", tables, self.cautions + self.notes)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MissingResponses:
+    """The tables of `missing_responses`. Printing it gives the summary."""
+
     summary: pd.DataFrame  # a row for each reason
     items: pd.DataFrame  # a row for each item and reason
     positions: pd.DataFrame  # a row for each item, and a column of shares for each reason
@@ -97,7 +72,7 @@ class MissingResponses:
         return missing_by_position(pd.concat(lines, axis=1))
 
     def __str__(self) -> str:
-        return missing_summary(tabular.records(self.summary), self.notes)
+        return missing_summary(records(self.summary), self.notes)
 
     def __repr__(self) -> str:
         return f"<MissingResponses: {', '.join(self.tables)}>"
@@ -110,12 +85,14 @@ class MissingResponses:
 def stacked(
     parts: Mapping[str, Mapping[str, pd.DataFrame]], column: str | None
 ) -> dict[str, pd.DataFrame]:
-    """Tables of one name joined, with their part's name in a first `column`, if there is one."""
-    found: dict[str, dict[str, pd.DataFrame]] = {}
+    """Joins the tables of one name, with their part's label in a first `column` if given."""
+    by_name: dict[str, dict[str, pd.DataFrame]] = {}
     for label, tables in parts.items():
         for name, table in tables.items():
-            found.setdefault(name, {})[label] = table
+            by_name.setdefault(name, {})[label] = table
     return {
-        name: pd.concat(own, names=[column]).reset_index(0, drop=not column).reset_index(drop=True)
-        for name, own in found.items()
+        name: pd.concat(by_part, names=[column])
+        .reset_index(0, drop=not column)
+        .reset_index(drop=True)
+        for name, by_part in by_name.items()
     }

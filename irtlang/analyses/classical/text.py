@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from irtlang.grammar.diagnostics import counted, listed, printable
-from irtlang.render.text import number, paragraph, section, table
+from irtlang.render.text import bullets, number, paragraph, percent, section, table
 
 Row = Mapping[str, Any]
 _INCOMPLETE = (
@@ -31,49 +31,51 @@ _ITEM_COLUMNS = {
 }
 
 
-def item_analysis(found: Row) -> str:
-    """`found` is what `itanal.json` holds."""
-    several = len({row["dimension"] for row in found["summary"]}) > 1
+def item_analysis(analysis: Row) -> str:
+    """The text of an item analysis, from the content of `itanal.json`."""
+    several = len({row["dimension"] for row in analysis["summary"]}) > 1
 
     def part(row: Row) -> str:
-        group = [f"{found['by']} {row['group']}"] if "group" in row else []
+        group = [f"{analysis['by']} {row['group']}"] if "group" in row else []
         return ", ".join(group + [row["dimension"]] * several)
 
     by_part: dict[str, tuple[list[Row], list[Row]]] = {}
     for k, name in enumerate(("items", "codes")):
-        for row in found[name]:
+        for row in analysis[name]:
             by_part.setdefault(part(row), ([], []))[k].append(row)
     flags = [
         f"{_name(row)}{f' ({part(row)})' * bool(part(row))}: {row['flag']}{_key(row)}."
-        for row in found["items"]
+        for row in analysis["items"]
         if row["flag"]
     ]
     incomplete = any(
-        row["n_items"] - (row["mean_responses"] or 0) > 1e-6 for row in found["summary"]
+        row["n_items"] - (row["mean_responses"] or 0) > 1e-6 for row in analysis["summary"]
     )
 
-    targeted = [row for row in found["summary"] if row["targeted"]]
-    notes = [*found["notes"], *[_INCOMPLETE] * incomplete]
-    notes += [_AVERAGE_LENGTH] * (incomplete and len(targeted) < len(found["summary"]))
-    where = f"{listed(map(part, targeted))}: " if targeted and len(found["summary"]) > 1 else ""
+    targeted = [row for row in analysis["summary"] if row["targeted"]]
+    notes = [*analysis["notes"], *[_INCOMPLETE] * incomplete]
+    notes += [_AVERAGE_LENGTH] * (incomplete and len(targeted) < len(analysis["summary"]))
+    where = f"{listed(map(part, targeted))}: " if targeted and len(analysis["summary"]) > 1 else ""
 
-    lines = [printable(found["title"] or "Item analysis")]
-    lines += section("Needs attention", _bullets([*found["cautions"], *flags]))
-    lines += section("Total score", _totals(found["summary"], part))
+    lines = [printable(analysis["title"] or "Item analysis")]
+    lines += section("Needs attention", bullets([*analysis["cautions"], *flags]))
+    lines += section("Total score", _totals(analysis["summary"], part))
     lines += paragraph(where + TARGETED) if targeted else []
-    if bands := found["bands"]:
+    if bands := analysis["bands"]:
         lines += section(f"Cut score {bands[0]['cut']:g}", _bands(bands, part))
     for name, (items, codes) in by_part.items():
         lines += section(f"Items{f': {name}' * bool(name)}", _items(items))
-        lines += section(f"Codes{f': {name}' * bool(name)}", _codes(codes, found["has_abilities"]))
+        lines += section(
+            f"Codes{f': {name}' * bool(name)}", _codes(codes, analysis["has_abilities"])
+        )
     lines += ["", "  p: the proportion correct, or the mean over the range"]
-    if any(row["item_ability"] is not None for row in found["items"]):
+    if any(row["item_ability"] is not None for row in analysis["items"]):
         lines += paragraph(
             "r ability: the correlation with ability as the person's other items show it; "
             "expected: that of a sound item among the same persons"
         )
-    lines += ["  * the key"] * any(row["key"] for row in found["items"])
-    lines += section("Notes", _bullets(notes))
+    lines += ["  * the key"] * any(row["key"] for row in analysis["items"])
+    lines += section("Notes", bullets(notes))
     return "\n".join(lines)
 
 
@@ -85,22 +87,14 @@ def missing_summary(rows: Sequence[Row], notes: Sequence[str]) -> str:
             row["reason"],
             "wrong" * row["scored_wrong"],
             f"{row['count']:,}",
-            _percent(row["share"]),
+            percent(row["share"]),
             *(number(row[name], 2) for name in ("mean_per_person", "sd_per_person")),
-            _percent(row["persons_with_any"]),
+            percent(row["persons_with_any"]),
         ]
         for row in rows
     ]
-    body = table(header, cells, (0, 1, 2)) if rows else ["  None."]
-    return "\n".join(["Missing responses", *body, *section("Notes", _bullets(notes))])
-
-
-def _bullets(sentences: Sequence[str]) -> list[str]:
-    return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else number(100 * share, 1)
+    body = table(header, cells, (0, 1, 2)) or ["  None."]
+    return "\n".join(["Missing responses", *body, *section("Notes", bullets(notes))])
 
 
 def _score(score: float | None) -> str:
@@ -112,7 +106,7 @@ def _key(row: Row) -> str:
 
 
 def _name(row: Row) -> str:
-    """With the levels of a generalised item, which stand between `item` and `part_of`."""
+    """An item's name with its facets' levels, which stand between `item` and `part_of`."""
     columns = list(row)
     facets = columns[columns.index("item") + 1 : columns.index("part_of")]
     return " ".join([row["item"], *(f"{facet}={row[facet]}" for facet in facets)])
@@ -129,7 +123,7 @@ def _totals(rows: Sequence[Row], part: Callable[[Row], str]) -> list[str]:
             [
                 part(row),
                 *(f"{row[name]:,}" for name in ("n_persons", "n_items")),
-                _percent(row["missing_share"] or None),
+                percent(row["missing_share"] or None),
                 *(number(row[name], 2) for name in columns),
                 number(row["alpha"]),
                 number(row["sem"], 2),
@@ -141,7 +135,7 @@ def _totals(rows: Sequence[Row], part: Callable[[Row], str]) -> list[str]:
         )
     row = rows[0]
     size = f"{counted(row['n_persons'], 'person')}, {counted(row['n_items'], 'item')}"
-    size += f", {_percent(row['missing_share'])}% missing" if row["missing_share"] else ""
+    size += f", {percent(row['missing_share'])}% missing" if row["missing_share"] else ""
     mean, error = number(row["mean"], 2), number(row["se_mean"], 2)
     facts = {
         "Size": size,
@@ -163,10 +157,10 @@ def _bands(rows: Sequence[Row], part: Callable[[Row], str]) -> list[str]:
     cells = [
         [
             part(row),
-            _percent(row["passing"]),
+            percent(row["passing"]),
             f"{row['confidence']:.0%}",
             *(number(row[name], 2) for name in ("low", "high")),
-            *(_percent(row[name]) for name in ("below", "within", "above")),
+            *(percent(row[name]) for name in ("below", "within", "above")),
         ]
         for row in rows
     ]
@@ -203,7 +197,7 @@ def _codes(rows: Sequence[Row], has_abilities: bool) -> list[str]:
                 code + " *" * (row["item"] in keyed and bool(row["score"])),
                 _score(row["score"]),
                 f"{row['count']:,}",
-                *(_percent(row[name]) for name in ("share", "share_valid")),
+                *(percent(row[name]) for name in ("share", "share_valid")),
                 *(number(row[name]) for name in ("point_biserial", "point_biserial_rest")),
                 number(row["point_biserial_ability"]),
                 number(row["mean_ability"], 2),
