@@ -1,45 +1,52 @@
-"""A `Schema` as the JSON of a result folder."""
+"""A `Schema` as the `model.json` of a result folder, and the validation of saved JSON."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
-import types
-import typing
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from irtlang.coding.schema import Schema
 from irtlang.files import digest
 from irtlang.grammar.diagnostics import Refusal, refusal
 
-_SEAL = "sha256"  # of all the rest, in one spelling; the earliest folders have none
-_hints = cache(typing.get_type_hints)
-_PLAIN: dict[type, tuple[type, ...]] = {
-    str: (str,),
-    bool: (bool,),
-    int: (int,),
-    float: (float, int),
-}
+Shape = TypeVar("Shape")
+
+_CHECKSUM = "sha256"  # of all the other entries; the format allows a file without one
 
 
 def schema_json(schema: Schema) -> bytes:
-    plain = dataclasses.asdict(schema)
-    return _json(plain | {_SEAL: digest(_json(plain))})
+    entries = dataclasses.asdict(schema)
+    return _json(entries | {_CHECKSUM: digest(_json(entries))})
 
 
 def read_schema(folder: Path) -> Schema:
-    """Its parts refer to each other, so one that has been edited is refused, and not guessed at."""
+    """The schema saved in a folder. Its parts refer to each other, so an edited one is refused."""
+    path = folder / "model.json"
     try:
-        plain = json.loads((folder / "model.json").read_bytes())
-        is_changed = _SEAL in plain and plain.pop(_SEAL) != digest(_json(plain))
-        schema: Schema = _rebuilt(Schema, plain)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        entries = json.loads(path.read_bytes())
+        is_changed = _CHECKSUM in entries and entries.pop(_CHECKSUM) != digest(_json(entries))
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         raise damaged(folder, "it holds no readable model.json") from None
     if is_changed:
         raise damaged(folder, "model.json has been changed since it was saved")
+    schema = validated(entries, Schema, path)
+    if _has_unknown_field(entries, schema):
+        hint = "install the release of irtlang that saved it, which its fit.json names"
+        message = f"{path} has an entry that this release does not know"
+        raise refusal("unreadable-file", message, hint=hint)
     return schema
+
+
+def validated(entries: object, shape: type[Shape], path: Path) -> Shape:
+    """The parsed JSON of the file at `path` as a `shape`, or a refusal that names the flaw."""
+    import msgspec
+
+    try:
+        return msgspec.convert(entries, shape)
+    except msgspec.ValidationError as error:
+        raise damaged(path.parent, f"{path.name}: {error}") from None
 
 
 def damaged(folder: Path, problem: str) -> Refusal:
@@ -47,21 +54,19 @@ def damaged(folder: Path, problem: str) -> Refusal:
     return refusal("unreadable-file", f"{folder} is damaged: {problem}", hint=hint)
 
 
-def _json(plain: Any) -> bytes:
-    return json.dumps(plain, allow_nan=False).encode()
+def _has_unknown_field(saved: Any, value: Any) -> bool:
+    """msgspec skips a field that a dataclass lacks, and scores might then be silently wrong."""
+    if isinstance(saved, list):
+        return any(map(_has_unknown_field, saved, value))
+    if not isinstance(saved, dict):
+        return False
+    if isinstance(value, dict):
+        return any(map(_has_unknown_field, saved.values(), value.values()))
+    return any(
+        not hasattr(value, name) or _has_unknown_field(part, getattr(value, name))
+        for name, part in saved.items()
+    )
 
 
-def _rebuilt(kind: Any, value: Any) -> Any:
-    """The inverse of `dataclasses.asdict` and JSON, which turn dataclasses and tuples to plain."""
-    arguments = typing.get_args(kind)
-    if isinstance(kind, types.UnionType):
-        return None if value is None else _rebuilt(arguments[0], value)
-    if kind in _PLAIN and not isinstance(value, _PLAIN[kind]):
-        raise TypeError(f"{value!r} is no {kind.__name__}")
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: _rebuilt(_hints(kind)[name], part) for name, part in value.items()})
-    if typing.get_origin(kind) is tuple:
-        return tuple(_rebuilt(arguments[0], part) for part in value)
-    if typing.get_origin(kind) is dict:
-        return {key: _rebuilt(arguments[1], part) for key, part in value.items()}
-    return value
+def _json(entries: Any) -> bytes:
+    return json.dumps(entries, allow_nan=False).encode()

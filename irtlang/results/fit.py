@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial, wraps
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from irtlang.analyses.item_fit.q3 import q3_pairs
 from irtlang.coding.schema import Schema
@@ -16,7 +16,7 @@ from irtlang.coding.schema_json import damaged
 from irtlang.data.deferred import pd
 from irtlang.data.writing import Columns, as_frame, csv_pieces
 from irtlang.files import Content
-from irtlang.grammar.diagnostics import Refusal, counted, refusal
+from irtlang.grammar.diagnostics import counted, refusal
 from irtlang.render import html, outputs
 from irtlang.results import storage
 from irtlang.results.bank import Bank, bank_of
@@ -40,38 +40,6 @@ _OPTIONAL = {
     **COLUMNS,
 }
 _HEADERS = {"parameters": ("name", "estimate", "se", "status", "note"), **_OPTIONAL}
-_Given = ParamSpec("_Given")
-_Found = TypeVar("_Found")
-
-
-def uses_saved_fits(function: Callable[_Given, _Found]) -> Callable[_Given, _Found]:
-    """A model.json without a checksum can be shown to be edited only by failing where it is used.
-
-    With a checksum, a failure is irtlang's own and stays as it is.
-    """
-
-    @wraps(function)
-    def guarded(*args: _Given.args, **kwargs: _Given.kwargs) -> _Found:
-        try:
-            return function(*args, **kwargs)
-        except Refusal:
-            raise
-        except (LookupError, ValueError) as error:
-            for folder in filter(storage.lacks_checksum, _folders([args, kwargs])):
-                raise damaged(folder, "model.json seems to have been edited") from error
-            raise
-
-    return guarded
-
-
-def _folders(given: object) -> Iterator[Path]:
-    if isinstance(given, Fit):
-        yield from filter(None, [given.folder])
-    elif isinstance(given, str | os.PathLike):
-        yield Path(given)
-    elif isinstance(given, Mapping | list | tuple):
-        for each in given.values() if isinstance(given, Mapping) else given:
-            yield from _folders(each)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +177,6 @@ class Fit(Model):
         """The spec with the outcome of `misfit` and `release` written out, as in `final.irt`."""
         return self.final_files.get(storage.FINAL_SPEC, b"").decode() or self.spec_text
 
-    @uses_saved_fits
     def item_map(self, probability: float | None = None) -> pd.DataFrame:
         """Where each score of each item is reached, by default at the scale's probability."""
         self.require_converged("item map")
@@ -338,7 +305,6 @@ class Fit(Model):
 
         return maps.item_map(self.item_map(probability), self.schema, dimension)
 
-    @uses_saved_fits
     def plot_profiles(self, items: str | Sequence[str] | None = None) -> Figure:
         """Each class's probabilities or difficulties; or those with and without the skills."""
         from irtlang.results.discrete.figures import profiles_of
@@ -355,7 +321,6 @@ class Fit(Model):
             )
         return self.calibration
 
-    @uses_saved_fits
     def _bank(self) -> Bank:
         self.require_abilities("this figure")
         self.require_converged("figures")

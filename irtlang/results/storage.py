@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from irtlang import files
 from irtlang.coding.schema import Schema
-from irtlang.coding.schema_json import damaged, read_schema, schema_json
+from irtlang.coding.schema_json import damaged, read_schema, schema_json, validated
 from irtlang.data.deferred import pd
 from irtlang.data.writing import Columns, csv_bytes, unguarded
 from irtlang.grammar.diagnostics import refusal
@@ -21,46 +19,110 @@ from irtlang.results.summary import FORMAT, Summary
 
 FINAL_SPEC, ANCHORS, DESIGN, PROPERTIES = FINAL
 
-_NUMBER = int | float
-_FIGURE, _WORDS = _NUMBER | None, str | None
-# What every `fit.json` of this format has.
-_SHAPE = {
-    "converged": bool,
-    **dict.fromkeys(("n_parameters", "n_persons", "n_items", "n_responses", "iterations"), int),
-    **dict.fromkeys(("deviance", "aic", "bic"), _NUMBER),
-    **dict.fromkeys(("prior_penalty", "integration_error"), _FIGURE),
-    **dict.fromkeys(("title", "failure"), _WORDS),
-    **dict.fromkeys(("model", "stderr", "responses_hash"), str),
-    "sampling_weights": bool,
-    "design_effect": _NUMBER,
-    "integration": {"adaptive": bool, "nodes": int, "testlet_nodes": int | None},
-    "restrictions": [str],
-    "reliability": [{"dimension": str, "eap": _FIGURE, "wle": _FIGURE}],
-    "groups": [{"name": _WORDS, "n_persons": int}],
-    "notes": [{"topic": str, "text": str}],
-    "items": [{"item": str, "family": str, "n": int, "mean": _FIGURE, "flag": _WORDS}],
-    "codes": [
-        {"item": str, "code": str, "count": _NUMBER, "category": int | None, "score": _FIGURE}
-    ],
-    "parameters": [
-        {
-            **dict.fromkeys(("name", "status", "kind"), str),
-            **dict.fromkeys(("estimate", "se"), _FIGURE),
-            "levels": list,
-            "group": _WORDS,
-        }
-    ],
-}
-# What that of a converged fit has too, by the kind of model.
-_SHAPES: dict[str, dict[str, Any]] = {
-    "irt": {"populations": [{"dimension": str, "mean": _NUMBER, "sd": _NUMBER}]},
-    "diagnostic": {"profiles": [{"merged": str}]},
-}
+
+# What analyses read from `fit.json`, and so what `read` validates.
+class _Item(TypedDict):
+    item: str
+    family: str
+    n: int
+    mean: float | None
+    flag: str | None
+
+
+class _Code(TypedDict):
+    item: str
+    code: str
+    count: float
+    category: int | None
+    score: float | None
+
+
+class _Integration(TypedDict):
+    adaptive: bool
+    nodes: int
+    testlet_nodes: int | None
+
+
+class _Reliability(TypedDict):
+    dimension: str
+    eap: float | None
+    wle: float | None
+
+
+class _Group(TypedDict):
+    name: str | None
+    n_persons: int
+
+
+class _Note(TypedDict):
+    topic: str
+    text: str
+
+
+class _Population(TypedDict):
+    dimension: str
+    mean: float
+    sd: float
+
+
+class _Profile(TypedDict):
+    merged: str
+
+
+class _Parameter(TypedDict):
+    name: str
+    status: str
+    kind: str
+    estimate: float | None
+    se: float | None
+    levels: list[Any]
+    group: str | None
+
+
+class _Fit(TypedDict):
+    title: str | None
+    model: str
+    converged: bool
+    failure: str | None
+    iterations: int
+    n_parameters: int
+    n_persons: int
+    n_items: int
+    n_responses: int
+    deviance: float
+    aic: float
+    bic: float
+    prior_penalty: float | None
+    integration_error: float | None
+    integration: _Integration
+    stderr: str
+    responses_hash: str
+    sampling_weights: bool
+    design_effect: float
+    restrictions: list[str]
+    reliability: list[_Reliability]
+    groups: list[_Group]
+    notes: list[_Note]
+    items: list[_Item]
+    codes: list[_Code]
+    parameters: list[_Parameter]
+
+
+class _ConvergedIrtFit(_Fit):
+    populations: list[_Population]
+
+
+class _ConvergedDiagnosticFit(_Fit):
+    profiles: list[_Profile]
+
+
+_CONVERGED: dict[str, type] = {"irt": _ConvergedIrtFit, "diagnostic": _ConvergedDiagnosticFit}
 
 
 def content(
     fit_json: str, schema: Schema, spec_text: str, tables: Mapping[str, pd.DataFrame | Columns]
 ) -> dict[str, bytes]:
+    """The files of a result folder, by name."""
     return {
         "fit.json": f"{fit_json}\n".encode(),
         "model.json": schema_json(schema),
@@ -70,6 +132,7 @@ def content(
 
 
 def read(folder: Path) -> tuple[Summary, Schema, str]:
+    """The summary, schema and spec text of a saved fit, once they are found to agree."""
     if not folder.exists():
         files.tidy(folder.parent)  # a killed run may have set it aside
     if (summary := FIT.summary(folder)) is None:
@@ -85,9 +148,8 @@ def read(folder: Path) -> tuple[Summary, Schema, str]:
             f"{folder} has format {summary['format']}, and this release reads up to {FORMAT}",
             hint=f"install irtlang {summary['irtlang']} or later",
         )
-    shape = _SHAPE | (_SHAPES.get(str(summary.get("kind")), {}) if summary.get("converged") else {})
-    if flaw := next(flaws(summary, shape, "fit.json"), None):
-        raise damaged(folder, f"{flaw} is missing or of the wrong kind")
+    shape = _CONVERGED.get(str(summary.get("kind")), _Fit) if summary.get("converged") else _Fit
+    validated(summary, shape, folder / FIT.marker)
     schema = read_schema(folder)
     if part := next(_differences(summary, schema), None):
         raise damaged(folder, f"fit.json and model.json have different {part}")
@@ -97,20 +159,8 @@ def read(folder: Path) -> tuple[Summary, Schema, str]:
         raise damaged(folder, f"it holds no readable {SPEC}") from None
 
 
-def flaws(value: Any, shape: Any, place: str) -> Iterator[str]:
-    """The places at which `value` does not have the `shape`, in which `...` is every key."""
-    if isinstance(shape, dict) and isinstance(value, dict):
-        for key, own in (dict.fromkeys(value, shape[...]) if ... in shape else shape).items():
-            yield from flaws(value.get(key, ...), own, f"`{key}` in {place}")
-    elif isinstance(shape, list) and isinstance(value, list):
-        for row in value:
-            yield from flaws(row, shape[0], place)
-    elif isinstance(shape, dict | list) or not isinstance(value, shape):
-        yield place
-
-
 def _differences(summary: Summary, schema: Schema) -> Iterator[str]:
-    """What both files state, and not alike: one is edited, or belongs to another fit."""
+    """What the two files disagree on, where one is edited or belongs to another fit."""
     items = [(item.name, item.family) for item in schema.items]
     if [(row["item"], row["family"]) for row in summary["items"]] != items:
         yield "items"
@@ -123,17 +173,10 @@ def _differences(summary: Summary, schema: Schema) -> Iterator[str]:
         yield "codes"
     for row in summary["codes"]:
         coding = codings[row["item"]]
-        found = coding.categories.get(row["code"])
-        score = next((own for k, own in enumerate(coding.scores) if k == found), None)
-        if row["category"] != found or row["score"] not in (None, score):
+        category = coding.categories.get(row["code"])
+        score = next((score for k, score in enumerate(coding.scores) if k == category), None)
+        if row["category"] != category or row["score"] not in (None, score):
             yield f"codes for `{row['item']}`"
-
-
-def lacks_checksum(folder: Path) -> bool:
-    """Whether this is one of the earliest fits, in which an edit of model.json goes unseen."""
-    with suppress(OSError, ValueError, TypeError):
-        return "sha256" not in json.loads((folder.expanduser() / "model.json").read_bytes())
-    return False
 
 
 def read_final(folder: Path) -> dict[str, bytes]:
@@ -142,7 +185,7 @@ def read_final(folder: Path) -> dict[str, bytes]:
 
 
 def read_persons(folder: Path, schema: Schema, summary: Summary) -> pd.DataFrame:
-    """Those of the fit whose `summary` was read from the folder, perhaps a while ago."""
+    """The table of persons, if the folder still holds the fit that `summary` was read from."""
     if FIT.summary(folder) != summary:
         hint = "load it again, or use `persons` before the folder changes"
         raise refusal(
@@ -171,14 +214,14 @@ def _persons(content: bytes, schema: Schema) -> pd.DataFrame:
         for column in header
         if column.endswith("_level" + f"_{scale.dimension}" * (len(schema.dimensions) > 1))
     }
-    text = {"note": "category", **dict.fromkeys(["id"] * has_ids + list(levels), "str")}
-    text |= {column: "str" for column in header if column in ("profile", "mastery", "level")}
-    text |= {c: "Int64" for c in header if c == "class" or c.startswith("n_mastered")}
+    dtypes = {"note": "category", **dict.fromkeys(["id"] * has_ids + list(levels), "str")}
+    dtypes |= {column: "str" for column in header if column in ("profile", "mastery", "level")}
+    dtypes |= {c: "Int64" for c in header if c == "class" or c.startswith("n_mastered")}
     # Scores with a decimal comma or a stray word must not pass as text.
-    text |= {c: "float" for c in header if c not in text and c.startswith(("eap", "wle", "p_"))}
+    dtypes |= {c: "float" for c in header if c not in dtypes and c.startswith(("eap", "wle", "p_"))}
     persons = pd.read_csv(
         io.BytesIO(content),
-        dtype=text,
+        dtype=dtypes,
         keep_default_na=False,
         na_values={column: [""] for column in header if column != "note"},
     )
@@ -187,5 +230,5 @@ def _persons(content: bytes, schema: Schema) -> pd.DataFrame:
             if (persons[column].dropna().str.len() != len(schema.diagnosis.skills)).any():
                 raise ValueError(column)
     ids = unguarded(persons["id"]) if has_ids else persons["id"]
-    named = {c: unguarded(persons[c]).astype(own) for c, own in levels.items()}
-    return persons.assign(id=ids, **named)
+    level_columns = {c: unguarded(persons[c]).astype(dtype) for c, dtype in levels.items()}
+    return persons.assign(id=ids, **level_columns)

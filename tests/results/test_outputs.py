@@ -232,7 +232,7 @@ def test_files_of_two_fits_or_a_lost_entry_are_refused():
     summary = json.loads(Path("fit/fit.json").read_text())
     del summary["parameters"][3]["estimate"]
     Path("fit/fit.json").write_text(json.dumps(summary))
-    says(run("score", "fit", "d.csv").stderr, "damaged", "`estimate` in `parameters`")
+    says(run("score", "fit", "d.csv").stderr, "damaged", "`estimate`", "parameters[3]")
     shutil.copy(SAVED / "raters/fit.json", "fit")
     says(run("score", "fit", "d.csv").stderr, "damaged", "different items")
 
@@ -242,7 +242,7 @@ def test_a_link_that_has_lost_an_entry_is_refused():
     saved = json.loads((path := Path("link/link.json")).read_text())
     del saved["lines"][0]["shift"]
     path.write_text(json.dumps(saved))
-    says(run("score", "fit", "d.csv", "--link", "link").stderr, "`shift` in `lines` in link.json")
+    says(run("score", "fit", "d.csv", "--link", "link").stderr, "link.json", "`shift`", "lines[0]")
 
 
 def test_an_edited_model_is_refused_and_a_reformatted_one_is_not():

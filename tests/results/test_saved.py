@@ -5,7 +5,6 @@ Each folder holds a fit, and `new.csv`: the first rows of the data that it was f
 
 import json
 import shutil
-from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -114,21 +113,14 @@ def test_a_model_that_contradicts_its_fit_is_refused(place, value, what, tmp_pat
         irtlang.load(edited("groups", place, value, tmp_path))
 
 
-def test_an_edit_that_shows_only_in_use_is_refused_by_name(tmp_path):
-    folder = edited("groups", ("covariates", 2, "by"), "region", tmp_path)
-    for use in (
-        lambda: irtlang.score(folder, folder / "new.csv"),
-        lambda: irtlang.link(SAVED / "format-1/groups", new=irtlang.load(folder)),
-        lambda: irtlang.load(folder).item_map(),
-    ):
-        with pytest.raises(irtlang.Refusal, match=r"damaged: model\.json"):
-            use()
+def test_a_field_of_a_later_release_is_not_silently_dropped(tmp_path):
+    with pytest.raises(irtlang.Refusal, match="this release does not know"):
+        irtlang.load(edited("groups", ("items", 0, "coding", "reversed"), True, tmp_path))
 
 
-def test_a_failure_is_not_blamed_on_a_model_that_has_its_checksum(monkeypatch):
-    monkeypatch.setattr("irtlang.results.fit.bank_of", Mock(side_effect=KeyError))
-    with pytest.raises(KeyError):
-        irtlang.load(SAVED / "format-1/declared").item_map()
+def test_an_entry_of_the_wrong_type_is_refused_by_its_place(tmp_path):
+    with pytest.raises(irtlang.Refusal, match=r"model\.json.*items\[2\]\.name"):
+        irtlang.load(edited("groups", ("items", 2, "name"), 3, tmp_path))
 
 
 def test_a_folder_opens_after_windows_programs_have_saved_its_files(tmp_path):

@@ -26,7 +26,7 @@ from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.model.fitted import fitted_graph
 from irtlang.results.discrete.tables import state_columns
 from irtlang.results.facet_effects import facet_shifts
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 from irtlang.results.person_table import Request, conditioned_values, person_table, score_persons
 
 if TYPE_CHECKING:
@@ -61,7 +61,6 @@ def score(
     return persons
 
 
-@uses_saved_fits
 def score_columns(
     fit: Fit | str | os.PathLike[str],
     data: DataSource,

@@ -16,7 +16,7 @@ from irtlang.analyses.comparison.nested_models import split_dimensions, under_we
 from irtlang.analyses.comparison.wald import Effects
 from irtlang.coding.schema import Covariate, Groups, Item, Schema, Term
 from irtlang.grammar.diagnostics import refusal
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 
 FitSource = Fit | str | os.PathLike[str]
 
@@ -39,7 +39,6 @@ _WITHIN = {
 }
 
 
-@uses_saved_fits
 def compare(*fits: FitSource | Mapping[str, FitSource]) -> pd.DataFrame:
     """One row for each fit, from the fewest parameters to the most.
 

@@ -12,10 +12,9 @@ from irtlang.analyses.curves import expected
 from irtlang.analyses.item_fit.item_fit import FitSource
 from irtlang.grammar.diagnostics import refusal
 from irtlang.results.bank import Bank, bank_of
-from irtlang.results.fit import load, uses_saved_fits
+from irtlang.results.fit import load
 
 
-@uses_saved_fits
 def thresholds(
     fit: FitSource, probability: float = 0.5, *, by: str | Sequence[str] = ()
 ) -> pd.DataFrame:
@@ -26,7 +25,6 @@ def thresholds(
     return expected.thresholds(_bank(fit, by), probability)
 
 
-@uses_saved_fits
 def information(
     fit: FitSource,
     theta: ArrayLike | None = None,

@@ -11,7 +11,7 @@ from irtlang.analyses.inputs import DataSource
 from irtlang.analyses.item_fit import rmsd
 from irtlang.analyses.item_fit.item_fit import FitSource, calibration_of
 from irtlang.grammar.diagnostics import refusal
-from irtlang.results.fit import load, uses_saved_fits
+from irtlang.results.fit import load
 from irtlang.spec.values import RMSD_LIMIT
 from irtlang.threads import serial_blas
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@uses_saved_fits
 def group_fit(
     fit: FitSource,
     data: DataSource | None = None,

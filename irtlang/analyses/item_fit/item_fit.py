@@ -25,12 +25,11 @@ from irtlang.graph.arrays import Floats
 from irtlang.graph.model import ModelGraph
 from irtlang.model.fitted import fitted_graph
 from irtlang.results.calibration import Calibration, calibrated_on
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 
 FitSource: TypeAlias = Fit | str | os.PathLike[str]
 
 
-@uses_saved_fits
 def item_fit(
     fit: FitSource, data: DataSource | None = None, *, by: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
@@ -42,13 +41,11 @@ def item_fit(
     return infit_outfit.item_fit(calibration_of(fit, data), by)
 
 
-@uses_saved_fits
 def person_fit(fit: FitSource, data: DataSource | None = None) -> pd.DataFrame:
     """Each person's infit and outfit, in the order of the data."""
     return infit_outfit.person_fit(calibration_of(fit, data, in_design=False))
 
 
-@uses_saved_fits
 def q3(
     fit: FitSource, data: DataSource | None = None, *, per: Literal["pair", "item"] = "pair"
 ) -> pd.DataFrame:

@@ -26,7 +26,6 @@ from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats
 from irtlang.graph.families import Link as Family
-from irtlang.results.fit import uses_saved_fits
 from irtlang.spec.values import DISPLACEMENT_LIMIT, RMSD_LIMIT
 from irtlang.threads import serial_blas
 
@@ -42,7 +41,6 @@ class _Choices:
     keep_drifted: bool
 
 
-@uses_saved_fits
 def link(
     base: CalibrationSource,
     new: CalibrationSource,

@@ -7,32 +7,44 @@ import os
 import re
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pandas as pd
 
 from irtlang.analyses.linking.text import linking
 from irtlang.coding.scale import Scale
-from irtlang.coding.schema_json import damaged
+from irtlang.coding.schema_json import validated
 from irtlang.grammar.diagnostics import Refusal, refusal
 from irtlang.render import outputs
 from irtlang.render.tables import FORMAT, Tabular
 from irtlang.results.reporting_scale import scaled_columns
-from irtlang.results.storage import flaws
 
 _SCORE = r"((?:eap|wle|map|ml|pv\d+)(?:_total|(_se))?)"
-_OF_LINE = "slope", "shift", "slope_variance", "shift_variance", "covariance", "df", "sd"
-# What is needed to apply a link.
-_SHAPE = {
-    "marks": {role: {...: float | int} for role in ("base", "new")},
-    "scales": {...: {"dimension": str, "intercept": float | int, "slope": float | int}},
-    "lines": [
-        {
-            **dict.fromkeys(("dimension", "new_dimension", "suffix"), str | None),
-            **dict.fromkeys(_OF_LINE, float | int | None),
-        }
-    ],
-}
+
+
+# What is needed to apply a link, and so what `load_link` validates.
+class _Marks(TypedDict):
+    base: dict[str, float]
+    new: dict[str, float]
+
+
+class _Line(TypedDict):
+    dimension: str | None
+    new_dimension: str | None
+    suffix: str | None
+    slope: float | None
+    shift: float | None
+    slope_variance: float | None
+    shift_variance: float | None
+    covariance: float | None
+    df: float | None
+    sd: float | None
+
+
+class _SavedLink(TypedDict):
+    marks: _Marks
+    scales: dict[str, Scale]
+    lines: list[_Line]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,15 +98,15 @@ def load_link(folder: Link | str | os.PathLike[str]) -> Link:
     if isinstance(folder, Link):
         return folder
     path = Path(folder).expanduser()
+    file = path / "link.json" if path.is_dir() else path
     try:
-        saved = json.loads((path / "link.json" if path.is_dir() else path).read_bytes())
+        saved = json.loads(file.read_bytes())
         if saved["format"] != FORMAT:
             hint = f"install irtlang {saved['irtlang']} or later"
             raise refusal(
                 "unreadable-file", f"{folder} has a later format than this release reads", hint=hint
             )
-        if flaw := next(flaws(saved, _SHAPE, "link.json"), None):
-            raise damaged(path, f"{flaw} is missing or of the wrong kind")
+        validated(saved, _SavedLink, file)
         parts: dict[str, Any] = {
             f.name: pd.DataFrame(saved[f.name]) if f.type == "pd.DataFrame" else saved[f.name]
             for f in fields(Link)

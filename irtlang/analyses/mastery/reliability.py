@@ -17,7 +17,7 @@ from irtlang.coding.schema import Diagnosis
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Floats
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 from irtlang.threads import serial_blas
 
 FEWEST_STUDENTS, MOST_STUDENTS = 100, 100_000_000
@@ -25,7 +25,6 @@ _BANDS = 20  # between 0 and 1
 _BANDED = ["correlation", "correct", "kappa"]
 
 
-@uses_saved_fits
 def reliability(
     fit: FitSource,
     data: DataSource | None = None,

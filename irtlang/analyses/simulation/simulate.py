@@ -32,7 +32,7 @@ from irtlang.model.build import Bound, bind
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.fitted import fitted_graph
 from irtlang.results.facet_effects import facet_shifts
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 from irtlang.scoring.modes import Joint
 from irtlang.scoring.responses import Batch
 from irtlang.spec.values import Fix, Spec
@@ -57,7 +57,6 @@ class _Truth:
     blank: dict[str, str]  # columns for made-up data, which the spec names and does not use
 
 
-@uses_saved_fits
 def simulate(
     model: Fit | SpecSource,
     persons: int | None = None,

@@ -31,7 +31,7 @@ from irtlang.analyses.survey.statistics import Group, Wanted
 from irtlang.coding.persons.design_columns import Choices
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, components, distinct_rows
-from irtlang.results.fit import Fit, load, uses_saved_fits
+from irtlang.results.fit import Fit, load
 from irtlang.spec.values import METHODS
 from irtlang.threads import serial_blas
 
@@ -39,7 +39,6 @@ PERCENTILES = (10, 25, 50, 75, 90)
 _FEW_PERSONS = 30
 
 
-@uses_saved_fits
 def summarise(
     *sources: Fit | DataSource,
     by: str | Sequence[str] = (),
