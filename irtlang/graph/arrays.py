@@ -29,6 +29,11 @@ def padded_size(count: int) -> int:
     return max(1, -(-count // step) * step)
 
 
+def ratio(above: Floats | float, below: Floats | float) -> Floats:
+    """The quotient, or NaN where `below` is not positive."""
+    return np.asarray(above / np.where(np.greater(below, 0), below, np.nan))
+
+
 def distinct_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """For each row the number of its combination of values, and the first row of each."""
     n_rows = len(columns[0])

@@ -42,6 +42,13 @@ class Bank:
         wide = np.array([not dimension.nested for dimension in self.schema.dimensions], float)
         return np.asarray(self.coefficients[:, :, 1:] @ wide)
 
+    @property
+    def steepest_loadings(self) -> Floats:
+        """(cells, dimensions): the slopes of each cell's steepest predictor."""
+        loadings = self.coefficients[:, :, 1:]
+        steepest = (loadings**2).sum(axis=2).argmax(axis=1)
+        return np.asarray(loadings[np.arange(len(loadings)), steepest])
+
     def predictors(self, theta: Floats, which: Ints) -> Floats:
         """(predictors, those cells, values) for θ as (values,) or (those cells, values)."""
         intercepts, slopes = self.coefficients[which, :, 0], self.slopes[which]

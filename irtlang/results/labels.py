@@ -49,14 +49,19 @@ def cell_rows(calibration: Calibration, by: str | Sequence[str]) -> tuple[pd.Dat
     return pd.DataFrame(labels), row
 
 
+def cell_categories(calibration: Calibration) -> Ints:
+    """(cells, positions): the item's category at each position of a cell, or -1."""
+    category = np.full(calibration.scores.shape, -1)
+    for c, steps in enumerate(calibration.encoded.steps):
+        category[c, : len(steps.categories)] = steps.categories
+    return category
+
+
 def category_rows(
     calibration: Calibration, rows: pd.DataFrame, row: Ints
 ) -> tuple[pd.DataFrame, Ints]:
     """Each of the `cell_rows` with its categories, and the new row of each (cell, position)."""
-    encoded = calibration.encoded
-    category = np.full(calibration.scores.shape, -1)
-    for c, steps in enumerate(encoded.steps):
-        category[c, : len(steps.categories)] = steps.categories
+    encoded, category = calibration.encoded, cell_categories(calibration)
     cell, position = np.nonzero(category >= 0)
     outcome = np.full(category.shape, -1)
     outcome[cell, position], first = distinct_rows(row[cell], category[cell, position])

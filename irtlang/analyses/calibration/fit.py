@@ -12,7 +12,7 @@ from irtlang.analyses.calibration.anchor_drift import anchored_units, drifts
 from irtlang.analyses.calibration.freeing import Outcome, in_rounds
 from irtlang.analyses.classes.enumeration import Fitter, enumerate_classes
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
-from irtlang.analyses.item_fit.group_curves import traces
+from irtlang.analyses.item_fit.group_curves import group_curves
 from irtlang.analyses.item_fit.infit_outfit import item_squares
 from irtlang.backends import BackendName
 from irtlang.backends.scores import ScoreWeights
@@ -163,8 +163,8 @@ def _calibration(bound: Bound, maximum: Maximum, backend: BackendName) -> Calibr
 def _drift_rows(bound: Bound, calibration: Calibration) -> list[Row]:
     if not anchored_units(bound.anchors):
         return []
-    found = traces(calibration, bound.sample.group, bound.sample.n_groups)
-    return [scale_summary.drift_row(drift) for drift in drifts(found, bound.anchors)]
+    curves = group_curves(calibration, bound.sample.group, bound.sample.n_groups)
+    return [scale_summary.drift_row(drift) for drift in drifts(curves, bound.anchors)]
 
 
 def _stderr(bound: Bound) -> str:

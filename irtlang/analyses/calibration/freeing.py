@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from irtlang.analyses.calibration import final_model
 from irtlang.analyses.calibration.anchor_drift import Drift, Unit, anchored_units, drifts
 from irtlang.analyses.calibration.misfit import WITH_THE_WORST, Choice, Round, fewest_links
-from irtlang.analyses.item_fit.group_curves import traces
+from irtlang.analyses.item_fit.group_curves import group_curves
 from irtlang.coding import names
 from irtlang.coding.schema import Note
 from irtlang.data.table import Table
@@ -58,11 +58,11 @@ def in_rounds(spec: Spec, table: Table, fitter: Fitter, say: Progress) -> tuple[
         iterations += maximum.iterations
         estimates = {str(p.key): x for p, x in zip(bound.graph.parameters, maximum.values.tolist())}
         tell("item fit in each group")
-        found = traces(calibration, bound.sample.group, bound.sample.n_groups)
+        curves = group_curves(calibration, bound.sample.group, bound.sample.n_groups)
         now = first.search and Round(
-            found, bound.statuses, first.search, freed, anchored_units(bound.anchors).keys()
+            curves, bound.statuses, first.search, freed, anchored_units(bound.anchors).keys()
         )
-        checked = drifts(found, bound.anchors, now.typical if now else None)
+        checked = drifts(curves, bound.anchors, now.typical if now else None)
         leaving = list(_leaving(first, checked, released))
         choices = now.choices() if now and not leaving else []
         if not (leaving or choices) or number > MOST_ROUNDS:

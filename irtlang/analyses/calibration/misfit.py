@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from irtlang.analyses.calibration.anchor_drift import Unit
-from irtlang.analyses.item_fit.curve_gaps import gaps
-from irtlang.analyses.item_fit.group_curves import Deviations, Traces, deviations
+from irtlang.analyses.item_fit.curve_gaps import median_deviations
+from irtlang.analyses.item_fit.group_curves import Deviations, GroupCurves, deviations
 from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
 from irtlang.graph.parameters import Status
 from irtlang.model.anchors.mapping import time_place
@@ -26,6 +26,8 @@ Freed = Mapping[str, Mapping[str, int]]
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """An item that a round frees in one level, with its fit there."""
+
     item: str
     level: str
     value: int  # as in `Freed`
@@ -44,13 +46,13 @@ def fewest_links(count: int) -> int:
 class Links:
     """The items that tie each group, and each country or cycle, to the others or to anchors."""
 
-    def __init__(self, found: Traces) -> None:
-        calibration = found.calibration
+    def __init__(self, curves: GroupCurves) -> None:
+        calibration = curves.calibration
         schema, graph, cells = calibration.schema, calibration.graph, calibration.encoded.cells
         moves = (abs(graph.cells.design) @ graph.varies).reshape(len(cells), -1).any(axis=1)
         is_common = np.array([cell.own is None for cell in cells])
-        self._fixed, self._common = ~moves[found.cell], (moves & is_common)[found.cell]
-        self._place = found.level, calibration.item_of[found.cell]
+        self._fixed, self._common = ~moves[curves.cell], (moves & is_common)[curves.cell]
+        self._place = curves.level, calibration.item_of[curves.cell]
         self._loads = np.array(
             [
                 [d.name in i.dimensions for d in schema.dimensions if not d.nested]
@@ -60,24 +62,26 @@ class Links:
         by_column = (np.array(levels) for levels in zip(*schema.groups.cells))
         sides = [levels == np.unique(levels)[:, None] for levels in by_column]
         self._sides = np.vstack([np.eye(len(schema.groups.cells)), *sides])
-        self._kept = np.ones(len(found.cell), bool)
-        self._at_first = self._state(self._kept)
+        self._linked = np.ones(len(curves.cell), bool)
+        self._initial = self._state(self._linked)
 
-    def give_up(self, pairs: Flags) -> bool:
+    def try_freeing(self, pairs: Flags) -> bool:
         """Frees these pairs, unless that leaves too few links or an item without a common group."""
-        kept, item = self._kept & ~pairs, self._place[1]
-        if (self._common & pairs).any() and not (self._common & kept)[item == item[pairs][0]].any():
+        linked, item = self._linked & ~pairs, self._place[1]
+        if (self._common & pairs).any() and not (self._common & linked)[
+            item == item[pairs][0]
+        ].any():
             return False
-        (counts, n_parts), (first, n_first) = self._state(kept), self._at_first
-        if n_parts > n_first or (counts < np.minimum(first, self._floor)).any():
+        (counts, n_parts), (initial, initial_parts) = self._state(linked), self._initial
+        if n_parts > initial_parts or (counts < np.minimum(initial, self._floor)).any():
             return False
-        self._kept = kept
+        self._linked = linked
         return True
 
     @cached_property
     def _floor(self) -> Floats:
-        """A share of all the items that the two sides have both taken, linking or not."""
-        taken = self._table(np.ones(len(self._kept), bool))
+        """The fewest links for each side: a share of the items that it and others both took."""
+        taken = self._table(np.ones(len(self._linked), bool))
         inside, is_anchored = self._sides @ taken, self._table(self._fixed).any(axis=0)
         possible = ((inside > 0) & ((inside < taken.sum(axis=0)) | is_anchored)) * 1 @ self._loads
         return np.asarray(np.vectorize(fewest_links)(possible))
@@ -87,9 +91,9 @@ class Links:
         table[self._place[0][pairs], self._place[1][pairs]] = 1.0
         return table
 
-    def _state(self, kept: Flags) -> tuple[Ints, int]:
+    def _state(self, linked: Flags) -> tuple[Ints, int]:
         """The links of each side on each dimension, and into how many parts the groups fall."""
-        common, fixed = self._table(kept & self._common), self._table(kept & self._fixed)
+        common, fixed = self._table(linked & self._common), self._table(linked & self._fixed)
         inside = self._sides @ common
         linking = ((inside > 0) & (inside < common.sum(axis=0))) | (self._sides @ fixed > 0)
         n_parts = 0
@@ -101,9 +105,12 @@ class Links:
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """`found` is by the population's groups. A row is a level of the search with an item."""
+    """One round of the search for misfit. A *row* is a level of the search with an item.
 
-    found: Traces
+    `curves` are by the population's groups.
+    """
+
+    curves: GroupCurves
     statuses: Sequence[Status]
     search: Search
     freed: Freed  # by the earlier rounds
@@ -112,28 +119,32 @@ class Round:
     @cached_property
     def _rows(self) -> tuple[Ints, Ints, Ints]:
         """Each pair's row, and each row's level and item."""
-        level = np.array(self.search.level_of)[self.found.level]
-        item = self.found.calibration.item_of[self.found.cell]
+        level = np.array(self.search.level_of)[self.curves.level]
+        item = self.curves.calibration.item_of[self.curves.cell]
         row, first = distinct_rows(level, item)
         return row, level[first], item[first]
 
     @cached_property
     def _names(self) -> list[tuple[str, str]]:
-        items, (_, level, item) = self.found.calibration.schema.items, self._rows
+        items, (_, level, item) = self.curves.calibration.schema.items, self._rows
         return [(items[i].name, self.search.levels[k]) for i, k in zip(item, level)]
 
     @cached_property
     def _pooled(self) -> Deviations:
-        return deviations(self.found, self._rows[0], len(self._names))
+        return deviations(self.curves, self._rows[0], len(self._names))
 
     @cached_property
     def _gaps(self) -> Deviations:
-        """Of two groups either could be freed. One that may not be keeps the common value, and
-        else the reference does.
+        """Each row's deviation from the item's median curve.
+
+        Of two groups either could be freed. One that may not be keeps the common value, and else
+        the reference does.
         """
-        (row, level, _), groups = self._rows, self.found.calibration.schema.groups
+        (row, level, _), groups = self._rows, self.curves.calibration.schema.groups
         is_reference = level == self.search.level_of[groups.reference]
-        return gaps(self.found, self.statuses, row, 2.0 * ~self._in_scope + is_reference)
+        return median_deviations(
+            self.curves, self.statuses, row, 2.0 * ~self._in_scope + is_reference
+        )
 
     def _over(self, limit: float) -> Flags:
         return (self._pooled.misfits(limit) | self._gaps.misfits(limit)) & self._in_scope
@@ -150,8 +161,8 @@ class Round:
     @cached_property
     def _is_common(self) -> Flags:
         """(rows,): some of its responses go by the item's common values."""
-        of_cell = np.array([cell.own is None for cell in self.found.calibration.encoded.cells])
-        return np.bincount(self._rows[0], of_cell[self.found.cell]) > 0
+        of_cell = np.array([cell.own is None for cell in self.curves.calibration.encoded.cells])
+        return np.bincount(self._rows[0], of_cell[self.curves.cell]) > 0
 
     @property
     def misfitting(self) -> list[tuple[str, str]]:
@@ -168,7 +179,7 @@ class Round:
     def choices(self) -> list[Choice]:
         """For each item its worst group, with the others that deviate like it."""
         (_, level, item), gap = self._rows, self._gaps.rmsd
-        links, chosen = Links(self.found), dict[int, Choice]()
+        links, chosen = Links(self.curves), dict[int, Choice]()
         worst, leader, waiting = dict[int, float](), dict[int, int](), set[int]()
         flagged = np.flatnonzero(self._flagged).tolist()
         for r in sorted(flagged, key=lambda r: -gap[r]):
@@ -177,7 +188,7 @@ class Round:
                 waiting.add(item[r])  # or the groups that it pulled off the curve would go first
             if r in chosen or is_echo or item[r] in waiting:
                 continue
-            if not self._alike(r, leader.get(item[r], r)):
+            if not self._deviate_alike(r, leader.get(item[r], r)):
                 continue
             if choice := self._choice(r, chosen, links):
                 chosen[r] = choice
@@ -189,30 +200,33 @@ class Round:
         return list(chosen.values())
 
     def _choice(self, r: int, chosen: Mapping[int, Choice], links: Links) -> Choice | None:
-        """None where nothing is left to free, or the row is needed as a link."""
+        """Frees row `r`; None where nothing is left to free, or the row is needed as a link."""
         (row, _, item), (name, level) = self._rows, self._names[r]
-        cells, earlier = self.found.calibration.encoded.cells, self.freed.get(name, {})
-        units = dict.fromkeys((name, cells[c].own) for c in self.found.cell[row == r])
-        held = () if self._is_common[r] else tuple(u for u in units if u in self.anchored)
+        cells, earlier = self.curves.calibration.encoded.cells, self.freed.get(name, {})
+        units = dict.fromkeys((name, cells[c].own) for c in self.curves.cell[row == r])
+        anchored = () if self._is_common[r] else tuple(u for u in units if u in self.anchored)
         members: dict[int, list[int]] = {}
         for s in np.flatnonzero(item == item[r]).tolist():
-            if (
-                own := chosen[s].value if s in chosen else earlier.get(self._names[s][1])
-            ) is not None:
-                members.setdefault(own, []).append(s)
-        if self._is_common[r] or held:
-            if not links.give_up(row == r):
+            shared = chosen[s].value if s in chosen else earlier.get(self._names[s][1])
+            if shared is not None:
+                members.setdefault(shared, []).append(s)
+        if self._is_common[r] or anchored:
+            if not links.try_freeing(row == r):
                 return None
         elif len(members.get(earlier.get(level, -1), ())) < 2:
             return None
         joins = self._is_common[r] and not self.search.statement.apart
-        alike = (v for v, own in members.items() if joins and all(self._alike(r, s) for s in own))
-        value = next(alike, max(members, default=0) + 1)
+        similar = (
+            v
+            for v, rows in members.items()
+            if joins and all(self._deviate_alike(r, s) for s in rows)
+        )
+        value = next(similar, max(members, default=0) + 1)
         figures = self._pooled.n[r], self._pooled.rmsd[r], self._pooled.md[r], self._gaps.rmsd[r]
-        return Choice(name, level, -1 if held else value, held, *map(float, figures))
+        return Choice(name, level, -1 if anchored else value, anchored, *map(float, figures))
 
-    def _alike(self, r: int, s: int) -> bool:
-        """Their observed curves differ by under half the limit, where both have persons."""
+    def _deviate_alike(self, r: int, s: int) -> bool:
+        """Whether two rows' curves differ by under half the limit, where both have persons."""
         pooled = self._gaps
         weights = np.sqrt(pooled.density[r] * pooled.density[s])
         weights = weights * np.minimum(pooled.density[r], pooled.density[s])
@@ -222,7 +236,7 @@ class Round:
         return bool(excess < allowed)
 
     def _other_cycles(self, r: int) -> Iterator[int]:
-        """Those in which the same country deviates alike, if under the limit.
+        """The rows of other cycles in which the same country deviates alike, if by less.
 
         Freeing it in one cycle and not in the other would move the country's trend.
         """
@@ -230,10 +244,10 @@ class Round:
             return
         columns, item = self.search.columns, self._rows[2]
         others = [k for k in range(len(columns)) if k != time_place(columns)]
-        own = self._names[r][1].split("*")
+        levels = self._names[r][1].split("*")
         for s in np.flatnonzero((item == item[r]) & self._deviates).tolist():
-            is_same = all(self._names[s][1].split("*")[k] == own[k] for k in others)
-            if others and is_same and self._alike(r, s):
+            is_same = all(self._names[s][1].split("*")[k] == levels[k] for k in others)
+            if others and is_same and self._deviate_alike(r, s):
                 yield s
 
     @cached_property

@@ -20,10 +20,9 @@ from irtlang.analyses.classical.statistics import (
     correlation,
     entry_batches,
     mean_score,
-    ratio,
     score_correlation,
 )
-from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, ratio
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import category_counts, indicator_batches, indicators
 from irtlang.results.flagging import CLEARLY, critical

@@ -15,7 +15,7 @@ from irtlang import text
 from irtlang.analyses.classical.discrimination import Discrimination, discrimination
 from irtlang.analyses.classical.result import ItemAnalysis, stacked
 from irtlang.analyses.classical.scales import Line, raw_responses, scales
-from irtlang.analyses.classical.statistics import TIE, Analysis, Responses, analyse, ratio
+from irtlang.analyses.classical.statistics import TIE, Analysis, Responses, analyse
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.coding import names
 from irtlang.coding.persons.sample_design import design_of
@@ -26,7 +26,7 @@ from irtlang.coding.schema import Note
 from irtlang.coding.validation import column_contents
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import refusal
-from irtlang.graph.arrays import Floats, Ints
+from irtlang.graph.arrays import Floats, Ints, ratio
 from irtlang.graph.design import SampleDesign
 from irtlang.results.flagging import CLEARLY
 from irtlang.results.item_table import reversal

@@ -7,13 +7,12 @@ import pandas as pd
 
 from irtlang.analyses.classical.missing_counts import Tallies, tally
 from irtlang.analyses.classical.result import MissingResponses, stacked
-from irtlang.analyses.classical.statistics import ratio
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.coding.responses.not_reached import NOT_GIVEN
 from irtlang.coding.responses.reading import counted_rows, read_responses, split
 from irtlang.data.reading import read_table
 from irtlang.data.writing import as_frame
-from irtlang.graph.arrays import Floats, Ints
+from irtlang.graph.arrays import Floats, Ints, ratio
 from irtlang.results.labels import person_ids
 
 _TAKEN = ("id", "group", "counted", "valid", "position", "item", "n")

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from irtlang.graph.arrays import Flags, Floats, Ints, Sparse
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, ratio
 from irtlang.graph.sample import indicator_batches
 
 EXTREME_SHARE = 0.27
@@ -381,8 +381,3 @@ def correlation(w: Floats, x: Floats, xx: Floats, y: Floats, yy: Floats, xy: Flo
     spread_x, spread_y = w * xx - x * x, w * yy - y * y
     varies = (spread_x > 1e-12 * w * xx) & (spread_y > 1e-12 * w * yy + (TIE * w) ** 2)
     return np.clip(ratio(w * xy - x * y, np.sqrt(np.where(varies, spread_x * spread_y, 0))), -1, 1)
-
-
-def ratio(above: Floats | float, below: Floats | float) -> Floats:
-    """NaN where `below` is not positive."""
-    return np.asarray(above / np.where(np.greater(below, 0), below, np.nan))

@@ -163,8 +163,7 @@ def bin_shares(mass: Floats, along: Floats, place: Ints, bins: int) -> Floats:
 
 def cell_axes(calibration: Calibration) -> Floats:
     """(cells, dimensions): the blend of them that each depends on, in the unit of its curve."""
-    loadings = calibration.cell_bank.coefficients[:, :, 1:]
-    steepest = loadings[np.arange(len(loadings)), (loadings**2).sum(axis=2).argmax(axis=1)]
+    steepest = calibration.cell_bank.steepest_loadings
     wide = list(calibration.graph.latent.primary)
     flat = np.abs(steepest[:, wide].sum(axis=1, keepdims=True)) < 1e-9
     blend = np.where(flat, calibration.graph.cells.loads, steepest)

@@ -22,11 +22,14 @@ from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, mem
 from irtlang.graph.rule import Rule
 from irtlang.graph.sample import person_batches
 from irtlang.results.calibration import Calibration
+from irtlang.results.labels import cell_categories
 
 BINS = 56
-BY_CHANCE = 0.001  # how often an item that fits is taken for one that does not
+FALSE_ALARMS = 0.001  # how often an item that fits is taken for one that does not
 BEYOND_NOISE = 5.0  # RMSD² over its mean by chance, which a fitting item passes 1 time in 1,000
-BEYOND_DOUBT = 10.8  # the same for an estimated standard, whose error is one number: chi-square
+BEYOND_ESTIMATION = (
+    10.8  # the same for an estimated standard, whose error is one number: chi-square
+)
 _OUTER_EDGE = 4.2  # SDs from the mean
 _SPACING, _REACH = 0.14, 6.65  # of shared nodes, in SDs of the group
 _VALUES_AT_A_TIME = 3_000_000
@@ -34,8 +37,8 @@ _TINY = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
-class Traces:
-    """For each pair of a level and a cell that occurs."""
+class GroupCurves:
+    """Posterior counts by category and bin, for each *pair* of a level and a cell that occurs."""
 
     calibration: Calibration
     level: Ints  # (pairs,)
@@ -50,14 +53,15 @@ class Traces:
 
     @cached_property
     def model(self) -> Floats:
-        """(pairs, categories, bins)."""
+        """(pairs, categories, bins): the model's probabilities."""
         return self.calibration.cell_bank.probabilities(self.theta, self.cell).swapaxes(0, 1)
 
     def clustering(self, row: Ints, n_rows: int) -> tuple[Floats, Floats]:
-        """How much the sample design enlarges the variance of each row's mean residual, beyond what
-        the weights do; and how much a squared critical value grows as that rests on few clusters.
+        """Two factors for each row: its design effect, and an allowance for few clusters.
 
-        It is large where an item is taught in some schools and not in others.
+        The first is how much the sample design enlarges the variance of the mean residual, beyond
+        what the weights do. It is large where an item is taught in some schools and not in others.
+        The second is how much a squared critical value grows as the first rests on few clusters.
         """
         design, weights = self.calibration.design, self.calibration.sample.weights
         if design is None or self.residuals is None:
@@ -75,14 +79,14 @@ class Traces:
             rows[distinct_rows(rows, design.clusters[persons])[1]], None, n_rows
         )
         df = np.clip(n_clusters - 1, 1, design.df)
-        wider = (special.stdtrit(df, BY_CHANCE / 2) / special.ndtri(BY_CHANCE / 2)) ** 2
+        wider = (special.stdtrit(df, FALSE_ALARMS / 2) / special.ndtri(FALSE_ALARMS / 2)) ** 2
         effect = np.where(n_clusters > 1, effect, 0.0)  # one school is judged as itself
         return np.maximum(effect, 1), np.maximum(effect * wider, 1) / np.maximum(effect, 1)
 
 
 @dataclass(frozen=True, slots=True)
 class Deviations:
-    """For each row of pooled pairs. Proportions are (rows, categories, bins)."""
+    """Observed against expected proportions (rows, categories, bins), for pooled pairs."""
 
     n: Floats
     observed: Floats
@@ -91,13 +95,12 @@ class Deviations:
     density: Floats  # (rows, bins), summing to 1
     n_categories: Ints
     md: Floats
-    effect: Floats  # of `Traces.clustering`; `variance` holds it already
+    design_effect: Floats  # from `GroupCurves.clustering`; `variance` holds it already
     allowance: Floats  # for few clusters, from the same
-    doubt: Floats | float = (
-        0.0  # the mean square error of `expected`, where that is estimated apart
-    )
+    expected_variance: Floats | float = 0.0  # the mean square error of `expected`, if estimated
 
     def mean_square(self, squares: Floats) -> Floats:
+        """Averages (rows, categories, bins) over the categories, and over bins by density."""
         total = np.einsum("rkb,rb->r", squares, self.density)
         return np.asarray(total / np.maximum(self.n_categories, 1))
 
@@ -111,16 +114,19 @@ class Deviations:
         return np.sqrt(self.mean_square(self.variance))
 
     def misfits(self, limit: float) -> Flags:
-        chance = self.allowance * (BEYOND_NOISE * self.noise**2 + BEYOND_DOUBT * self.doubt)
+        """Whether each row's RMSD is over the `limit`, and beyond chance."""
+        chance = self.allowance * (
+            BEYOND_NOISE * self.noise**2 + BEYOND_ESTIMATION * self.expected_variance
+        )
         return np.asarray(self.rmsd**2 > np.maximum(limit**2, chance))
 
 
-def traces(calibration: Calibration, level: Ints, n_levels: int) -> Traces:
-    """`level` is each person's; those of -1 take no part."""
+def group_curves(calibration: Calibration, level: Ints, n_levels: int) -> GroupCurves:
+    """The observed curves of each level. `level` is each person's, and -1 leaves one out."""
     sample, width = calibration.sample, calibration.sample.width
     members, answered = membership(level, n_levels), sample.responses
     taken = (members[x].T.tocsr() @ (answered[x] > 0) for x in person_batches(answered))
-    of_level, of_cell = np.nonzero(np.asarray(sum(own.toarray() for own in taken)))
+    of_level, of_cell = np.nonzero(np.asarray(sum(batch.toarray() for batch in taken)))
     number = np.zeros((n_levels, answered.shape[1]), np.int32)
     number[of_level, of_cell] = np.arange(len(of_level))
     axes, axis = np.unique(cell_axes(calibration), axis=0, return_inverse=True)
@@ -130,35 +136,37 @@ def traces(calibration: Calibration, level: Ints, n_levels: int) -> Traces:
     edges, residuals = _edges(calibration, axes), list[tuple[Floats, Ints, Ints]]()
     for persons, shares in _binned(calibration, axes, axis, edges, level):
         weights, counts = sample.weights[persons, None], calibration.counts[persons, None]
-        given = answered[persons]
-        target = number[level[persons].repeat(np.diff(given.indptr)), given.indices]
+        responses = answered[persons]
+        target = number[level[persons].repeat(np.diff(responses.indptr)), responses.indices]
         if calibration.design is not None:
-            values = _residuals(calibration, given, shares, axis, edges)
-            residuals.append((values, persons.repeat(np.diff(given.indptr)), target))
-        target = target * width + (given.data - 1)
+            values = _residuals(calibration, responses, shares, axis, edges)
+            residuals.append((values, persons.repeat(np.diff(responses.indptr)), target))
+        target = target * width + (responses.data - 1)
         low, high = target.min(), target.max() + 1
-        for a, own in enumerate(shares):
-            totals[a] += members[persons].T @ (weights * own)
-            parts = (axis[given.indices] == a) * 1.0, target - low, given.indptr
+        for a, on_axis in enumerate(shares):
+            totals[a] += members[persons].T @ (weights * on_axis)
+            parts = (axis[responses.indices] == a) * 1.0, target - low, responses.indptr
             chosen = sparse.csr_array(parts, (len(persons), high - low), copy=len(axes) > 1)
             chosen.eliminate_zeros()
-            mass = weights * own[:, :BINS]
+            mass = weights * on_axis[:, :BINS]
             sums[low:high] += chosen.T @ np.hstack(
                 [mass, mass**2 / counts, counts, weights**2 / counts]
             )
     by_pair = sums.reshape(-1, width, sums.shape[1])
     density, moment = np.split(totals[axis[of_cell], of_level], 2, axis=1)
-    found = by_pair[..., :BINS], by_pair[..., BINS:-2], by_pair[..., -2:].sum(axis=1)
+    tallies = by_pair[..., :BINS], by_pair[..., BINS:-2], by_pair[..., -2:].sum(axis=1)
     theta = moment / (density + _TINY)
     table = None
     if residuals:
         values, *places = map(np.concatenate, zip(*residuals))
         table = sparse.csr_array((values, places), (len(sample), len(of_level)))
-    return Traces(calibration, of_level, of_cell, axis[of_cell], *found, theta, density, table)
+    return GroupCurves(
+        calibration, of_level, of_cell, axis[of_cell], *tallies, theta, density, table
+    )
 
 
 def _edges(calibration: Calibration, axes: Floats) -> Floats:
-    """(axes, bins - 1)."""
+    """(axes, bins - 1): the inner edges of the bins, which span the population."""
     mean, covariance = calibration.population
     spread = np.sqrt((axes @ covariance * axes).sum(axis=1))
     steps = np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1)
@@ -166,22 +174,22 @@ def _edges(calibration: Calibration, axes: Floats) -> Floats:
 
 
 def _residuals(
-    calibration: Calibration, given: Sparse, shares: Floats, axis: Ints, edges: Floats
+    calibration: Calibration, responses: Sparse, shares: Floats, axis: Ints, edges: Floats
 ) -> Floats:
-    """For each of these responses, its category's number less the posterior mean of that."""
-    cells, place = np.unique(given.indices, return_inverse=True)
-    middles = np.array([_middles(own)[0] for own in edges])[axis[cells]]
+    """For each response, its category's number less the posterior mean of that number."""
+    cells, place = np.unique(responses.indices, return_inverse=True)
+    middles = np.array([_middles(of_axis)[0] for of_axis in edges])[axis[cells]]
     p = calibration.cell_bank.probabilities(middles, cells)
     expected = np.tensordot(np.arange(len(p)), p, 1)
-    persons = np.arange(given.shape[0]).repeat(np.diff(given.indptr))
-    means = np.empty((given.shape[0], len(cells)))
-    for a, own in enumerate(shares):
-        means[:, axis[cells] == a] = own[:, :BINS] @ expected[axis[cells] == a].T
-    return np.asarray(given.data - 1 - means[persons, place])
+    persons = np.arange(responses.shape[0]).repeat(np.diff(responses.indptr))
+    means = np.empty((responses.shape[0], len(cells)))
+    for a, on_axis in enumerate(shares):
+        means[:, axis[cells] == a] = on_axis[:, :BINS] @ expected[axis[cells] == a].T
+    return np.asarray(responses.data - 1 - means[persons, place])
 
 
 def _rule(rule: Rule) -> Rule:
-    """Shared nodes lie alike for a fit and for its saved copy, unless the test needs more."""
+    """The rule for binning. Shared nodes are the same for a fit and for its saved copy."""
     fine = rule if rule.adaptive else fine_rule(rule, 10)
     if fine is rule or np.diff(rule.outer.points[:2, 0]) < _SPACING / 2:
         return fine
@@ -193,7 +201,7 @@ def _rule(rule: Rule) -> Rule:
 def _binned(
     calibration: Calibration, axes: Floats, axis: Ints, edges: Floats, level: Ints
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Some persons, and (axes, persons, 2 × bins): their shares of each bin, and those times θ."""
+    """Batches of persons with (axes, persons, 2 × bins): their bin shares, and those times θ."""
     graph, sample, rule = calibration.graph, calibration.sample, _rule(calibration.rule)
     testlet = graph.testlet[np.unique(axis, return_index=True)[1]]
     persons, shares, wanted = list[Ints](), list[Floats](), level >= 0
@@ -203,22 +211,24 @@ def _binned(
         binning = _split if graph.latent.n_dimensions == 1 else _smoothed
     if lattice := calibration.lattice:
         with suppress(TooFine):  # whoever is left then takes the general way
-            for who, marginals in lattice.marginals(calibration.point):
-                own = zip(edges, (marginals[d] for d in axes.argmax(axis=1)))
-                found = [_shares(m, x[None], e) for e, (x, m) in own]
-                if (kept := wanted[who]).any():
-                    yield who[kept], np.array(found)[:, kept]
-                wanted[who] = False
+            for solved, marginals in lattice.marginals(calibration.point):
+                by_axis = zip(edges, (marginals[d] for d in axes.argmax(axis=1)))
+                binned = [_shares(mass, nodes[None], at) for at, (nodes, mass) in by_axis]
+                if (is_wanted := wanted[solved]).any():
+                    yield solved[is_wanted], np.array(binned)[:, is_wanted]
+                wanted[solved] = False
     for part in calibration.expect(Query("person"), rule) if wanted.any() else ():
-        if not (kept := wanted[part.persons]).any():
+        if not (is_wanted := wanted[part.persons]).any():
             continue
         theta = placed(graph.latent, sample, calibration.point, rule, part.persons)[1]
         along = np.tensordot(axes, theta, 1).reshape(len(axes), theta.shape[1], -1)
         masses = part.values.reshape(*part.values.shape[:2], -1)
-        found = [binning(masses[:, testlet[a]], at, edges[a])[kept] for a, at in enumerate(along)]
-        persons.append(part.persons[kept])
-        shares.append(np.array(found))
-        if sum(own.size for own in shares) > _VALUES_AT_A_TIME:
+        binned = [
+            binning(masses[:, testlet[a]], at, edges[a])[is_wanted] for a, at in enumerate(along)
+        ]
+        persons.append(part.persons[is_wanted])
+        shares.append(np.array(binned))
+        if sum(batch.size for batch in shares) > _VALUES_AT_A_TIME:
             yield np.concatenate(persons), np.concatenate(shares, axis=1)
             persons, shares = [], []
     if persons:
@@ -235,14 +245,14 @@ def _middles(edges: Floats) -> tuple[Floats, float]:
 
 
 def _split(mass: Floats, along: Floats, edges: Floats) -> Floats:
-    """The same for close nodes, each of which is divided between the two nearest bins."""
+    """As `_shares`, but each node is divided between the two nearest bins."""
     middles, width = _middles(edges)
     parts = np.maximum(1 - np.abs(along.T.clip(*middles[[0, -1]]) - middles) / width, 0)
     return np.asarray(mass @ np.hstack([parts, parts * along.T]))
 
 
 def _smoothed(mass: Floats, along: Floats, edges: Floats) -> Floats:
-    """The same from each posterior's first four moments, by the Gram-Charlier series.
+    """As `_shares`, but from each posterior's first four moments, by the Gram-Charlier series.
 
     A person's own nodes lie further apart than the bins, and would hit some and miss others.
     """
@@ -260,18 +270,20 @@ def _smoothed(mass: Floats, along: Floats, edges: Floats) -> Floats:
 
 
 def deviations(
-    found: Traces, row: Ints, n_rows: int, of_takers: bool = False, standard: Floats | None = None
+    curves: GroupCurves,
+    row: Ints,
+    n_rows: int,
+    of_takers: bool = False,
+    standard: Floats | None = None,
 ) -> Deviations:
     """Pools the pairs of each `row`, which are of one item; -1 leaves a pair out.
 
     Bins weigh as in the row's level, or else as among its `takers`. A `standard` takes the place of
     the model's probabilities as what is expected.
     """
-    calibration, (_, width, _) = found.calibration, found.counts.shape
-    category = np.full(calibration.scores.shape, -1)
-    for c, steps in enumerate(calibration.encoded.steps):
-        category[c, : len(steps.categories)] = steps.categories
-    category, size = category[found.cell], int(category.max()) + 1
+    calibration, (_, width, _) = curves.calibration, curves.counts.shape
+    category = cell_categories(calibration)
+    category, size = category[curves.cell], int(category.max()) + 1
     outcome = np.where((category >= 0) & (row[:, None] >= 0), row[:, None] * size + category, -1)
     by_outcome, by_row = membership(outcome.ravel(), n_rows * size).T, membership(row, n_rows).T
 
@@ -279,30 +291,30 @@ def deviations(
         flat = by_outcome @ values.reshape(len(row) * width, -1)
         return np.asarray(flat.reshape(n_rows, size, -1))
 
-    p, takers = found.model, found.counts.sum(axis=1, keepdims=True)
+    p, takers = curves.model, curves.counts.sum(axis=1, keepdims=True)
     total = (by_row @ takers[:, 0])[:, None]
     standard = p if standard is None else standard
-    observed, expected = (pooled(x) / (total + _TINY) for x in (found.counts, takers * standard))
-    density = total[:, 0] if of_takers else (by_row @ found.density) * (total[:, 0] > _TINY**0.5)
+    observed, expected = (pooled(x) / (total + _TINY) for x in (curves.counts, takers * standard))
+    density = total[:, 0] if of_takers else (by_row @ curves.density) * (total[:, 0] > _TINY**0.5)
     density = density / (density.sum(axis=1, keepdims=True) + _TINY)
 
     # The model's variance is too small for a rare response that did occur, and the responses' own
     # for one that did not, so each row takes the larger.
-    squares = found.squares.sum(axis=1, keepdims=True)
+    squares = curves.squares.sum(axis=1, keepdims=True)
     by_model, by_data = (
         pooled(x) / (total + _TINY) ** 2
-        for x in (squares * p * (1 - p), found.squares * (1 - 2 * p) + squares * p**2)
+        for x in (squares * p * (1 - p), curves.squares * (1 - 2 * p) + squares * p**2)
     )
     is_larger = np.einsum("rkb,rb->r", by_model - by_data, density) > 0
-    effect, allowance = found.clustering(row, n_rows)
+    effect, allowance = curves.clustering(row, n_rows)
     variance = np.where(is_larger[:, None, None], by_model, by_data) * effect[:, None, None]
 
     present = pooled(np.ones(category.shape))[..., 0]
-    scores = pooled(calibration.scores[found.cell])[..., 0] / np.maximum(present, 1)
+    scores = pooled(calibration.scores[curves.cell])[..., 0] / np.maximum(present, 1)
     ends = (np.where(present > 0, x, -np.inf).max(axis=1) for x in (scores, -scores))
-    reach = np.asarray(sum(ends))
+    score_range = np.asarray(sum(ends))
     gap = np.einsum("rkb,rb,rk->r", observed - expected, density, scores)
-    md = gap / np.where(reach > 0, reach, np.nan)
-    n = by_row @ found.sizes[:, 0]
+    md = gap / np.where(score_range > 0, score_range, np.nan)
+    n = by_row @ curves.sizes[:, 0]
     n_categories = (present > 0).sum(axis=1)
     return Deviations(n, observed, expected, variance, density, n_categories, md, effect, allowance)

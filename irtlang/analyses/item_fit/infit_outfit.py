@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse, special
 
-from irtlang.analyses.classical.statistics import ratio
 from irtlang.analyses.item_fit.mean_squares import (
     N_TERMS,
     MeanSquares,
@@ -20,7 +19,7 @@ from irtlang.analyses.item_fit.mean_squares import (
 from irtlang.backends.queries import Part, Query
 from irtlang.data.deferred import pd
 from irtlang.data.writing import as_frame
-from irtlang.graph.arrays import Floats, Ints, distinct_rows, membership
+from irtlang.graph.arrays import Floats, Ints, distinct_rows, membership, ratio
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import category_counts
 from irtlang.results.calibration import Calibration, calibrated_on
@@ -39,8 +38,10 @@ def cell_sums(calibration: Calibration, scores: Floats) -> Floats:
 
 
 def item_squares(calibration: Calibration) -> dict[str, Floats]:
-    """The columns that `fit` gives each item. They cost one pass."""
-    return _columns(_of_rows(calibration, calibration.item_of, len(calibration.schema.items)))
+    """Each item's infit and outfit with their t, as `fit` lists them. They cost one pass."""
+    return _columns(
+        _row_mean_squares(calibration, calibration.item_of, len(calibration.schema.items))
+    )
 
 
 def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) -> pd.DataFrame:
@@ -57,9 +58,9 @@ def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) ->
     for part in calibration.at_wle(response_terms):
         _add(at_wle, part.cells, part.values.T * sample.weights[part.persons])
     members = membership(np.where(calibration.scored, row, -1), len(table)).T
-    found = _of_rows(calibration, row, len(table))
+    squares = _row_mean_squares(calibration, row, len(table))
     return table.assign(
-        **_columns(found, intervals=True), **_plain(_pooled(members, at_wle.T[:, None]))
+        **_columns(squares, intervals=True), **_wle_columns(_pooled(members, at_wle.T[:, None]))
     )
 
 
@@ -68,16 +69,16 @@ def person_fit(calibration: Calibration) -> pd.DataFrame:
     encoded, everyone = calibration.encoded, calibration.encoded.everyone
     sums = np.zeros((2, len(everyone), 1, N_TERMS))
 
-    def add(own: Calibration) -> None:
-        query = Query("response", response_terms, own.scores)
-        sums[0, own.calibrating, 0] = _by_person(own, own.expect(query))
-        sums[1, own.calibrating, 0] = _by_person(own, own.at_wle(response_terms))
+    def add(persons: Calibration) -> None:
+        query = Query("response", response_terms, persons.scores)
+        sums[0, persons.calibrating, 0] = _by_person(persons, persons.expect(query))
+        sums[1, persons.calibrating, 0] = _by_person(persons, persons.at_wle(response_terms))
 
     add(calibration)
-    waiting = (everyone.lengths > 0).astype(float)
-    waiting[calibration.calibrating] = 0.0
-    if waiting.any():
-        others = replace(encoded, everyone=replace(everyone, weights=waiting))
+    unweighted = (everyone.lengths > 0).astype(float)
+    unweighted[calibration.calibrating] = 0.0
+    if unweighted.any():
+        others = replace(encoded, everyone=replace(everyone, weights=unweighted))
         model = calibration.graph, calibration.point, calibration.backend
         add(calibrated_on(calibration.schema, others, *model))
     return as_frame(
@@ -85,13 +86,13 @@ def person_fit(calibration: Calibration) -> pd.DataFrame:
             "id": person_ids(encoded.persons, calibration.schema.rows),
             "n_responses": everyone.lengths.astype(np.int64),
             **_columns(mean_squares(sums[0])),
-            **_plain(mean_squares(sums[1])),
+            **_wle_columns(mean_squares(sums[1])),
         }
     )
 
 
-def _of_rows(calibration: Calibration, row: Ints, n_rows: int) -> MeanSquares:
-    """`row` has that of each cell, or -1."""
+def _row_mean_squares(calibration: Calibration, row: Ints, n_rows: int) -> MeanSquares:
+    """Pools the cells into rows. `row` has each cell's, or -1."""
     row = np.where(calibration.scored, row, -1)
     squares = _pooled(membership(row, n_rows).T, cell_sums(calibration, calibration.scores))
     design = calibration.design
@@ -101,7 +102,7 @@ def _of_rows(calibration: Calibration, row: Ints, n_rows: int) -> MeanSquares:
 def _under_design(
     calibration: Calibration, design: SampleDesign, row: Ints, squares: MeanSquares
 ) -> MeanSquares:
-    """With each q raised to the sample design's, where that is higher.
+    """Raises each q to that under the sample design, where that is higher.
 
     Both mean squares are ratios of totals. The model's q stays as a floor, since that of a few
     clusters is often too small by chance.
@@ -110,12 +111,12 @@ def _under_design(
     infit, outfit = np.nan_to_num([squares.infit, squares.outfit])
     totals = np.zeros((design.n_totals, 2 * n_rows))
     for part in calibration.expect(Query("response", response_terms, calibration.scores)):
-        kept = row[part.cells] >= 0
-        rows, persons = row[part.cells[kept]], part.persons[kept]
-        square, variance, _, standardised, *_ = part.values[kept].T * weights[persons]
+        in_row = row[part.cells] >= 0
+        rows, persons = row[part.cells[in_row]], part.persons[in_row]
+        square, variance, _, standardised, *_ = part.values[in_row].T * weights[persons]
         terms = square - infit[rows] * variance, standardised - outfit[rows] * weights[persons]
-        who, first = distinct_rows(persons)
-        places = np.tile(who, 2), np.append(rows, rows + n_rows)
+        person, first = distinct_rows(persons)
+        places = np.tile(person, 2), np.append(rows, rows + n_rows)
         by_person = sparse.csr_array((np.concatenate(terms), places), (len(first), 2 * n_rows))
         reached, sums = design.sums(persons[first], by_person)
         totals[reached] += sums
@@ -136,7 +137,7 @@ def _by_person(calibration: Calibration, parts: Iterable[Part]) -> Floats:
 
 
 def _add(sums: Floats, index: Ints, terms: Floats) -> None:
-    """One term at a time, since `add.at` is only quick in one dimension."""
+    """Adds each term to its row of `sums`; `add.at` is only quick in one dimension."""
     for total, values in zip(sums, terms):
         np.add.at(total, index, values)
 
@@ -145,11 +146,11 @@ def _pooled(members: Floats, sums: Floats) -> MeanSquares:
     return mean_squares((members @ sums.reshape(len(sums), -1)).reshape(-1, *sums.shape[1:]))
 
 
-def _columns(found: MeanSquares, intervals: bool = False) -> dict[str, Floats]:
+def _columns(squares: MeanSquares, intervals: bool = False) -> dict[str, Floats]:
     columns = {}
     for name, value, q in (
-        ("infit", found.infit, found.infit_q),
-        ("outfit", found.outfit, found.outfit_q),
+        ("infit", squares.infit, squares.infit_q),
+        ("outfit", squares.outfit, squares.outfit_q),
     ):
         columns[name] = value
         if intervals:
@@ -158,5 +159,5 @@ def _columns(found: MeanSquares, intervals: bool = False) -> dict[str, Floats]:
     return columns
 
 
-def _plain(at_wle: MeanSquares) -> dict[str, Floats]:
+def _wle_columns(at_wle: MeanSquares) -> dict[str, Floats]:
     return {"infit_wle": at_wle.infit, "outfit_wle": at_wle.outfit}

@@ -16,7 +16,7 @@ _CERTAIN = 1e-30  # a variance below which only rounding is left of a residual
 
 @dataclass(frozen=True, slots=True)
 class MeanSquares:
-    """One entry for each row; NaN where it has no response. A q is a standard deviation."""
+    """Infit and outfit, each with its standard deviation q; NaN for a row without responses."""
 
     n: Floats  # the sum of the weights
     infit: Floats
@@ -38,17 +38,20 @@ def moments(p: Sequence[Tensor], scores: Sequence[Tensor]) -> tuple[Tensor, Tens
 
 
 def terms(residual: Tensor, variance: Tensor, fourth: Tensor) -> list[Tensor]:
-    """What one residual adds to each sum: infit's three, then outfit's, with a 1 to count by."""
+    """One residual's terms in the sums: three for infit, then three for outfit.
+
+    They are r², V and the variance of r²; then r² / V, a 1 to count by, and the variance of r² / V.
+    """
     square, excess, inverse = residual**2, fourth - variance**2, 1 / (variance + _CERTAIN)
     return [square, variance, excess, square * inverse, 0 * variance + 1, excess * inverse**2]
 
 
 def response_terms(
-    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], given: Tensor
+    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], observed: Tensor
 ) -> list[Tensor]:
-    """The `Statistic` of a single response."""
+    """The `terms` of a single response, as a `Statistic`."""
     mean, variance, fourth = moments(p, scores)
-    return terms(given - mean, variance, fourth)
+    return terms(observed - mean, variance, fourth)
 
 
 def weightings(weights: Floats, frequencies: bool) -> Floats:
@@ -60,7 +63,7 @@ def weightings(weights: Floats, frequencies: bool) -> Floats:
 
 
 def mean_squares(sums: Floats) -> MeanSquares:
-    """From the `terms`, summed as (rows, weightings, terms)."""
+    """Infit and outfit from the `terms`, summed as (rows, weightings, terms)."""
     square, variance, _, standardised, n, _ = sums[:, 0].T
     excess, standardised_excess = np.maximum(sums[:, -1, 2::3].T, 0.0)
     by_variance, by_n = (1 / np.where(x > 0, x, np.nan) for x in (variance, n))
@@ -70,9 +73,10 @@ def mean_squares(sums: Floats) -> MeanSquares:
 
 
 def t_value(mean_square: Floats, q: Floats) -> Floats:
-    """Wilson and Hilferty's cube root. A mean square that cannot vary has none.
+    """Standardises a mean square by Wilson and Hilferty's cube root.
 
-    Nor has one whose t would be mostly the correction q / 3, once that alone shows misfit.
+    It is NaN for a mean square that cannot vary, and where t would be mostly the correction q / 3
+    and that alone would show misfit.
     """
     correction = np.where(q > 1e-7, q, np.nan) / 3
     departure = (np.cbrt(mean_square) - 1) / correction

@@ -10,16 +10,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from irtlang.analyses.classical.statistics import ratio
 from irtlang.analyses.item_fit.mean_squares import expected_score
 from irtlang.backends.queries import Part, Query
 from irtlang.data.deferred import pd
-from irtlang.graph.arrays import Floats, Ints, Sparse, Tensor, batches, distinct_rows, membership
+from irtlang.graph.arrays import (
+    Floats,
+    Ints,
+    Sparse,
+    Tensor,
+    batches,
+    distinct_rows,
+    membership,
+    ratio,
+)
 from irtlang.graph.design import VALUES_AT_A_TIME, SampleDesign
 from irtlang.results.calibration import Calibration
 from irtlang.results.flagging import critical
@@ -29,36 +37,49 @@ COLUMNS = ("q3", "q3_adjusted", "q3_wle", "q3_wle_adjusted", "q3_posterior")
 _RESPONSES_AT_A_TIME = 200_000
 
 
+class _CrossProducts(NamedTuple):
+    """(items, items): sums over the persons who answered both. x is the row's value."""
+
+    n: Sparse
+    w: Sparse
+    wx: Sparse
+    wxx: Sparse
+    wxy: Sparse
+    ww: Sparse
+
+
 @dataclass(frozen=True, slots=True)
 class _Pairs:
     first: Ints
     second: Ints
-    shared: Floats  # their posterior correlation
+    correlation: Floats  # of what they measure, in the posterior
     mean: Floats  # of the product of their residuals
 
 
 def q3_pairs(calibration: Calibration) -> pd.DataFrame:
     """One row for each pair of scored items that someone answered, over those who answered both."""
-    by_posterior, of_doubts = _sums(calibration, _residuals(calibration), 2)
-    (by_wle,) = _sums(calibration, calibration.at_wle(_residual), 1)
-    pairs = sparse.triu(by_posterior[0], 1, format="csr").sorted_indices().tocoo()
+    residuals, spreads = _cross_products(calibration, _posterior_residuals(calibration), 2)
+    (at_wle,) = _cross_products(calibration, calibration.at_wle(_residual), 1)
+    pairs = sparse.triu(residuals.n, 1, format="csr").sorted_indices().tocoo()
     names = pd.Index([item.name for item in calibration.schema.items])
     table = pd.DataFrame({"item": names[pairs.row], "other": names[pairs.col]})
     table["n"] = np.round(pairs.data).astype(np.int64)
-    table["n_effective"] = _effective(by_posterior, pairs) if pairs.nnz else np.zeros(0)
-    for name, sums in (("q3", by_posterior), ("q3_wle", by_wle)):
+    table["n_effective"] = _effective_size(residuals, pairs) if pairs.nnz else np.zeros(0)
+    for name, sums in (("q3", residuals), ("q3_wle", at_wle)):
         table[name] = _correlations(sums, pairs) if pairs.nnz else np.zeros(0)
         table[f"{name}_adjusted"] = table[name] - table[name].mean()
     table["q3_posterior"] = table["p"] = np.nan
     if pairs.nnz:
-        shared = _posterior_correlations(calibration, pairs.row, pairs.col)
-        table["q3_posterior"], means = _over_posteriors(by_posterior, of_doubts, pairs, shared)
+        correlation = _posterior_correlations(calibration, pairs.row, pairs.col)
+        table["q3_posterior"], means = _posterior_q3(residuals, spreads, pairs, correlation)
         z, df = table["q3_posterior"].to_numpy() * table["n_effective"].to_numpy() ** 0.5, np.inf
         if design := calibration.design:
             # A design only takes significance away, and costs too much for all pairs.
-            some, df = np.flatnonzero(z > critical(len(z))), design.df
-            chosen = _Pairs(pairs.row[some], pairs.col[some], shared[some], means[some])
-            z[some] /= np.sqrt(np.fmax(_design_effects(calibration, design, chosen), 1))
+            tested, df = np.flatnonzero(z > critical(len(z))), design.df
+            chosen = _Pairs(
+                pairs.row[tested], pairs.col[tested], correlation[tested], means[tested]
+            )
+            z[tested] /= np.sqrt(np.fmax(_design_effects(calibration, design, chosen), 1))
         table["p"] = special.stdtr(df, -z)
     table.attrs["items"] = tuple(names[np.unique(calibration.item_of[calibration.scored])])
     return table
@@ -75,47 +96,46 @@ def q3_items(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _residual(
-    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], given: Tensor
+    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], observed: Tensor
 ) -> list[Tensor]:
-    return [given - expected_score(p, scores)]
+    return [observed - expected_score(p, scores)]
 
 
 def _residual_and_square(
-    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], given: Tensor
+    xp: Any, p: Sequence[Tensor], scores: Sequence[Tensor], observed: Tensor
 ) -> list[Tensor]:
-    residual = given - expected_score(p, scores)
+    residual = observed - expected_score(p, scores)
     return [residual, residual**2]
 
 
-def _residuals(calibration: Calibration) -> Iterator[Part]:
+def _posterior_residuals(calibration: Calibration) -> Iterator[Part]:
     """The posterior mean and SD of each response's residual."""
     for part in calibration.expect(Query("response", _residual_and_square, calibration.scores)):
         mean, square = part.values.T
         yield replace(part, values=np.column_stack([mean, np.sqrt((square - mean**2).clip(0))]))
 
 
-def _tables(
+def _residual_tables(
     calibration: Calibration, parts: Iterable[Part]
 ) -> Iterator[tuple[Ints, Ints, list[list[Tensor]]]]:
-    """Some persons, their items, and the `_powers` of each of the parts' values."""
-    for part in _gathered(parts):
-        kept = calibration.scored[part.cells]
-        persons, items = part.persons[kept], calibration.item_of[part.cells[kept]]
-        (who, first), (item, first_of_item) = distinct_rows(persons), distinct_rows(items)
+    """Batches of persons, with their items and the `_powers` of each of the parts' values."""
+    for part in _in_large_batches(parts):
+        scored = calibration.scored[part.cells]
+        persons, items = part.persons[scored], calibration.item_of[part.cells[scored]]
+        (person, first), (item, first_of_item) = distinct_rows(persons), distinct_rows(items)
         shape = len(first), len(first_of_item)
-        powers = [_powers(values, who, item, shape) for values in part.values[kept].T]
+        powers = [_powers(values, person, item, shape) for values in part.values[scored].T]
         yield persons[first], items[first_of_item], powers
 
 
-def _sums(calibration: Calibration, parts: Iterable[Part], n_values: int) -> list[list[Sparse]]:
-    """For each value x, (items, items) over those with both.
-
-    They are the count, Σ w times 1, x, x² and xy, and Σ w².
-    """
+def _cross_products(
+    calibration: Calibration, parts: Iterable[Part], n_values: int
+) -> list[_CrossProducts]:
+    """The sums that correlations need, for each of the `n_values` that the parts hold."""
     n_items = len(calibration.schema.items)
     totals = [sparse.csr_array((n_items, n_items))] * (3 + 3 * n_values)
     is_weighted = (calibration.sample.weights != 1).any()
-    for persons, items, powers in _tables(calibration, parts):
+    for persons, items, powers in _residual_tables(calibration, parts):
         answered, weights = powers[0][0], calibration.sample.weights[persons, None]
         weighted = answered * weights
         factors = [(answered, weighted)]
@@ -125,27 +145,28 @@ def _sums(calibration: Calibration, parts: Iterable[Part], n_values: int) -> lis
             counts = calibration.counts[persons, None]
             factors += [(answered, answered * counts), (answered, weighted * (weights / counts))]
         for k, (left, right) in enumerate(factors):
-            found = sparse.coo_array(left.T @ right)
-            places = items[found.row], items[found.col]
-            totals[k] = totals[k] + sparse.csr_array((found.data, places), (n_items, n_items))
+            products = sparse.coo_array(left.T @ right)
+            places = items[products.row], items[products.col]
+            totals[k] = totals[k] + sparse.csr_array((products.data, places), (n_items, n_items))
     w, *moments, n, squared = (total.sorted_indices() for total in totals)
     n, squared = (n, squared) if is_weighted else (w, w)
-    return [[n, w, *moments[3 * k : 3 * k + 3], squared] for k in range(n_values)]
+    by_value = (moments[3 * k : 3 * k + 3] for k in range(n_values))
+    return [_CrossProducts(n, w, x, xx, xy, squared) for x, xx, xy in by_value]
 
 
-def _over_posteriors(
-    residuals: Sequence[Sparse], doubts: Sequence[Sparse], pairs: Sparse, shared: Floats
+def _posterior_q3(
+    residuals: _CrossProducts, spreads: _CrossProducts, pairs: Sparse, correlation: Floats
 ) -> tuple[Floats, Floats]:
-    """`q3_posterior`, and the mean product in it. The model centres the residuals."""
-    here, mirrored = (pairs.row, pairs.col), (pairs.col, pairs.row)
-    products = residuals[4][here] + shared * doubts[4][here]
-    squares = residuals[3] + doubts[3]
-    sizes = np.sqrt(squares[here] * squares[mirrored]) * (pairs.data >= FEWEST_PERSONS)
-    return ratio(products, sizes), products / residuals[1][here]
+    """`q3_posterior` and its numerator, the mean product. The model centres the residuals."""
+    upper, lower = (pairs.row, pairs.col), (pairs.col, pairs.row)
+    products = residuals.wxy[upper] + correlation * spreads.wxy[upper]
+    squares = residuals.wxx + spreads.wxx
+    sizes = np.sqrt(squares[upper] * squares[lower]) * (pairs.data >= FEWEST_PERSONS)
+    return ratio(products, sizes), products / residuals.w[upper]
 
 
 def _posterior_correlations(calibration: Calibration, first: Ints, second: Ints) -> Floats:
-    """Of what two items measure, in the average posterior. It is ±1 on a single dimension."""
+    """The correlation of what two items measure, in the average posterior; ±1 on one dimension."""
     latent, sample, posterior = calibration.graph.latent, calibration.sample, calibration.posterior
     primary, specific = list(latent.primary), list(latent.specific)
     shares = sample.weights / sample.weights.sum()
@@ -156,13 +177,12 @@ def _posterior_correlations(calibration: Calibration, first: Ints, second: Ints)
     factors = latent.factors(calibration.point)
     of_theta = np.average(factors @ of_u @ factors.mT, 0, sample.group_sizes)
 
-    loadings = calibration.cell_bank.coefficients[:, :, 1:]
-    steepest = loadings[np.arange(len(loadings)), (loadings**2).sum(axis=2).argmax(axis=1)]
+    steepest = calibration.cell_bank.steepest_loadings
     axes = membership(calibration.item_of, len(calibration.schema.items)).T @ steepest
-    moved = axes @ of_theta
-    sd = np.sqrt((moved * axes).sum(axis=1).clip(0))
-    shared = ratio((moved[first] * axes[second]).sum(axis=1), sd[first] * sd[second])
-    return np.nan_to_num(shared).clip(-1, 1)
+    covariances = axes @ of_theta
+    sd = np.sqrt((covariances * axes).sum(axis=1).clip(0))
+    correlation = ratio((covariances[first] * axes[second]).sum(axis=1), sd[first] * sd[second])
+    return np.nan_to_num(correlation).clip(-1, 1)
 
 
 def _design_effects(calibration: Calibration, design: SampleDesign, pairs: _Pairs) -> Floats:
@@ -170,57 +190,58 @@ def _design_effects(calibration: Calibration, design: SampleDesign, pairs: _Pair
     totals, squares = np.zeros((design.n_totals, len(pairs.first))), np.zeros(len(pairs.first))
     if not len(squares):
         return squares
-    for persons, items, powers in _tables(calibration, _residuals(calibration)):
+    for persons, items, powers in _residual_tables(calibration, _posterior_residuals(calibration)):
         column = np.full(len(calibration.schema.items), -1)
         column[items] = np.arange(len(items))
         tables = [sparse.csc_array(x) for x in (powers[0][0], powers[0][1], powers[1][1])]
         present = np.flatnonzero((column[pairs.first] >= 0) & (column[pairs.second] >= 0))
         for batch in batches(len(present), VALUES_AT_A_TIME // len(persons)):
-            some = present[batch]
-            both, products, doubts = (
-                (x[:, column[pairs.first[some]]] * x[:, column[pairs.second[some]]]).toarray()
+            chosen = present[batch]
+            both, products, spreads = (
+                (x[:, column[pairs.first[chosen]]] * x[:, column[pairs.second[chosen]]]).toarray()
                 for x in tables
             )
-            terms = products + pairs.shared[some] * doubts - pairs.mean[some] * both
+            terms = products + pairs.correlation[chosen] * spreads - pairs.mean[chosen] * both
             terms *= calibration.sample.weights[persons, None]
             rows, sums = design.sums(persons, terms)
-            totals[np.ix_(rows, some)] += sums
-            squares[some] += (1 / calibration.counts[persons]) @ terms**2
+            totals[np.ix_(rows, chosen)] += sums
+            squares[chosen] += (1 / calibration.counts[persons]) @ terms**2
     return ratio((design.finished(totals) ** 2).sum(axis=0), squares)
 
 
-def _powers(residuals: Floats, who: Ints, item: Ints, shape: tuple[int, int]) -> list[Tensor]:
+def _powers(residuals: Floats, person: Ints, item: Ints, shape: tuple[int, int]) -> list[Tensor]:
     """(persons, items): 1, x and x² where there is a response. Ratings count by their mean."""
-    if len(who) > 0.1 * (size := shape[0] * shape[1]):
-        counts, sums = (np.bincount(who * shape[1] + item, x, size) for x in (None, residuals))
+    if len(person) > 0.1 * (size := shape[0] * shape[1]):
+        counts, sums = (np.bincount(person * shape[1] + item, x, size) for x in (None, residuals))
         means = sums / np.maximum(counts, 1)
         return [table.reshape(shape) for table in (1.0 * (counts > 0), means, means**2)]
-    x = sparse.csr_array((residuals + 1j, (who, item)), shape=shape)  # the imaginary part counts
+    x = sparse.csr_array((residuals + 1j, (person, item)), shape=shape)  # the imaginary part counts
     means = x.data.real / x.data.imag
     return [sparse.csr_array((means**power, x.indices, x.indptr), shape) for power in range(3)]
 
 
-def _gathered(parts: Iterable[Part]) -> Iterator[Part]:
-    held: list[tuple[Tensor, ...]] = []
+def _in_large_batches(parts: Iterable[Part]) -> Iterator[Part]:
+    pending: list[tuple[Tensor, ...]] = []
     size = 0
     for part in parts:
-        held.append((part.persons, part.cells, part.values))
+        pending.append((part.persons, part.cells, part.values))
         if (size := size + len(part.persons)) >= _RESPONSES_AT_A_TIME:
-            yield Part(*map(np.concatenate, zip(*held)))
-            held, size = [], 0
+            yield Part(*map(np.concatenate, zip(*pending)))
+            pending, size = [], 0
     if size:
-        yield Part(*map(np.concatenate, zip(*held)))
+        yield Part(*map(np.concatenate, zip(*pending)))
 
 
-def _effective(sums: Sequence[Sparse], pairs: Sparse) -> Floats:
+def _effective_size(sums: _CrossProducts, pairs: Sparse) -> Floats:
     """Kish's sample size, which unequal sampling weights bring below the count."""
-    w, squared = (sums[k][pairs.row, pairs.col] for k in (1, 5))
-    return np.asarray(w**2 / squared)
+    return np.asarray(sums.w[pairs.row, pairs.col] ** 2 / sums.ww[pairs.row, pairs.col])
 
 
-def _correlations(sums: Sequence[Sparse], pairs: Sparse) -> Floats:
-    n, w, x, xx, xy = (total[pairs.row, pairs.col] for total in sums[:5])
-    y, yy = (total[pairs.col, pairs.row] for total in sums[2:4])
+def _correlations(sums: _CrossProducts, pairs: Sparse) -> Floats:
+    n, w, x, xx, xy = (
+        total[pairs.row, pairs.col] for total in (sums.n, sums.w, sums.wx, sums.wxx, sums.wxy)
+    )
+    y, yy = (total[pairs.col, pairs.row] for total in (sums.wx, sums.wxx))
     left, right = w * xx - x**2, w * yy - y**2
     defined = (n >= FEWEST_PERSONS) & (left > 1e-12 * w * xx) & (right > 1e-12 * w * yy)
     return np.asarray((w * xy - x * y) / np.sqrt(np.where(defined, left * right, np.nan)))

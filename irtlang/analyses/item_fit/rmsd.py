@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from irtlang import text
-from irtlang.analyses.item_fit.curve_gaps import gaps
-from irtlang.analyses.item_fit.group_curves import deviations, traces
+from irtlang.analyses.item_fit.curve_gaps import median_deviations
+from irtlang.analyses.item_fit.group_curves import deviations, group_curves
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints, distinct_rows, membership
 from irtlang.graph.parameters import Status
@@ -24,24 +24,24 @@ def group_fit(
 ) -> pd.DataFrame:
     """One row for each group and each item that it took. Without `by`, the population's groups."""
     name, levels, level = _groups(calibration, by)
-    found, items = traces(calibration, level, len(levels)), calibration.schema.items
-    item = calibration.item_of[found.cell]
-    row, first = distinct_rows(found.level, item)
-    pooled = deviations(found, row, len(first))
+    curves, items = group_curves(calibration, level, len(levels)), calibration.schema.items
+    item = calibration.item_of[curves.cell]
+    row, first = distinct_rows(curves.level, item)
+    pooled = deviations(curves, row, len(first))
     reference = 0 if by else calibration.schema.groups.reference
-    apart = gaps(found, statuses, row, 1.0 * (found.level[first] == reference))
-    is_common = np.array([cell.own is None for cell in calibration.encoded.cells])[found.cell]
+    from_median = median_deviations(curves, statuses, row, 1.0 * (curves.level[first] == reference))
+    is_common = np.array([cell.own is None for cell in calibration.encoded.cells])[curves.cell]
     table = pd.DataFrame(
         {
-            "group": pd.array(levels, "str")[found.level[first]],
+            "group": pd.array(levels, "str")[curves.level[first]],
             "item": [items[i].name for i in item[first]],
             "n": pooled.n.round().astype(np.int64),
             "rmsd": pooled.rmsd,
             "md": pooled.md,
             "noise": pooled.noise,
-            "gap": apart.rmsd,
+            "gap": from_median.rmsd,
             "own": membership(row, len(first)).T @ is_common == 0,
-            "flagged": pooled.misfits(limit) | apart.misfits(limit),
+            "flagged": pooled.misfits(limit) | from_median.misfits(limit),
         }
     )
     order = [items[i].name for i in np.unique(item)]
@@ -50,17 +50,26 @@ def group_fit(
 
 
 def _groups(calibration: Calibration, by: Sequence[str]) -> tuple[str, list[str], Ints]:
+    """The name of the grouping, its levels, and each person's level or -1."""
     if not by:
         groups = calibration.schema.groups
         name = "*".join(column.name for column in groups.columns)
         return name, [label or EVERYONE for label in groups.names], calibration.sample.group
-    known = calibration.encoded.persons.table.columns
-    columns = [x for name in by for x in ([name] if text.matches(name, known) else name.split("*"))]
-    found = [person_groups(calibration, name) for name in columns]
-    combination, first = distinct_rows(*(level for _, _, level in found))
-    whole = np.all([level[first] >= 0 for _, _, level in found], axis=0)
-    labels = ["*".join(levels[level[p]] for _, levels, level in found) for p in first[whole]]
+    headers = calibration.encoded.persons.table.columns
+    columns = [
+        x for name in by for x in ([name] if text.matches(name, headers) else name.split("*"))
+    ]
+    by_column = [person_groups(calibration, name) for name in columns]
+    combination, first = distinct_rows(*(level for _, _, level in by_column))
+    is_complete = np.all([level[first] >= 0 for _, _, level in by_column], axis=0)
+    labels = [
+        "*".join(levels[level[p]] for _, levels, level in by_column) for p in first[is_complete]
+    ]
     if not 0 < len(labels) <= 5 * MOST_LEVELS:
         hint = f"choose columns that make 1 to {5 * MOST_LEVELS:,}"
         raise refusal("too-large", f"`{'*'.join(columns)}` makes {len(labels):,} groups", hint=hint)
-    return "*".join(columns), labels, np.where(whole, whole.cumsum() - 1, -1)[combination]
+    return (
+        "*".join(columns),
+        labels,
+        np.where(is_complete, is_complete.cumsum() - 1, -1)[combination],
+    )

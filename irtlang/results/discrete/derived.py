@@ -24,40 +24,53 @@ _STEP = 1e-6
 
 
 def derived_values(bound: Bound, values: Floats, boundary: Flags) -> Iterator[Derived]:
+    """Shares, odds ratios, probabilities and prevalences, where these are no parameters."""
     graph, diagnosis = bound.graph, bound.schema.diagnosis
     assert graph.discrete is not None
     known = {parameter.key for parameter in graph.parameters}
     if diagnosis:
-        found = [*_probabilities(bound, diagnosis, values), *_prevalence(bound, diagnosis, values)]
+        derived = [
+            *_probabilities(bound, diagnosis, values),
+            *_prevalence(bound, diagnosis, values),
+        ]
     elif isinstance(structure := graph.discrete.blocks[0].structure, Logits):
-        found = list(_of_logits(bound, structure.index, values, boundary))
+        derived = list(_shares_from_logits(bound, structure.index, values, boundary))
     else:
         assert isinstance(structure, Shares)
-        found = list(_of_groups(bound, structure.index, values, boundary))
-    return (each for each in found if each[0] not in known)
+        derived = list(_shares_from_groups(bound, structure.index, values, boundary))
+    return (entry for entry in derived if entry[0] not in known)
 
 
-def _of_logits(bound: Bound, index: Ints, values: Floats, boundary: Flags) -> Iterator[Derived]:
-    """A class's share is the mean of the persons' priors."""
+def _shares_from_logits(
+    bound: Bound, index: Ints, values: Floats, boundary: Flags
+) -> Iterator[Derived]:
+    """Each class's share, as the mean of the persons' priors, and the odds ratios."""
     sample, classes = bound.sample, bound.schema.classes
     x = sample.design()
     p = special.softmax(x @ np.append(values, 0.0)[index], axis=1)
     weights = sample.weights / sample.weights.sum()
     for c, name in enumerate(classes):
         gradient = (x.T * (weights * p[:, c])) @ (np.eye(len(classes))[c] - p)
-        own = dict(zip(index[:, 1:].ravel().tolist(), gradient[:, 1:].ravel()))
-        yield Key("share", (), name), float(weights @ p[:, c]), own
+        by_parameter = dict(zip(index[:, 1:].ravel().tolist(), gradient[:, 1:].ravel()))
+        yield Key("share", (), name), float(weights @ p[:, c]), by_parameter
     for i in index[1:, 1:].ravel().tolist():
         ratio = math.exp(values[i]) if values[i] < 700 else math.inf
         key = replace(bound.graph.parameters[i].key, kind="odds_ratio")
         yield key, ratio, {} if boundary[i] or ratio > 1e100 else {i: ratio}
 
 
-def _of_groups(bound: Bound, index: Ints, values: Floats, boundary: Flags) -> Iterator[Derived]:
+def _shares_from_groups(
+    bound: Bound, index: Ints, values: Floats, boundary: Flags
+) -> Iterator[Derived]:
+    """Each class's share over all groups, and each group's odds ratios."""
     groups, classes = bound.schema.groups, bound.schema.classes
     sizes = bound.sample.group_sizes / bound.sample.group_sizes.sum()
-    for name, own in zip(classes, index.T):
-        yield Key("share", (), name), float(sizes @ values[own]), dict(zip(own.tolist(), sizes))
+    for name, of_class in zip(classes, index.T):
+        yield (
+            Key("share", (), name),
+            float(sizes @ values[of_class]),
+            dict(zip(of_class.tolist(), sizes)),
+        )
     for g in (g for g in range(len(index)) if g != groups.reference):
         label = "*".join(f"{c.name}={level}" for c, level in zip(groups.columns, groups.cells[g]))
         for c, name in enumerate(classes[1:], start=1):
@@ -70,7 +83,7 @@ def _of_groups(bound: Bound, index: Ints, values: Floats, boundary: Flags) -> It
 
 
 def _probabilities(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterator[Derived]:
-    """Of a right answer, for each pattern of the skills of an item that has effects."""
+    """The probability of a right answer, for each pattern of an A-CDM or LCDM item's skills."""
     graph, cells = bound.graph, bound.encoded.cells
     assert graph.discrete is not None
     predictors, seen = graph.cells.coefficients(values)[:, 0, 0], set()
@@ -80,17 +93,18 @@ def _probabilities(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterat
             if (item := cells[c].item).family not in ("acdm", "lcdm") or item.name in seen:
                 continue
             seen.add(item.name)
-            held = block.mastery[:, [skills.index(skill) for skill in item.skills]] > 0.5
+            mastered = block.mastery[:, [skills.index(skill) for skill in item.skills]] > 0.5
             for version, state in zip(*np.unique(versions, return_index=True)):
                 p, slope, row = float(predictors[version]), 1.0, graph.cells.design[[version]]
                 if item.family == "lcdm":
                     p = float(special.expit(p))
                     slope = p * (1 - p)
                 gradient = dict(zip(row.indices.tolist(), slope * row.data))
-                yield Key("prob", (item.name, digits(held[state]))), min(max(p, 0), 1), gradient
+                yield Key("prob", (item.name, digits(mastered[state]))), min(max(p, 0), 1), gradient
 
 
 def _prevalence(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterator[Derived]:
+    """Each skill's prevalence in each group and overall, and the shares of a few profiles."""
     graph, groups = bound.graph, bound.schema.groups.names
     assert graph.discrete is not None
     sizes, blocks = bound.sample.group_sizes / bound.sample.group_sizes.sum(), graph.discrete.blocks
@@ -99,13 +113,17 @@ def _prevalence(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterator[
         shares, index, gradients = _shares(graph, block, values, len(groups))
         for k, skill in enumerate(block.skills):
             key, mastery = Key("prevalence", (diagnosis.skills[skill],)), block.mastery[:, k]
-            own, slopes = shares @ mastery, gradients @ mastery
+            by_group, slopes = shares @ mastery, gradients @ mastery
             for g, group in enumerate(groups if groups[1:] else ()):
-                yield replace(key, group=group), own[g], dict(zip(index[g].tolist(), slopes[g]))
+                yield (
+                    replace(key, group=group),
+                    by_group[g],
+                    dict(zip(index[g].tolist(), slopes[g])),
+                )
             weighted = (slopes * sizes[:, None]).ravel()
-            yield key, float(sizes @ own), dict(zip(index.ravel().tolist(), weighted))
+            yield key, float(sizes @ by_group), dict(zip(index.ravel().tolist(), weighted))
     is_small = math.prod(block.n_states for block in blocks) <= _MOST_LISTED
-    if is_small and all(isinstance(own, Skills) and not own.pairs for own in structures):
+    if is_small and all(isinstance(x, Skills) and not x.pairs for x in structures):
         yield from _profiles(graph, values, groups)
 
 
@@ -120,7 +138,7 @@ def _indices(structure: Shares | Logits | Skills) -> Ints:
 def _shares(
     graph: ModelGraph, block: Block, values: Floats, n_groups: int
 ) -> tuple[Floats, Ints, Floats]:
-    """Shares (groups, states), their parameters (groups, some), slopes (groups, some, states)."""
+    """Shares (groups, states), their parameters (groups, k) and slopes (groups, k, states)."""
     assert graph.discrete is not None
     index = _indices(block.structure)
     if isinstance(block.structure, Shares):
@@ -139,10 +157,10 @@ def _shares(
         return state_shares(small, point, np.arange(n_groups), np.zeros((n_groups, 0)))[0]
 
     shares, slopes = at(values), []
-    for own in index.T:
-        step = np.where(values[own] > 0.5, -_STEP, _STEP)  # a probability stays in its range
+    for column in index.T:
+        step = np.where(values[column] > 0.5, -_STEP, _STEP)  # a probability stays in its range
         moved = values.copy()
-        moved[own] += step
+        moved[column] += step
         slopes.append((at(moved) - shares) / step[:, None])
     return shares, index, np.stack(slopes, axis=1)
 
@@ -150,19 +168,19 @@ def _shares(
 def _profiles(
     graph: ModelGraph, values: Floats, groups: tuple[str | None, ...]
 ) -> Iterator[Derived]:
-    """All blocks as one, which a few skills allow."""
+    """The share of each profile of all the skills, from the blocks joined as one."""
     assert graph.discrete is not None
     blocks = graph.discrete.blocks
     states = np.indices([block.n_states for block in reversed(blocks)]).reshape(len(blocks), -1)[
         ::-1
     ]
     skills = np.concatenate([block.skills for block in blocks])
-    profiles = np.hstack([block.mastery[own] > 0.5 for block, own in zip(blocks, states)])
+    profiles = np.hstack([block.mastery[state] > 0.5 for block, state in zip(blocks, states)])
     parts = [block.structure for block in blocks if isinstance(block.structure, Skills)]
     slopes = [part.slope for part in parts if part.slope is not None]
     structure = Skills(np.hstack([x.level for x in parts]), np.hstack(slopes) if slopes else None)
-    whole = Block(np.arange(1), np.zeros((1, len(profiles)), int), structure, skills, profiles)
-    shares, index, gradients = _shares(graph, whole, values, len(groups))
+    joined = Block(np.arange(1), np.zeros((1, len(profiles)), int), structure, skills, profiles)
+    shares, index, gradients = _shares(graph, joined, values, len(groups))
     for g, group in enumerate(groups):
         for t, profile in enumerate(profiles[:, np.argsort(skills)]):
             gradient = dict(zip(index[g].tolist(), gradients[g, :, t]))

@@ -17,6 +17,8 @@ from irtlang.results.fit import Fit
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
+    """The data of a profile plot."""
+
     rows: pd.DataFrame  # as `profile_lines` takes them, and `of`: the item behind each row
     label: str
     span: tuple[float, float] | None = (0, 1)
@@ -50,21 +52,21 @@ def profiles_of(fit: Fit) -> Profiles:
 def _of_classes(fit: Fit, names: dict[str, str]) -> Profiles:
     """A binary item has one row, for its upper category, and any other one for each category."""
     table = fit.probabilities.dropna(subset="estimate")
-    is_plain = table["category"].nunique() == 1
-    name = table["item"] if is_plain else table["item"] + " = " + table["category"]
+    is_binary = table["category"].nunique() == 1
+    name = table["item"] if is_binary else table["item"] + " = " + table["category"]
     rows = table.assign(of=table["item"], item=name, value=table["estimate"])
     label = (
-        f"Probability of the response {table['category'].iloc[0]}" if is_plain else "Probability"
+        f"Probability of the response {table['category'].iloc[0]}" if is_binary else "Probability"
     )
     return Profiles(rows.assign(line=table["state"].map(names)), label)
 
 
 def _of_mixture(fit: Fit, names: dict[str, str]) -> Profiles:
-    found = [row for row in fit.summary["parameters"] if row["estimate"] is not None]
-    kind = "difficulty" if any(row["kind"] == "difficulty" for row in found) else "item"
+    estimated = [row for row in fit.summary["parameters"] if row["estimate"] is not None]
+    kind = "difficulty" if any(row["kind"] == "difficulty" for row in estimated) else "item"
     rows = [
         (r["levels"][0], r["levels"][0], names[r["group"]], r["estimate"], r["se"] or np.nan)
-        for r in found
+        for r in estimated
         if r["kind"] == kind and r["group"] in names
     ]
     table = pd.DataFrame(rows, columns=["of", "item", "line", "value", "se"])

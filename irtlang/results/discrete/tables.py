@@ -48,45 +48,53 @@ def state_columns(
     """One row for each person. Whoever has no responses gets the prior, and is assigned nothing."""
     assert graph.discrete is not None
     everyone = replace(encoded.everyone, weights=np.ones(len(encoded.everyone)))
-    found = classify(graph, everyone, point, backend, states=schema.diagnosis is None)
+    posterior = classify(graph, everyone, point, backend, states=schema.diagnosis is None)
     if schema.diagnosis:
-        columns = _mastery(schema.diagnosis, graph.discrete, found)
+        columns = _mastery(schema.diagnosis, graph.discrete, posterior)
     else:
-        assert found.states is not None
-        columns = {"class": found.states.argmax(axis=1) + 1}
-        columns |= {f"p_{name}": own for name, own in zip(schema.classes, found.states.T)}
-    if found.trait is not None:
-        columns |= {"eap": found.trait[:, 0], "eap_se": found.trait[:, 1]}
-    for c, name in enumerate(schema.classes) if found.within is not None else ():
-        own = np.asarray(found.within)[:, c]
-        columns |= {f"eap_{name}": own[:, 0], f"eap_se_{name}": own[:, 1]}
-    silent = everyone.lengths == 0
-    for name, own in columns.items():
-        if isinstance(own, np.ndarray) and own.dtype.kind == "f":
-            own[silent & ~encoded.has_prior if name.startswith(("p_", "eap")) else silent] = None
+        assert posterior.states is not None
+        columns = {"class": posterior.states.argmax(axis=1) + 1}
+        columns |= {f"p_{name}": p for name, p in zip(schema.classes, posterior.states.T)}
+    if posterior.trait is not None:
+        columns |= {"eap": posterior.trait[:, 0], "eap_se": posterior.trait[:, 1]}
+    for c, name in enumerate(schema.classes) if posterior.within is not None else ():
+        eap, se = np.asarray(posterior.within)[:, c].T
+        columns |= {f"eap_{name}": eap, f"eap_se_{name}": se}
+    unanswered = everyone.lengths == 0
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            values[
+                unanswered & ~encoded.has_prior if name.startswith(("p_", "eap")) else unanswered
+            ] = None
         else:
-            assigned = from_numpy(own) if isinstance(own, np.ndarray) else own
-            columns[name] = only(assigned, from_numpy(~silent))
-    first: dict[str, Any] = {"id": person_ids(encoded.persons, schema.rows)}
-    first["n_responses"] = everyone.lengths.astype(np.int64)
-    return first | columns | {"note": person_notes(schema, encoded)}
+            assigned = from_numpy(values) if isinstance(values, np.ndarray) else values
+            columns[name] = only(assigned, from_numpy(~unanswered))
+    leading: dict[str, Any] = {"id": person_ids(encoded.persons, schema.rows)}
+    leading["n_responses"] = everyone.lengths.astype(np.int64)
+    return leading | columns | {"note": person_notes(schema, encoded)}
 
 
-def _mastery(diagnosis: Diagnosis, discrete: Discrete, found: Classification) -> dict[str, Any]:
-    assert found.likeliest is not None
-    marks = np.empty(found.mastery.shape, np.uint8)
-    for block, states in zip(discrete.blocks, found.likeliest.T):
-        open_ended = block.mastery % 1 > 0
-        marks[:, block.skills] = np.where(open_ended, ord("*"), ord("0") + block.mastery)[states]
+def _mastery(diagnosis: Diagnosis, discrete: Discrete, posterior: Classification) -> dict[str, Any]:
+    """The persons' columns on skills, profiles and achievement levels."""
+    assert posterior.likeliest is not None
+    characters = np.empty(posterior.mastery.shape, np.uint8)
+    for block, states in zip(discrete.blocks, posterior.likeliest.T):
+        undetermined = block.mastery % 1 > 0
+        characters[:, block.skills] = np.where(undetermined, ord("*"), ord("0") + block.mastery)[
+            states
+        ]
     # A probability that equals the threshold survives rounding.
-    credited = found.shown if diagnosis.on_evidence else found.mastery
+    credited = posterior.shown if diagnosis.on_evidence else posterior.mastery
     mastered = credited >= diagnosis.threshold - 1e-9
 
     def count(skills: Sequence[str]) -> Any:
         return mastered[:, [diagnosis.skills.index(skill) for skill in skills]].sum(axis=1)
 
-    columns: dict[str, Any] = {f"p_{x}": p for x, p in zip(diagnosis.skills, found.mastery.T)}
-    columns["profile"], columns["profile_probability"] = _texts(marks), found.likeliest_probability
+    columns: dict[str, Any] = {f"p_{x}": p for x, p in zip(diagnosis.skills, posterior.mastery.T)}
+    columns["profile"], columns["profile_probability"] = (
+        _texts(characters),
+        posterior.likeliest_probability,
+    )
     columns["mastery"] = _texts(mastered.astype(np.uint8) + ord("0"))
     columns["n_mastered"] = total = count(diagnosis.subject_skills)
     for name, skills in diagnosis.standards.items():
@@ -128,7 +136,7 @@ def state_summary(bound: Bound, maximum: Maximum, summary: Row, persons: Columns
 
 
 def _probabilities(schema: Schema, parameters: Sequence[Row]) -> Iterator[Row]:
-    """Under DINA and DINO, the two states are named by a pattern that gives each."""
+    """The response probabilities by state. A DINA or DINO state is named by one pattern."""
     items = {item.name: item for item in schema.items}
     for row in (row for row in parameters if row["kind"] in ("prob", "guess", "slip")):
         item, estimate = items[row["levels"][0]], row["estimate"]
@@ -138,8 +146,8 @@ def _probabilities(schema: Schema, parameters: Sequence[Row]) -> Iterator[Row]:
         elif row["kind"] != "prob":
             state = "01"[row["kind"] == "slip"] * len(item.skills)
             estimate = 1 - estimate if row["kind"] == "slip" and estimate is not None else estimate
-        found = item.name, category, state, estimate, row["se"], row["status"]
-        yield dict(zip(COLUMNS["probabilities"], found))
+        values = item.name, category, state, estimate, row["se"], row["status"]
+        yield dict(zip(COLUMNS["probabilities"], values))
 
 
 def _of_classes(
@@ -150,28 +158,28 @@ def _of_classes(
     for c, share in enumerate(shares):
         size = float(weights[modal == c].sum())
         certainty = float(weights[modal == c] @ posterior[modal == c, c]) / size if size else None
-        found = share["group"], share["estimate"], share["se"], round(size), certainty
-        rows.append(dict(zip(COLUMNS["classes"], found)))
-    spread = float(np.average(special.entr(posterior).sum(axis=1), weights=weights))
+        values = share["group"], share["estimate"], share["se"], round(size), certainty
+        rows.append(dict(zip(COLUMNS["classes"], values)))
+    entropy = float(np.average(special.entr(posterior).sum(axis=1), weights=weights))
     by_size = (np.diff([share["estimate"] for share in shares]) < 1e-6).all()
     return {
         "classes": rows,
         "class_order": "largest first"
         if by_size
         else "as the spec's values and constraints have it",
-        "entropy": 1 - spread / math.log(schema.n_classes) if schema.n_classes > 1 else None,
+        "entropy": 1 - entropy / math.log(schema.n_classes) if schema.n_classes > 1 else None,
         "odds_ratios": [_odds_ratio(row) for row in by_kind.get("odds_ratio", ())],
     }
 
 
 def _odds_ratio(row: Row) -> Row:
-    """The interval and the test are Wald's, on the logarithm."""
+    """An odds ratio with Wald's interval and test, on the logarithm."""
     ratio, error = row["estimate"], row["se"]
-    found = [row["levels"][0], row["group"], ratio, error, None, None, None]
-    if error and ratio and (spread := error / ratio) < 100:
-        p = 2 * float(special.ndtr(-abs(math.log(ratio)) / spread))
-        found[4:] = ratio * math.exp(-_Z * spread), ratio * math.exp(_Z * spread), p
-    return dict(zip(COLUMNS["odds_ratios"], found))
+    values = [row["levels"][0], row["group"], ratio, error, None, None, None]
+    if error and ratio and (log_error := error / ratio) < 100:
+        p = 2 * float(special.ndtr(-abs(math.log(ratio)) / log_error))
+        values[4:] = ratio * math.exp(-_Z * log_error), ratio * math.exp(_Z * log_error), p
+    return dict(zip(COLUMNS["odds_ratios"], values))
 
 
 def _of_skills(
@@ -179,13 +187,13 @@ def _of_skills(
 ) -> Row:
     schema, discrete, weights = bound.schema, bound.graph.discrete, bound.sample.weights
     assert discrete is not None
-    unsure, sets = set[str](), dict[tuple[str, ...], list[str]]()
+    unidentified, merged_with = set[str](), dict[tuple[str, ...], list[str]]()
     for block in discrete.blocks:
         skills = [diagnosis.skills[k] for k in block.skills]
-        unsure |= {x for x, own in zip(skills, block.mastery.T) if (own % 1).any()}
+        unidentified |= {x for x, p in zip(skills, block.mastery.T) if (p % 1).any()}
         for state in range(block.n_states) if block.state is not None else ():
-            own = [digits(x) for x in np.asarray(block.profiles)[block.state == state]]
-            sets[(*skills[: len(discrete.blocks) > 1], own[0])] = own
+            profiles = [digits(x) for x in np.asarray(block.profiles)[block.state == state]]
+            merged_with[(*skills[: len(discrete.blocks) > 1], profiles[0])] = profiles
     members = {diagnosis.skills[b.skills[0]]: b.skills for b in discrete.blocks}
     prevalence = {r["levels"][0]: r for r in by_kind["prevalence"] if r["group"] is None}
 
@@ -198,15 +206,15 @@ def _of_skills(
         count = sum(name in i.skills and i.name not in schema.dropped for i in schema.items)
         above = reported[:, diagnosis.skills.index(name)]
         row, mastered = prevalence[name], float(np.average(above, weights=weights))
-        found = name, count, row["estimate"], row["se"], mastered, name not in unsure
-        return dict(zip(COLUMNS["skills"], found))
+        values = name, count, row["estimate"], row["se"], mastered, name not in unidentified
+        return dict(zip(COLUMNS["skills"], values))
 
     def profile(row: Row) -> Row:
         *first, name = row["levels"]
         block = " ".join(diagnosis.skills[k] for k in members[first[0]]) if first else None
-        merged = " ".join(sets.get(tuple(row["levels"]), [])[1:])
-        found = name, row["group"], row["estimate"], row["se"], row["status"], merged, block
-        return dict(zip(COLUMNS["profiles"], found))
+        merged = " ".join(merged_with.get(tuple(row["levels"]), [])[1:])
+        values = name, row["group"], row["estimate"], row["se"], row["status"], merged, block
+        return dict(zip(COLUMNS["profiles"], values))
 
     def share(level: str) -> float:
         at_level = flags(among(persons["level"], [level]))[bound.calibrating]
