@@ -46,6 +46,27 @@ Code = Literal[
     "needs-data",
     "cluster-failure",
 ]
+# Which of its several causes lies behind a code, where each has its own remedy. A hint speaks the
+# syntax of a spec, so another front end words its advice from these.
+Cause = Literal[
+    "broken-sum",
+    "design-column",
+    "empty-column",
+    "empty-dimension",
+    "endless-slope",
+    "endless-variance",
+    "no-common-steps",
+    "no-constraint",
+    "no-unit",
+    "rotation",
+    "small-sample",
+    "sparse-steps",
+    "too-few-items",
+    "too-many-categories",
+    "too-many-dimensions",
+    "too-many-slopes",
+    "unequal-categories",
+]
 
 _SHOWN = 100  # characters of a long line, on either side of a mistake
 
@@ -99,6 +120,7 @@ class Diagnostic:
     span: Span | None = None
     hint: str | None = None
     also: Span | None = None
+    cause: Cause | None = None
 
     def __str__(self) -> str:
         details = [line for span in (self.span, self.also) if span for line in span.excerpt()]
@@ -118,8 +140,14 @@ class Refusal(ValueError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
-def refusal(code: Code, message: str, span: Span | None = None, hint: str | None = None) -> Refusal:
-    return Refusal(Diagnostic(code, message, span, hint))
+def refusal(
+    code: Code,
+    message: str,
+    span: Span | None = None,
+    hint: str | None = None,
+    cause: Cause | None = None,
+) -> Refusal:
+    return Refusal(Diagnostic(code, message, span, hint, cause=cause))
 
 
 def refuse_any(diagnostics: Iterable[Diagnostic]) -> None:

@@ -58,6 +58,7 @@ def dimensions(
             f"{MOST_CORRELATED}",
             spec.dimensions[-1].span,
             "fit them in smaller sets; testlets marked `! independent` do not count",
+            cause="too-many-dimensions",
         )
     return tuple(found[name] for name in members), of_item
 
@@ -216,7 +217,11 @@ def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[Design
     if idle := [f"`{name}`" for name, values in weights.items() if not values.any()]:
         message = f"{table.name} has nothing but zeros under {listed(idle)}"
         raise refusal(
-            "not-identified", message, file.span, "take out the columns that are no parameters"
+            "not-identified",
+            message,
+            file.span,
+            "take out the columns that are no parameters",
+            cause="empty-column",
         )
     return tuple(rows.values())
 

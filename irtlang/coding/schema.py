@@ -36,6 +36,8 @@ class Note:
 
     topic: Literal["coding", "model", "constraint", "caution"]
     text: str
+    # Set on the notes that other code picks out.
+    code: Literal["empty-category", "single-level", "uncounted-category", "unlinked"] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ def _searched(lowered: Lowered, say: Progress) -> Maximum:
     try:
         return estimate(bound, say=say)
     except Refusal as refused:
-        is_endless = lowered.taus and "no finite estimate" in refused.diagnostics[0].message
+        is_endless = lowered.taus and refused.diagnostics[0].code == "no-finite-estimate"
         for limit in range(2, _MOST_WATCHED, 2) if is_endless else ():
             short = replace(spec, settings=replace(spec.settings, iterations=limit))
             if _passed(lowered, found := estimate(replace(bound, spec=short), say=say)):

@@ -117,6 +117,7 @@ def check_slopes(graph: ModelGraph, point: Floats) -> None:
             "as the item turns into a perfect step",
             hint="look for an item that repeats or depends on another and drop one of them, "
             "or add `prior slope ~ lognormal(0, 0.5);`",
+            cause="endless-slope",
         )
     mostly = 2 * steep.any(axis=1).sum(axis=0) > graph.cells.loads.sum(axis=0)
     variances = np.einsum("gdd->gd", graph.latent.factor_index)[:, mostly].ravel()
@@ -126,6 +127,7 @@ def check_slopes(graph: ModelGraph, point: Floats) -> None:
             f"there is no finite estimate of {_names(graph, variances)}: the responses follow "
             "ability without any error",
             hint="look for items that repeat or depend on one another, or `fix` the variance",
+            cause="endless-variance",
         )
 
 

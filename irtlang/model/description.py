@@ -20,6 +20,7 @@ _FAMILIES |= {"dina": "DINA", "dino": "DINO", "acdm": "A-CDM", "gdina": "G-DINA"
 def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
     return [
         *(Note("model", words) for words in _model(schema)),
+        *(Note("coding", words, "empty-category") for words in _empty_categories(schema, encoded)),
         *(Note("coding", words) for words in _coding(schema, encoded, calibrating)),
         *(Note("caution", words) for words in _cautions(schema)),
         *facets.cautions(schema),
@@ -92,8 +93,7 @@ def _model(schema: Schema) -> Iterator[str]:
         )
 
 
-def _coding(schema: Schema, encoded: Encoded, calibrating: Ints) -> Iterator[str]:
-    everyone = encoded.everyone
+def _empty_categories(schema: Schema, encoded: Encoded) -> Iterator[str]:
     gaps: dict[tuple[str, ...], list[str]] = {}
     for cell, own in zip(encoded.cells, encoded.steps):
         labels = cell.item.coding.labels
@@ -106,6 +106,10 @@ def _coding(schema: Schema, encoded: Encoded, calibrating: Ints) -> Iterator[str
             f"{listed(empty, 3)}. The others keep their scores, and one step leads from {below} "
             f"to {above}."
         )
+
+
+def _coding(schema: Schema, encoded: Encoded, calibrating: Ints) -> Iterator[str]:
+    everyone = encoded.everyone
     lacking = encoded.too_few.copy()
     for column, who in encoded.lacking.items():
         yield f"Left out for want of `{column}`: {counted((who & ~lacking).sum(), 'person')}."

@@ -278,6 +278,7 @@ def _check_steps(
                 f"{one_scale if may_share else ''}give its own range with `codes ... ! "
                 f"items({name});` (a 0/1 item then takes no steps); for scales of different "
                 "lengths, use `item*step`, or a `property` that tells them apart",
+                cause="unequal-categories",
             )
 
 

@@ -186,19 +186,21 @@ def _silent_levels(groups: Groups, persons: Persons, answered: Flags) -> Iterato
 
 def _unscored(persons: Persons, beyond: Sequence[tuple[int, str]], rows: Flags) -> list[Note]:
     """Persons who do not calibrate can show categories and levels that have no parameter."""
-    sentences = []
+    notes = []
     if beyond:
         row, item = min(beyond)
-        sentences.append(
+        words = (
             "Persons who are not counted reach categories that nobody else does, as in "
             f"{item} on {persons.table.place(row)}. Such responses are left out of their scores."
         )
+        notes.append(Note("caution", words, "uncounted-category"))
     if rows.any():
-        sentences.append(
+        words = (
             "In a group or level that has weight 0 throughout, and so not scored: "
             f"{counted(rows.sum(), 'row')}, first {persons.table.place(int(rows.argmax()))}."
         )
-    return [Note("caution", sentence) for sentence in sentences]
+        notes.append(Note("caution", words))
+    return notes
 
 
 def _with_levels(persons: Persons, facet: Column, calibrating: Flags) -> Column:
@@ -241,7 +243,7 @@ def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Ite
     in_terms -= {facet.name for facet in schema.facets if facet.anchored}
     for facet in (f for f in schema.facets if len(f.levels) == 1 and f.name in in_terms):
         words = f"The facet `{facet.name}` has the single level `{facet.levels[0]}`"
-        yield Note("caution", f"{words}, so it adds nothing to the model.")
+        yield Note("caution", f"{words}, so it adds nothing to the model.", "single-level")
     if spec.model and all(item.family == "nominal" for item in schema.items):
         words = "`model` has no effect: nominal items have their own intercepts in place of terms."
         yield Note("caution", words)

@@ -38,6 +38,7 @@ from irtlang.spec.values import Regression, Run, Spec, Variable
 
 MOST_COVARIATES = 2000
 MOST_REDUCED = 5000  # columns that one statement turns into principal components
+_WITHIN_GROUPS = " within each group"
 _STAND_INS = 21  # evenly spaced values, for those of the calibration
 _RANGES = 10  # of the calibration: a new value further outside it is in another unit
 
@@ -294,7 +295,7 @@ def refuse_collinear(
     if sample.n_groups > 1 and (own_mean.sum(axis=0) >= sample.n_groups - 1).all():
         # What is independent within the groups is so over all of them too.
         within = dependent_within(graph, sample, sample.group)
-        strata = strata | {" within each group": sample.group} if within else {}
+        strata = strata | {_WITHIN_GROUPS: sample.group} if within else {}
     varying = {graph.parameters[i].key.kind for i in graph.constraints.free}
     for facet in schema.facets:
         if facet.of_person and facet.name in varying:
@@ -327,7 +328,7 @@ def _collinear(
     hint = f"leave {which} out with `{' '.join(fixes)}`"
     if last.group is None and last.levels[0] in numeric and not spare[0].levels[1:]:
         hint = f"take `{last.levels[0]}` out of `regression`; the constant is always there"
-    elif last.group is None and "each group" in where and len(involved) > 1:
+    elif last.group is None and where == _WITHIN_GROUPS and len(involved) > 1:
         by = schema.groups.columns[0].name
         hint = f"if each group has levels of its own, add `! by={by}`; or {hint}"
     return refusal(

@@ -105,6 +105,7 @@ def codings(
                 f"`{item}` would have {len(labels):,} categories, and the most is "
                 f"{MOST_CATEGORIES}",
                 hint="if it is no item, take it out of `items`; if it is, `recode` it",
+                cause="too-many-categories",
             )
         number = {label: k for k, label in enumerate(labels)}
         categories = {c: number[v] for c, v in recoding.values.items() if v in number}

@@ -45,14 +45,16 @@ def lower(analysis: Analysis, files: Mapping[str, str] | None = None) -> Lowered
     """`files` holds contents by the names that the script gives, in place of those on disk."""
     draft = _Draft(analysis, Files(dict(files or {})), has_data=True)
     is_final = not draft.needs_numbers()
+    spec = draft.constraints.spec(draft.spec)
     with advice.in_conquest_terms(analysis):
-        bound = bind(draft.constraints.spec(draft.spec), draft.table, checked=is_final)
+        bound = bind(spec, draft.table, checked=is_final)
     found = gins.with_cells(draft.coder, draft.treatments, draft.tally.gins, draft.tabled, bound)
     spec, numbers, slopes = draft.numbered(bound, found)
     if not is_final:
         draft.constraints.number(draft.numberings(found, numbers, slopes))
+        spec = draft.constraints.spec(spec, slopes)
         with advice.in_conquest_terms(analysis):
-            bound = bind(draft.constraints.spec(spec, slopes), draft.table)
+            bound = bind(spec, draft.table)
     return draft.lowered(bound, found, numbers, slopes)
 
 

@@ -118,9 +118,9 @@ class Population:
         try:
             return self.table.numbers(column)
         except Refusal as refused:
-            (found,) = refused.diagnostics
-            hint = f"{found.hint}{advice}".replace(", or leave it empty", "")
-            raise Refusal(replace(found, span=word.span, hint=hint)) from None
+            (diagnostic,) = refused.diagnostics
+            hint = f"write a plain number without units or thousands separators{advice}"
+            raise Refusal(replace(diagnostic, span=word.span, hint=hint)) from None
 
     def _numeric(self, name: str, column: str, span: Span) -> tuple[str, str]:
         word = Word(column, span=span)

@@ -97,6 +97,7 @@ def _eliminate(
             "from thresholds, and add it to the location"
             if is_steps
             else "correct the values, or leave one free; a `constraint` statement keeps such rules",
+            cause="broken-sum",
         )
 
 

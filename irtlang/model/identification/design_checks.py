@@ -15,7 +15,7 @@ from irtlang.coding.cells import Cell, item_numbers
 from irtlang.coding.persons.covariates import dependent_within
 from irtlang.coding.schema import Column, Note, Schema
 from irtlang.coding.validation import column_contents
-from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
+from irtlang.grammar.diagnostics import Cause, Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Ints, components
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
@@ -63,6 +63,7 @@ class Identification:
                 f"the dimension `{self.schema.dimensions[d].name}` has no usable item",
                 span_of(self.spec.dimensions[d]),
                 "take it out of the spec",
+                cause="empty-dimension",
             )
 
     def check_group_sizes(self, place: Callable[[int], str]) -> None:
@@ -80,6 +81,7 @@ class Identification:
                     f"a variance needs {_SMALLEST_GROUP} persons with responses, and the data "
                     f"have {sizes[g]:.0f}",
                     hint="`irtlang score` scores a few persons from an earlier fit",
+                    cause="small-sample",
                 )
             column = groups.columns[0].name
             raise refusal(
@@ -124,14 +126,14 @@ class Identification:
                 f"No person links these sets of items: {self._sets_in_words(self._unlinked)}. "
                 "Their common scale rests only on the assumption that equivalent groups took them."
             )
-            notes.append(Note("caution", words))
+            notes.append(Note("caution", words, "unlinked"))
         for facet in self._rating_facets:
             if facet.of == "test" and len(teams := self._teams(facet)) > 1:
                 words = (
                     f"No person links these sets of {facet.name}: {listed(teams)}. They are "
                     "compared as `of=test` states: persons were allocated to them at random."
                 )
-                notes.append(Note("model", words))
+                notes.append(Note("model", words, "unlinked"))
         return notes
 
     @property
@@ -270,17 +272,21 @@ class Identification:
             return self._not_linked(self._names(by_kind[of_persons[0]]), spec.model)
         hint = "take one of these terms out of `model`, or `fix` some of their values"
         written: Written | None = spec.model
+        cause: Cause | None = None
         if spec.design and "design" in by_kind:
             hint, written = "take one of these out of the design, or `fix` it", spec.design
+            cause = "design-column"
         if spec.frees and "mean" in by_kind:
             hint = "keep some items common to the groups, or add `equal mean;`"
             written = spec.frees[0]
         if spec.released or (spec.constraint and spec.constraint.kind == "none"):
             hint = "leave the default constraints in place, or `fix` or `anchor` some values"
-            written = (*spec.released, spec.constraint)[0]
+            written, cause = (*spec.released, spec.constraint)[0], "no-constraint"
         if self.schema.step_terms[1:] and set(by_kind) <= {t.kind for t in self.schema.step_terms}:
             hint = "add the term that they share, such as `step`, to `model`"
+            cause = "no-common-steps"
             if any(term.kind == "step" for term in self.schema.step_terms):
+                cause = "sparse-steps"
                 hint = (
                     "too few levels show the same categories for the term that they share; "
                     "collapse rare categories, or take one of these terms out of `model`"
@@ -289,7 +295,11 @@ class Identification:
         told = " from ".join([parts[0], listed(parts[1:])]) if parts[1:] else f"{parts[0]} apart"
         fault = f"no data can tell {told}" if len(involved) > 1 else f"{parts[0]} has no effect"
         return refusal(
-            "not-identified", f"the model is not identified: {fault}", span_of(written), hint
+            "not-identified",
+            f"the model is not identified: {fault}",
+            span_of(written),
+            hint,
+            cause=cause,
         )
 
     def _check_degrees_of_freedom(self) -> None:
@@ -303,4 +313,5 @@ class Identification:
                     f"the model has {len(free)} free parameters, but the responses have only "
                     f"{patterns} degrees of freedom",
                     hint="add items, or `fix` or `equal` some slopes or variances",
+                    cause="too-many-slopes",
                 )

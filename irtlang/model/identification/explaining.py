@@ -161,6 +161,7 @@ def _no_unit(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Ref
             f"the slopes and `{key}` are all free, so nothing sets the unit of the scale",
             span_of((*spec.released, spec.constraint)[0]),
             f"add `fix {key} = 1;`, or fix one slope",
+            cause="no-unit",
         )
     key = graph.parameters[variances[moved[variances]][0]].key
     return refusal(
@@ -196,6 +197,7 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> R
             f"each other, as every item of `{names[d]}` measures `{names[e]}` too",
             spec.dimensions[d].span,
             hint,
+            cause="rotation",
         )
     if moved.sum() == 1:
         return refusal(
@@ -231,4 +233,5 @@ def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) 
         f"{_names(graph, moved)}",
         span_of(spec.dimensions[d] if spec.dimensions else None),
         f"add items, or write {remedy}",
+        cause="too-few-items",
     )
