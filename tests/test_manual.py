@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from python_calamine import CalamineWorkbook
 
 import irtlang
 from irtlang.cli import main
+from irtlang.grammar.diagnostics import Code
 from irtlang.grammar.parser import parse, source_of
 from irtlang.grammar.syntax import Statement
 from irtlang.spec import parse_spec
@@ -93,6 +95,12 @@ def test_the_python_page_has_each_public_name_with_its_arguments(name):
     public = getattr(irtlang, name)
 
     assert (f"`{name}`" if inspect.isclass(public) else call(name, public)) in PYTHON
+
+
+def test_the_python_page_lists_exactly_the_codes_of_diagnostics():
+    table = PYTHON.split("| Codes |")[1].split("\n\n")[0]
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
+    assert sorted(re.findall("`(.*?)`", first_cells)) == sorted(get_args(Code))
 
 
 def test_the_python_page_has_each_part_of_a_fit():
