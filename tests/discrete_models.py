@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 from scipy import sparse
 
+from irtlang.families import LINKS
+from irtlang.families.categorical import IDENTITY
+from irtlang.families.partial_credit import MULTINOMIAL
 from irtlang.graph import discrete
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
-from irtlang.graph.families import Link
 from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace, ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.graph.sample import Sample
@@ -50,7 +52,7 @@ class Builder:
                     for i in term.keys() - {None}:
                         design[np.ravel_multi_index((v, w, f), constant.shape), i] = term[i]
         sizes = np.array([len(own) + 1 for own in predictors])
-        cells = Cells(np.array(link), sizes, constant, design.tocsr())
+        cells = Cells(np.array([LINKS.index(x) for x in link]), sizes, constant, design.tocsr())
         constraints = solve(tuple(self.index), self.equations).constraints
         return ModelGraph(tuple(self.index), cells, latent, constraints, discrete=space)
 
@@ -64,11 +66,11 @@ def class_graph(sizes, n_classes, family=None, n_groups=1, n_covariates=0):
         if family is None:
             p = [b.parameter("probability", "prob", i, k, group=group) for k in range(sizes[i])]
             b.total(p, 1.0)
-            return b.version(Link.IDENTITY, [[{own: 1.0}] for own in p[1:]])
+            return b.version(IDENTITY, [[{own: 1.0}] for own in p[1:]])
         steps = [b.parameter("location", "item", i, k, group=group) for k in range(1, sizes[i])]
         slope = b.parameter("slope", "slope", i, group=group) if family == "gpcm" else None
         terms = [[dict.fromkeys(steps[:k], -1.0), {slope: k}] for k in range(1, sizes[i])]
-        return b.version(Link.ADJACENT, terms)
+        return b.version(MULTINOMIAL, terms)
 
     versions = np.array([[version(i, c) for c in classes] for i in range(len(sizes))])
     if family:
@@ -97,16 +99,16 @@ def skill_graph(q, families, structure="saturated", prerequisites=(), n_groups=1
     def version(i, family, held):
         if family in ("dina", "dino"):
             if all(held) if family == "dina" else any(held):
-                return Link.IDENTITY, {None: 1.0, b.parameter("probability", "slip", i): -1.0}
-            return Link.IDENTITY, {b.parameter("probability", "guess", i): 1.0}
+                return IDENTITY, {None: 1.0, b.parameter("probability", "slip", i): -1.0}
+            return IDENTITY, {b.parameter("probability", "guess", i): 1.0}
         if family == "gdina":
             digits = "".join(str(int(x)) for x in held)
-            return Link.IDENTITY, {b.parameter("probability", "prob", i, digits): 1.0}
+            return IDENTITY, {b.parameter("probability", "prob", i, digits): 1.0}
         had = np.flatnonzero(held).tolist()
         orders = range(2 if family == "acdm" else len(had) + 1)
         sets = [s for order in orders for s in itertools.combinations(had, order)]
         effects = {b.parameter("effect", "effect", i, *s): 1.0 for s in sets}
-        return Link.IDENTITY if family == "acdm" else Link.ADJACENT, effects
+        return IDENTITY if family == "acdm" else MULTINOMIAL, effects
 
     def item(i, needed):
         family, known, of_pattern = families[i % len(families)], {}, {}

@@ -17,9 +17,9 @@ from irtlang.backends.compiled.spreads import Slots, affine_entries
 from irtlang.backends.compiled.totals import DesignTotal, FormTotal
 from irtlang.backends.queries import Keep, Part, Query
 from irtlang.backends.scores import ScoreWeights
+from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Floats, Ints, Tensor, padded_size
 from irtlang.graph.design import SampleDesign
-from irtlang.graph.families import IMPOSSIBLE, Link
 from irtlang.graph.model import LatentSpace, ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
@@ -112,7 +112,7 @@ class JaxBackend:
         long = n_own > 40 and len(sample) * n_outer * n_own**2 > _LARGE_INFORMATION
         n_tables = len(answers.cells) * (int(sample.priors.max()) // sample.n_groups + 1)
         paired = flat and len(sample) >= _SHARERS * n_tables
-        if cells.links == (Link.ADJACENT,):
+        if cells.multinomial.all():
             n_pairs = of_block = n_cells**2 // 2 * (answers.implied is None)
             expands = n_pairs > 0 or not paired
         else:

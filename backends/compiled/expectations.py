@@ -12,8 +12,8 @@ from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels
 from irtlang.backends.compiled.kernels import Block, Grid, Placing, Values
 from irtlang.backends.queries import Keep, Statistic
+from irtlang.families.family import Link
 from irtlang.graph.arrays import Tensor
-from irtlang.graph.families import Link
 
 
 class Options(NamedTuple):

@@ -25,8 +25,9 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from irtlang.backends.compile_cache import cached_jit
+from irtlang.families import log_probabilities
+from irtlang.families.family import Link
 from irtlang.graph.arrays import Tensor
-from irtlang.graph.families import Link, log_probabilities
 from irtlang.graph.rule import place
 
 _spec: Callable[..., PartitionSpec] = PartitionSpec  # its constructor has no types

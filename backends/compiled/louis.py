@@ -21,8 +21,8 @@ from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels, spreads
 from irtlang.backends.compiled.kernels import Block, Grid, Integrand, Placing, Values
 from irtlang.backends.compiled.spreads import Form, Scores, Slots, affine_entries
+from irtlang.families.family import Link
 from irtlang.graph.arrays import Tensor
-from irtlang.graph.families import Link
 
 
 class Options(NamedTuple):
@@ -65,7 +65,7 @@ def _information(
     own = _complete(at, loadings, slots, jnp.stack(residual, 1), jnp.stack(second, 3), options)
 
     scores = _scores(at, loadings, slots, block, first, options)
-    missed, adjacent = jnp.zeros(()), options.links == (Link.ADJACENT,)
+    missed, adjacent = jnp.zeros(()), all(link.multinomial for link in options.links)
     if options.way == "pairs":
         by_cells = partial(spreads.among_cells, n_loadings=options.size)
         among = by_cells if adjacent else spreads.among_outcomes

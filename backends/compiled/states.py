@@ -18,8 +18,8 @@ from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.compiled import kernels
 from irtlang.backends.compiled.layout import arrange, block_size, blocks_of_persons
 from irtlang.backends.discrete.sums import Masses, Sums
+from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Ints, Tensor, padded_size
-from irtlang.graph.families import IMPOSSIBLE
 from irtlang.graph.sample import Sample
 from irtlang.graph.states import Space, Tables
 

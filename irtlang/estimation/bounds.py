@@ -15,7 +15,6 @@ from scipy import linalg, sparse
 
 from irtlang.estimation.units import units
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, membership
-from irtlang.graph.families import Link
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.sample import Sample
@@ -157,7 +156,7 @@ def _inequalities(graph: ModelGraph, space: Space, sample: Sample) -> Iterator[_
 
 def _of_cells(cells: Cells, lowest: Flags, highest: Flags) -> Iterator[_Rows]:
     every = np.arange(len(cells))
-    identity, adjacent = cells.link == Link.IDENTITY, cells.link == Link.ADJACENT
+    identity, adjacent = cells.identity, cells.multinomial
     left: Floats = np.ones(len(cells))
     taken = sparse.csr_array((len(cells), cells.design.shape[1]))
     below: Floats = 0 * left

@@ -18,7 +18,6 @@ from irtlang.estimation.quadrature import hermite
 from irtlang.estimation.transforms import Coordinates, Position
 from irtlang.graph.arrays import Flags, Floats, Sparse
 from irtlang.graph.curves import Traced
-from irtlang.graph.families import Link
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Nodes, Posterior, Rule
@@ -217,6 +216,6 @@ def _fisher(curves: Traced, counts: Floats) -> Sparse:
     """As if from one more person, and finite at a probability of 0, so that a step can leave it."""
     p = np.exp(curves.log_p)
     size = (counts / np.maximum(p, 1e-300)).max(axis=2, keepdims=True)
-    linear = (curves.curves.cells.link == Link.IDENTITY)[:, None, None]
+    linear = curves.curves.cells.identity[:, None, None]
     weights = (counts + p / p.shape[1]) * np.where(linear, p / (p + 2 / (size + 20)), 1.0)
     return curves.jacobian.T @ (sparse.diags_array(weights.ravel()) @ curves.jacobian)

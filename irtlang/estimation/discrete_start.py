@@ -10,9 +10,10 @@ from scipy import sparse, special
 
 from irtlang.estimation.bounds import LARGEST_LOGIT
 from irtlang.estimation.discrete import DiscreteObjective
+from irtlang.families import LINKS
+from irtlang.families.categorical import IDENTITY
 from irtlang.graph.arrays import Floats, Sparse
 from irtlang.graph.discrete import Shares
-from irtlang.graph.families import Link
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.model import ModelGraph
 
@@ -37,7 +38,7 @@ def on_probabilities(graph: ModelGraph) -> ModelGraph | None:
     """
     assert graph.discrete is not None
     cells, constraints = graph.cells, graph.constraints
-    logistic = np.flatnonzero(cells.link != Link.IDENTITY)
+    logistic = np.flatnonzero(~cells.identity)
     if not (graph.discrete.n_skills and len(logistic)) or len(graph.priors) or graph.starts:
         return None
     effects = np.unique(cells.design[logistic].indices)
@@ -45,13 +46,13 @@ def on_probabilities(graph: ModelGraph) -> ModelGraph | None:
         return None
     if constraints.matrix[:, np.flatnonzero(np.isin(constraints.free, effects))].nnz > len(effects):
         return None
-    return replace(graph, cells=replace(cells, link=np.full(len(cells), Link.IDENTITY)))
+    return replace(graph, cells=replace(cells, link=np.full(len(cells), LINKS.index(IDENTITY))))
 
 
 def on_logits(objective: DiscreteObjective, values: Floats) -> Floats:
     """The coordinates for these values of the model `on_probabilities`."""
     cells = objective.graph.cells
-    logistic = np.flatnonzero(cells.link != Link.IDENTITY)
+    logistic = np.flatnonzero(~cells.identity)
     p = cells.coefficients(values)[logistic, 0, 0]
     logits = special.logit(p.clip(*special.expit([-LARGEST_LOGIT, LARGEST_LOGIT])))
     moved = values + least_squares(cells.design[logistic], logits - p)
@@ -114,15 +115,12 @@ def _predictors(objective: DiscreteObjective, tilt: Floats) -> Floats:
     exists = np.arange(cells.width) < cells.n_categories[:, None]
     p = counts * np.exp(tilt) * exists + 1e-12
     p /= p.sum(axis=1, keepdims=True)
-    above = np.cumsum(p[:, ::-1], axis=1)[:, -2::-1]
-    link = cells.link[:, None]
-    odds = np.where(link == Link.CUMULATIVE, above / (1 - above), p[:, 1:] / p[:, :1])
-    return np.asarray(np.where(link == Link.IDENTITY, p[:, 1:], np.log(odds)) * exists[:, 1:])
+    return np.asarray(cells.predictors_for(p) * exists[:, 1:])
 
 
 def _even_gates(objective: DiscreteObjective) -> Floats:
     space = objective.backend.space
-    even = np.where(space.gates.cells.link == Link.IDENTITY, 0.5, 0.0)
+    even = np.where(space.gates.cells.identity, 0.5, 0.0)
     for block in space.discrete.blocks:
         if isinstance(block.structure, Shares):
             entries = space.gates.cells.design[:: space.gates.cells.constant.shape[2]].tocoo()

@@ -7,7 +7,6 @@ from scipy import sparse
 
 from irtlang.estimation.units import rises, rounded, units
 from irtlang.graph.arrays import Floats, Sparse
-from irtlang.graph.families import Link
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.locations import locations
 from irtlang.graph.model import ModelGraph
@@ -106,11 +105,7 @@ def _least_squares(graph: ModelGraph, sample: Sample, values: Floats, moves: Spa
     at = locations(cells, graph.latent, sample, values)
     exists = np.arange(cells.width) < cells.n_categories[tally.cell, None]
     counts = (tally.counts + 0.5) * exists + 1e-12
-    below = np.cumsum(counts, axis=1)[:, :-1]
-    above = np.cumsum(counts[:, ::-1], axis=1)[:, ::-1][:, 1:]
-    graded = cells.link[tally.cell, None] == Link.CUMULATIVE
-    odds = np.log(np.where(graded, above / below, counts[:, 1:] / counts[:, :1]))
-    odds -= 0.5 * (cells.link[tally.cell, None] == Link.GUESSING)
+    odds = cells.predictors_for(counts / counts.sum(axis=1, keepdims=True), tally.cell)
     target = 1.2 * odds[at.pair, at.predictor]  # a population's odds are flatter than a person's
     design = at.design @ moves
     weighted = design.T @ sparse.diags_array(tally.counts.sum(axis=1)[at.pair])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from irtlang.graph.arrays import Floats
-from irtlang.graph.families import Link
 from irtlang.graph.model import ModelGraph
 
 _ORDINARY = 2.5  # a size within this ratio of 1 counts as 1
@@ -29,7 +28,7 @@ def rises(graph: ModelGraph, values: Floats) -> Floats:
     """(cells, steps, dimensions): the logits that a unit of θ adds to each step."""
     cells = graph.cells
     loadings = cells.coefficients(values)[:, :, 1:]
-    adjacent = cells.link[:, None, None] == Link.ADJACENT
+    adjacent = cells.multinomial[:, None, None]
     real = np.arange(1, cells.width)[:, None] < cells.n_categories[:, None, None]
     return np.asarray(real * np.where(adjacent, np.diff(loadings, axis=1, prepend=0.0), loadings))
 

@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, block_diagonal, membership
-from irtlang.graph.families import Link
 from irtlang.graph.model import Cells
 
 ZERO, ONE = -1, -2  # indices of the constants, in the place of a parameter's
@@ -89,7 +88,7 @@ class Traced:
     def hessian(self, counts: Floats) -> Sparse:
         """Of Σ counts × log_p."""
         n_predictors = self.slopes.shape[3]
-        linear = (self.curves.cells.link == Link.IDENTITY)[:, None, None, None]
+        linear = self.curves.cells.identity[:, None, None, None]
         steps = _STEP * np.eye(n_predictors)[:, :, None, None] * ~linear[..., 0, 0]
         changes = [
             self._slopes(self._predictors + step) - self._slopes(self._predictors - step)

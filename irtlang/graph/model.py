@@ -15,9 +15,10 @@ from functools import cached_property
 
 import numpy as np
 
+from irtlang.families import LINKS, log_probabilities
+from irtlang.families.family import Link
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, members_of
 from irtlang.graph.discrete import Discrete
-from irtlang.graph.families import Link, log_probabilities
 from irtlang.graph.parameters import Constraints, Parameter, Prior
 
 
@@ -25,7 +26,7 @@ from irtlang.graph.parameters import Constraints, Parameter, Prior
 class Cells:
     """Predictor w of cell c is coefficients[c, w] @ (1, θ)."""
 
-    link: Ints  # (cells,)
+    link: Ints  # (cells,): positions in `LINKS`
     n_categories: Ints  # (cells,)
     constant: Floats  # (cells, predictors, 1 + dimensions)
     design: Sparse  # (constant.size, parameters)
@@ -40,7 +41,20 @@ class Cells:
 
     @cached_property
     def links(self) -> tuple[Link, ...]:
-        return tuple(Link(link) for link in np.flatnonzero(np.bincount(self.link)).tolist())
+        return tuple(LINKS[link] for link in np.flatnonzero(np.bincount(self.link)))
+
+    @cached_property
+    def multinomial(self) -> Flags:
+        """(cells,): this trait of each cell's link. So are the next two."""
+        return np.array([link.multinomial for link in LINKS])[self.link]
+
+    @cached_property
+    def decreasing(self) -> Flags:
+        return np.array([link.decreasing for link in LINKS])[self.link]
+
+    @cached_property
+    def identity(self) -> Flags:
+        return np.array([link.identity for link in LINKS])[self.link]
 
     @cached_property
     def loads(self) -> Flags:
@@ -50,6 +64,14 @@ class Cells:
 
     def coefficients(self, point: Floats) -> Floats:
         return np.asarray(self.constant + (self.design @ point).reshape(self.constant.shape))
+
+    def predictors_for(self, shares: Floats, cells: Ints | slice = slice(None)) -> Floats:
+        """(cells, predictors) that roughly give these (cells, categories) shares."""
+        predictors = np.zeros_like(shares[:, 1:])
+        for link in self.links:
+            chosen = self.link[cells] == LINKS.index(link)
+            predictors[chosen] = link.predictors(np, shares[chosen])
+        return predictors
 
     def table(self, predictors: Tensor, cells: Ints | slice = slice(None)) -> Tensor:
         """(predictors, cells, ...) to log-probabilities (categories, cells, ...), in NumPy."""

@@ -18,10 +18,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from irtlang.families import LINKS
+from irtlang.families.categorical import IDENTITY
+from irtlang.families.family import IMPOSSIBLE
+from irtlang.families.partial_credit import MULTINOMIAL
 from irtlang.graph.arrays import Floats, Ints, Sparse, distinct_rows, membership
 from irtlang.graph.curves import ONE, ZERO, Curves, Traced
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
-from irtlang.graph.families import IMPOSSIBLE, Link
 from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.rule import Nodes
 
@@ -192,7 +195,7 @@ def _gates(graph: ModelGraph) -> tuple[Curves, Sparse]:
     n_terms = 1 + discrete.higher_order
     index = np.column_stack([level, slope])[:, :n_terms].ravel()
     signs = np.column_stack([np.where(slope >= 0, -1.0, 1.0), np.ones(count)])[:, :n_terms].ravel()
-    link = np.where(slope >= 0, Link.ADJACENT, Link.IDENTITY)
+    link = np.where(slope >= 0, LINKS.index(MULTINOMIAL), LINKS.index(IDENTITY))
     design = membership(index, len(graph.parameters), signs)
     raised, effect = np.concatenate(gates), np.concatenate(effects)
     design += sparse.csr_array((np.ones(len(effect)), (n_terms * raised, effect)), design.shape)

@@ -16,12 +16,10 @@ from scipy import sparse
 from irtlang import text
 from irtlang.coding.cells import Cell, Steps, design_rows, step_label
 from irtlang.coding.schema import Schema, Term
+from irtlang.families import FAMILIES, LINKS
 from irtlang.graph.arrays import Ints
-from irtlang.graph.families import Link
 from irtlang.graph.model import Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter
-
-_LINKS = {"3pl": Link.GUESSING, "graded": Link.CUMULATIVE}
 
 # A parameter (None for a constant), the predictor, the term of (1, θ), and the multiplier.
 Entry = tuple[Parameter | None, int, int, float]
@@ -48,9 +46,10 @@ def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) ->
     of_population, latent = _latent_space(schema, len(of_cells))
     column = {parameter: i for i, parameter in enumerate(of_cells)}
 
-    link = np.array([_LINKS.get(cell.item.family, Link.ADJACENT) for cell in cells], np.int32)
+    families = [FAMILIES[cell.item.family] for cell in cells]
+    link = np.array([LINKS.index(family.link) for family in families], np.int32)
     n_categories = np.array([len(own.categories) for own in steps])
-    n_predictors = max(n_categories.max() - 1, 2 * (link == Link.GUESSING).any())
+    n_predictors = max(n_categories.max() - 1, 1 + max(len(f.asymptotes) for f in families))
     constant = np.zeros((len(cells), n_predictors, 1 + len(schema.dimensions)))
     *positions, values = np.array(entries).T
     cell, numbers, predictor, term = np.array(positions, int)

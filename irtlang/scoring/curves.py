@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang.graph.arrays import Flags, Floats, Ints, batches
-from irtlang.graph.families import Link
 from irtlang.graph.model import Cells
 from irtlang.scoring.responses import Batch, bend, slope
 
@@ -77,7 +76,7 @@ def curves(cells: Cells, coefficients: Floats, dimension: int, population: Float
 def _axis(
     cells: Cells, own: Ints, intercepts: Floats, loadings: Floats, population: Floats
 ) -> Axis:
-    adjacent = cells.link[own, None] == Link.ADJACENT
+    adjacent = cells.multinomial[own, None]
     rise, offset = (np.where(adjacent, np.diff(x, prepend=0.0), x) for x in (loadings, intercepts))
     n_steps = cells.n_categories[own, None] - 1
     real = (np.arange(rise.shape[1]) < n_steps) & (

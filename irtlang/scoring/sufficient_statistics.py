@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang.graph.arrays import Floats, Ints, batches, distinct_rows
-from irtlang.graph.families import Link
 from irtlang.graph.model import Cells
 from irtlang.graph.sample import Sample, indicator_batches
 from irtlang.scoring.responses import Batch
@@ -41,7 +40,7 @@ def alike(batch: Batch, cells: Cells, coefficients: Floats, label: Ints) -> Iter
     """Every person of the batch, once. Those with different labels have different proxies."""
     proxy = first = np.arange(len(batch.persons))
     totals = np.zeros((len(proxy), coefficients.shape[2] - 1))
-    if sufficient := cells.links == (Link.ADJACENT,):
+    if sufficient := cells.multinomial.all():
         loadings = np.pad(coefficients[:, :, 1:], ((0, 0), (1, 0), (0, 0)))
         for some, chosen in indicator_batches(batch.responses, cells.width):
             totals[some] = chosen @ loadings.reshape(chosen.shape[1], -1)

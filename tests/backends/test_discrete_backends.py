@@ -14,7 +14,6 @@ from irtlang.estimation import discrete_start, quadrature
 from irtlang.estimation.discrete import DiscreteObjective, shared
 from irtlang.estimation.transforms import Coordinates
 from irtlang.graph.discrete import Logits, Shares
-from irtlang.graph.families import Link
 from irtlang.graph.states import state_shares
 from irtlang.model.build import bind
 from irtlang.scoring import states as scoring
@@ -93,7 +92,7 @@ def enumerated(graph, sample, point, person, nodes=NODES):
 
     def answer(version, t, category):
         own = coefficients[version, : graph.cells.n_categories[version] - 1]
-        if graph.cells.link[version] == Link.IDENTITY:
+        if graph.cells.identity[version]:
             return np.append(1 - own.sum(), own)[category]
         logits = own[:, :1] + 0 * u
         if graph.latent.n_dimensions:

@@ -15,8 +15,11 @@ from irtlang import text
 from irtlang.analyses.linking.constants import Curve
 from irtlang.coding.scale import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
+from irtlang.families import LINKS
+from irtlang.families.graded import CUMULATIVE
+from irtlang.families.partial_credit import MULTINOMIAL
+from irtlang.families.three_pl import GUESSING
 from irtlang.grammar.diagnostics import refusal
-from irtlang.graph.families import Link
 from irtlang.graph.parameters import Key
 from irtlang.model.anchors.reading import OF_POPULATION, read_values
 from irtlang.model.design import dimension_levels
@@ -102,8 +105,8 @@ def of_fit(fit: Fit, name: str) -> Calibrated:
         if cell.own is not None:
             continue
         item, count = cell.item, int(bank.families.n_categories[c])
-        link, own = Link(bank.families.link[c]), [d for d in item.dimensions if d in wide]
-        width = count - 1 + (link == Link.GUESSING)
+        link, own = LINKS[bank.families.link[c]], [d for d in item.dimensions if d in wide]
+        width = count - 1 + (link == GUESSING)
         intercepts, slopes = bank.coefficients[c, :width, 0], bank.slopes[c, :width]
         kind = "item" if item.family == "rasch" else "difficulty"
         levels = tuple(cell.levels.values())
@@ -189,11 +192,11 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
         scores = np.arange(len(places) + 1.0)
         if "guess" in own:
             logit = np.array([-location, own["guess"][()]]), np.array([slope, 0.0])
-            curve = Curve(Link.GUESSING, *logit, scores)
+            curve = Curve(GUESSING, *logit, scores)
         elif text.folded(str(Key("threshold", (item, "1")))) in written:
-            curve = Curve(Link.CUMULATIVE, -places, np.full(len(places), slope), scores)
+            curve = Curve(CUMULATIVE, -places, np.full(len(places), slope), scores)
         else:
-            curve = Curve(Link.ADJACENT, -places.cumsum(), slope * scores[1:], scores)
+            curve = Curve(MULTINOMIAL, -places.cumsum(), slope * scores[1:], scores)
         se = errors.get(text.folded(str(Key("difficulty" if "slope" in own else "item", (item,)))))
         is_fixed = text.folded(str(Key("item", (item,)))) in fixed
         shape = _shape(item, (), len(scores), known)

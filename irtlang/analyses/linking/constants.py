@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
+from irtlang.families import LINKS, log_probabilities
+from irtlang.families.family import Link
 from irtlang.graph.arrays import Flags, Floats, Ints, membership
-from irtlang.graph.families import Link, log_probabilities
 
 METHODS = ("mean-mean", "mean-sigma", "haebara", "stocking-lord")
 _NODES = np.linspace(-4, 4, 41)  # in SDs of the base population
@@ -33,7 +34,7 @@ class Curve:
         """For each score point; NaN for a nominal item."""
         if not np.ptp(self.scores):
             return np.nan
-        if self.link == Link.CUMULATIVE:
+        if self.link.decreasing:
             return float(self.slopes[0])
         gains = self.scores[1:] - self.scores[0]
         return float(self.slopes[: len(gains)] @ gains / (gains @ gains))
@@ -44,7 +45,7 @@ class Curve:
         if not abs(self.slope) > 1e-9:
             return np.zeros(0)
         own = np.array([self.intercepts, self.slopes])[:, : len(self.scores) - 1]
-        intercepts, slopes = own if self.link == Link.CUMULATIVE else np.diff(own, prepend=0)
+        intercepts, slopes = own if self.link.decreasing else np.diff(own, prepend=0)
         crossing = np.abs(slopes) > 1e-9
         return np.asarray(-intercepts[crossing] / slopes[crossing])
 
@@ -72,7 +73,7 @@ class Form:
             return np.array([np.append(row, [fill] * (size - len(row))) for row in rows]).T
 
         return cls(
-            np.array([curve.link for curve in curves]),
+            np.array([LINKS.index(curve.link) for curve in curves]),
             np.array([len(curve.scores) for curve in curves]),
             np.array([padded([c.intercepts for c in curves]), padded([c.slopes for c in curves])]),
             padded([curve.scores for curve in curves], width + 1),
@@ -90,7 +91,7 @@ class Form:
     def probabilities(self, theta: Floats) -> Floats:
         """(categories, items, values)."""
         intercepts, slopes = self.coefficients[..., None]
-        links = tuple(Link(link) for link in np.unique(self.link).tolist())
+        links = tuple(LINKS[link] for link in np.unique(self.link).tolist())
         shapes = self.link[:, None], self.n_categories[:, None]
         return np.exp(log_probabilities(np, list(intercepts + slopes * theta), *shapes, links))
 

@@ -25,7 +25,6 @@ from irtlang.coding.persons.design_columns import named
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats
-from irtlang.graph.families import Link as Family
 from irtlang.spec.values import DISPLACEMENT_LIMIT, RMSD_LIMIT
 from irtlang.threads import serial_blas
 
@@ -115,7 +114,7 @@ def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
         )
     pairs, reasons = [], dict[str, list[str]]()
     for old, now in ((item, new.items[k]) for k, item in base.items.items() if k in new.items):
-        graded = {item.curve.link == Family.CUMULATIVE for item in (old, now)}
+        graded = {item.curve.link.decreasing for item in (old, now)}
         scores = [item.curve.scores - item.curve.scores[0] for item in (old, now)]
         if old.dimension is None or now.dimension is None:
             reason = "they measure several dimensions"

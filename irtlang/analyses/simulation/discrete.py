@@ -13,7 +13,6 @@ from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.discrete import Block
-from irtlang.graph.families import Link
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.build import Bound, bind
@@ -77,9 +76,9 @@ def check_probabilities(bound: Bound, values: Floats) -> None:
         message = f"these values make `{graph.parameters[i].key}` {values[i]:g}, no probability"
         raise refusal("impossible-values", message, hint=hint)
     constants = graph.cells.coefficients(values)[:, :, 0]
-    impossible = (graph.cells.link == Link.IDENTITY) & (np.abs(constants[:, 0] - 0.5) > 0.5 + 1e-9)
+    impossible = graph.cells.identity & (np.abs(constants[:, 0] - 0.5) > 0.5 + 1e-9)
     real = np.arange(1, constants.shape[1]) < graph.cells.n_categories[:, None] - 1
-    unordered = (graph.cells.link == Link.CUMULATIVE) & (real & (np.diff(constants) >= 0)).any(1)
+    unordered = graph.cells.decreasing & (real & (np.diff(constants) >= 0)).any(1)
     for block in graph.discrete.blocks:
         for c in block.cells[(impossible | unordered)[block.versions].any(axis=1)]:
             raise refusal(

@@ -11,9 +11,12 @@ from scipy import sparse
 
 from irtlang.coding.cells import Cell, Steps
 from irtlang.coding.schema import Diagnosis, Groups, Item, Schema
+from irtlang.families import LINKS
+from irtlang.families.categorical import IDENTITY
+from irtlang.families.family import Link
+from irtlang.families.partial_credit import MULTINOMIAL
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills, merged
-from irtlang.graph.families import Link
 from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter, Role
 from irtlang.model.constraints.equations import Equation
@@ -69,7 +72,10 @@ class _Builder:
                     else:
                         design[v * constant.shape[1] + w, parameter] = weight
         cells = Cells(
-            np.array([link for link, _ in self.versions]), sizes, constant, design.tocsr()
+            np.array([LINKS.index(link) for link, _ in self.versions]),
+            sizes,
+            constant,
+            design.tocsr(),
         )
         return States(Predictors(tuple(self.index), cells, NO_DIMENSIONS), discrete, self.sums)
 
@@ -99,7 +105,7 @@ def _classes(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> S
         if len(own) > 1:
             b.sum_to_one(own, "an item's probabilities in a class")
         above: list[_Sum] = [{i: 1.0} for i in own[len(own) > 1 :]]
-        return b.version(Link.IDENTITY, *above)
+        return b.version(IDENTITY, *above)
 
     categories = {cell.item.name: (cell.item, own.categories) for cell, own in zip(cells, steps)}
     of_item = {name: [version(*own, c) for c in schema.classes] for name, own in categories.items()}
@@ -200,8 +206,8 @@ def _item_versions(b: _Builder, item: Item, held: Flags, rising: list[tuple[int,
         return b.add(role, Key(kind, (item.name, *levels)), item.name)
 
     if item.family in ("dina", "dino"):
-        lacking = b.version(Link.IDENTITY, {own("probability", "guess"): 1.0})
-        able = b.version(Link.IDENTITY, {None: 1.0, own("probability", "slip"): -1.0})
+        lacking = b.version(IDENTITY, {own("probability", "guess"): 1.0})
+        able = b.version(IDENTITY, {None: 1.0, own("probability", "slip"): -1.0})
         return np.where((np.all if item.family == "dina" else np.any)(held, axis=1), able, lacking)
     pattern, first = distinct_rows(*held.T.astype(int))
     patterns = [tuple(np.flatnonzero(row).tolist()) for row in held[first]]
@@ -216,8 +222,8 @@ def _item_versions(b: _Builder, item: Item, held: Flags, rising: list[tuple[int,
     def version(had: tuple[int, ...]) -> int:
         if item.family == "gdina":
             label = digits([k in had for k in range(len(item.skills))])
-            return b.version(Link.IDENTITY, {own("probability", "prob", label): 1.0})
-        link = Link.IDENTITY if item.family == "acdm" else Link.ADJACENT
+            return b.version(IDENTITY, {own("probability", "prob", label): 1.0})
+        link = IDENTITY if item.family == "acdm" else MULTINOMIAL
         return b.version(link, {effect(s): 1.0 for s in sets if set(s) <= set(had)})
 
     of_pattern = {had: version(had) for had in ordered}
