@@ -22,21 +22,24 @@ MOST_CELLS = 300_000
 
 @dataclass(frozen=True, slots=True)
 class Cell:
+    """An item at one level of each facet: the unit that has response probabilities."""
+
     item: Item
     levels: dict[str, str]  # facet column → level
 
     @property
     def own(self) -> str | None:
-        """The level that has its own parameters for this item, if the cell is in one."""
+        """The cell's level, if the item has group-specific parameters there."""
         level = self.levels.get(self.item.own_column or "")
         return level if level in self.item.own_levels else None
 
     @property
     def own_location(self) -> str | None:
-        """The same, for all parameters but slopes."""
+        """As `own_level`, but None where only the slopes are group-specific."""
         return None if self.item.own_slopes_only else self.own
 
     def key(self, term: Term, step: str = ANY_STEP) -> Key:
+        """The name of the term's parameter for this cell."""
         levels = tuple(
             step if f.source == "step" else self._value(f.source, f.name)
             for f in term.factors
@@ -54,11 +57,11 @@ class Cell:
 
     @property
     def own_set(self) -> str:
-        """Names the categories of a cell that no step term gives any."""
+        """Its key in `Schema.step_sets` where no step term gives it categories."""
         return str(Key("categories", (self.item.name,), self.own_location))
 
     def shown_set(self, schema: Schema) -> str:
-        """Names its categories `by_cell`. Cells that the model cannot tell apart share them."""
+        """Its key in `step_sets` under `by_cell`, shared with cells that are modelled alike."""
         factors = dict.fromkeys(f for t in schema.terms for f in t.factors if f.source != "step")
         levels = [self._value(factor.source, factor.name) for factor in factors]
         if schema.design or self.item.family == "nominal":
@@ -81,23 +84,24 @@ class Steps:
 
 
 def step_label(low: int, high: int) -> str:
-    """A step is named by the category it leads to, or by both where it skips an empty one."""
+    """A step's name: the category that it leads to, or both ends where it skips an empty one."""
     return str(high) if high == low + 1 else f"{low}-{high}"
 
 
 def step_ends(label: str) -> tuple[int, ...]:
     """The inverse of `step_label`; nothing for other text."""
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+)", label)
-    return (int(found[1] or int(found[2]) - 1), int(found[2])) if found else ()
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+)", label)
+    return (int(match[1] or int(match[2]) - 1), int(match[2])) if match else ()
 
 
 def item_numbers(schema: Schema, cells: Sequence[Cell]) -> Ints:
+    """The position of each cell's item in the schema."""
     number = {item.name: i for i, item in enumerate(schema.items)}
     return np.array([number[cell.item.name] for cell in cells])
 
 
 def takes(schema: Schema, cell: Cell, steps: Steps, term: Term) -> bool:
-    """Whether a step term can apply, given the lower ones that do."""
+    """Whether a step term applies to the cell, given the lower-order `steps` that do."""
     coding = cell.item.coding
     if cell.item.family == "nominal" or (coding.stated and len(coding.scores) == 2):
         return False
@@ -105,43 +109,48 @@ def takes(schema: Schema, cell: Cell, steps: Steps, term: Term) -> bool:
 
 
 def steps_of(schema: Schema, cell: Cell) -> Steps:
-    """The lowest step terms say which categories exist.
+    """The cell's categories and sets of steps.
 
-    A higher term refines them only where its set has them all. An item that lacks some keeps its
-    own set, and stands apart from the lower terms.
+    The lowest step terms say which categories exist. A higher term refines them only where its set
+    has them all. An item that lacks some keeps its own set, without the lower terms.
     """
     if schema.by_cell:
         return _steps_by_position(schema, cell)
     everything = tuple(range(len(cell.item.coding.scores)))
     steps = Steps(schema.step_sets.get(cell.own_set, everything), {})
     for term in schema.step_terms:
-        found = schema.step_sets.get(str(cell.key(term)))
-        if found is None or not takes(schema, cell, steps, term):
+        categories = schema.step_sets.get(str(cell.key(term)))
+        if categories is None or not takes(schema, cell, steps, term):
             continue
-        if not schema.parents[term] or found == steps.categories:
+        if not schema.parents[term] or categories == steps.categories:
             steps = Steps(
-                tuple(k for k in steps.categories if k in found), {**steps.sets, term: found}
+                tuple(k for k in steps.categories if k in categories),
+                {**steps.sets, term: categories},
             )
         elif "column" not in term.sources:
-            steps = Steps(found, {term: found})
+            steps = Steps(categories, {term: categories})
     return steps
 
 
 def _steps_by_position(schema: Schema, cell: Cell) -> Steps:
-    """A set is that of its longest cell. One shorter than a lower term's takes that one's place."""
+    """`steps_of` under `categories=observed`.
+
+    A set is that of its longest cell. One shorter than a lower term's takes that one's place.
+    """
     sets: dict[Term, tuple[int, ...]] = {}
     for term in schema.step_terms if cell.item.family != "nominal" else ():
-        if (found := schema.step_sets.get(str(cell.key(term)))) is not None:
-            if any(sets.get(parent, found) != found for parent in schema.parents[term]):
-                sets = {t: own for t, own in sets.items() if not set(t.factors) < set(term.factors)}
-            sets[term] = found
+        if (categories := schema.step_sets.get(str(cell.key(term)))) is not None:
+            if any(sets.get(parent, categories) != categories for parent in schema.parents[term]):
+                sets = {t: ks for t, ks in sets.items() if not set(t.factors) < set(term.factors)}
+            sets[term] = categories
     # A cell that the calibration never met has the categories that all of its sets have.
-    usual = schema.step_sets.get(cell.own_set, range(len(cell.item.coding.scores)))
-    shared = tuple(k for k in usual if all(k in own for own in sets.values()))
+    possible = schema.step_sets.get(cell.own_set, range(len(cell.item.coding.scores)))
+    shared = tuple(k for k in possible if all(k in ks for ks in sets.values()))
     return Steps(schema.step_sets.get(cell.shown_set(schema), shared), sets)
 
 
 def design_rows(schema: Schema, cell: Cell) -> list[DesignRow]:
+    """The rows of the imported design matrix that apply to the cell."""
     return [
         row
         for row in schema.design_of.get(cell.item.name, ())
@@ -150,7 +159,7 @@ def design_rows(schema: Schema, cell: Cell) -> list[DesignRow]:
 
 
 def is_used(schema: Schema, cell: Cell) -> bool:
-    """A cell at an infinite location gives its response for certain, and so says nothing."""
+    """Whether the cell is modelled. One at an infinite location says nothing about ability."""
     if cell.item.name in schema.dropped:
         return False
     if not schema.extreme or cell.item.family == "nominal":
@@ -193,8 +202,8 @@ def find_cells(
         )
 
     # A column that only `free` uses need not split the cells that have nothing of their own.
-    shared = {f.name for term in schema.terms for f in term.factors if f.source == "column"}
-    shared |= {facet for row in schema.design for facet in row.levels}
+    in_terms = {f.name for term in schema.terms for f in term.factors if f.source == "column"}
+    in_terms |= {facet for row in schema.design for facet in row.levels}
     labels = [
         [facet.levels[k] for k in at[first].clip(0)] for facet, at in zip(schema.facets, levels)
     ]
@@ -202,23 +211,23 @@ def find_cells(
     cells, cell_of = list[Cell](), list[int]()
     for row, i in zip(*(x.tolist() for x in np.divmod(pairs, len(schema.items)))):
         item = schema.items[i]
-        kept = {
+        cell_levels = {
             facet.name: label[row]
             for facet, label in zip(schema.facets, labels)
             if schema.rows.joined
-            or facet.name in shared
+            or facet.name in in_terms
             or (facet.name == item.own_column and label[row] in item.own_levels)
         }
-        cell_of.append(number.setdefault((i, *kept.items()), len(number)))
+        cell_of.append(number.setdefault((i, *cell_levels.items()), len(number)))
         if len(number) > len(cells):
-            cells.append(Cell(item, kept))
+            cells.append(Cell(item, cell_levels))
     table = np.zeros(n_pairs if is_tabled else len(pairs), ratings.indices.dtype)
     table[pairs if is_tabled else slice(None)] = cell_of
     indices = np.empty_like(ratings.indices)
     for rows in parts:
-        found = pairs_in(rows)
+        row_pairs = pairs_in(rows)
         indices[stored(ratings, rows)] = table.take(
-            found if is_tabled else pairs.searchsorted(found)
+            row_pairs if is_tabled else pairs.searchsorted(row_pairs)
         )
     shape = ratings.shape[0], len(cells)
     return cells, sparse.csr_array((ratings.data, indices, ratings.indptr), shape=shape)
@@ -233,25 +242,25 @@ def renumbered(
     """
     width = int(responses.data.max(initial=1))
     position = np.zeros((len(categories), width), np.int8)
-    for cell, found in enumerate(categories):
-        within = [k for k in found or () if k < width]
+    for cell, ks in enumerate(categories):
+        within = [k for k in ks or () if k < width]
         position[cell, within] = np.arange(1, len(within) + 1)
-    kept = np.array([found is not None for found in categories], bool)
-    if kept.all() and (position == np.arange(1, width + 1)).all():
+    is_kept = np.array([ks is not None for ks in categories], bool)
+    if is_kept.all() and (position == np.arange(1, width + 1)).all():
         return responses, None
     values = np.empty(responses.nnz, np.int8)
     for entries in batches(responses.nnz, IN_CACHE):
         values[entries] = position.take(outcomes(responses, width, entries))
-    if kept.all() and np.count_nonzero(values) == len(values):
+    if is_kept.all() and np.count_nonzero(values) == len(values):
         return sparse.csr_array(
             (values, responses.indices, responses.indptr), responses.shape
         ), None
     unseen, lost = None, np.flatnonzero(values == 0)
-    if len(lost := lost[kept[responses.indices[lost]]]):
+    if len(lost := lost[is_kept[responses.indices[lost]]]):
         row = int(np.searchsorted(responses.indptr, lost[0], side="right")) - 1
         unseen = row, int(responses.indices[lost[0]]), int(responses.data[lost[0]]) - 1
-    cell = np.maximum(np.cumsum(kept) - 1, 0).astype(responses.indices.dtype)[responses.indices]
-    shape = responses.shape[0], max(1, int(kept.sum()))
+    cell = np.maximum(np.cumsum(is_kept) - 1, 0).astype(responses.indices.dtype)[responses.indices]
+    shape = responses.shape[0], max(1, int(is_kept.sum()))
     result = sparse.csr_array((values, cell, responses.indptr.copy()), shape=shape)
     result.eliminate_zeros()
     return result, unseen

@@ -30,13 +30,15 @@ def describe(spec: Spec, table: Table, name: str, missing: str | None = None) ->
         if name in names.selected(statement.columns or (), table.columns, "column"):
             codes += with_labelled(codes_of(statement.codes), table.codebook(name))
     recode: dict[str, str] = {}
-    held = [
+    recodes = [
         r for r in spec.recodes if name in names.selected(r.columns or (), table.columns, "column")
     ]
-    for recoding in held:
+    for recoding in recodes:
         for old, new in zip(recoding.old, recoding.new):
             if recode.setdefault(old.text, new.text) != new.text:
-                raise names.contradiction(f"`{old.text}` in `{name}`", held[0].span, recoding.span)
+                raise names.contradiction(
+                    f"`{old.text}` in `{name}`", recodes[0].span, recoding.span
+                )
     codes += [code for code in _declared(table, name, recode) if code not in codes]
     blank: Literal["refuse", "drop", "level"] = (
         "refuse" if missing is None else "drop" if missing == "drop" else "level"
@@ -51,35 +53,36 @@ def _declared(table: Table, name: str, recode: Iterable[str]) -> list[str]:
 
 
 def labels(table: Table, column: Column) -> Levels:
-    """After `missing` and `recode`. Labels stay as the file spells them."""
+    """The column's labels after `missing` and `recode`, spelled as in the file."""
     if column.crossed:
         return _cells(column, [labels(table, part) for part in column.crossed])
     raw = table.levels(column.name, keep_na=True, keep_declared=bool(column.recode))
     # NA is Namibia among codes of two capitals, and elsewhere a missing value. A row to score
     # cannot show which, but the fit's levels do.
-    company = {*raw.labels, *column.levels} - {MISSING_LEVEL}
-    is_code = among_capitals(company)
+    all_labels = {*raw.labels, *column.levels} - {MISSING_LEVEL}
+    is_code = among_capitals(all_labels)
     is_code |= "NA" in column.levels or "na" in map(text.code, column.recode)
-    gone = {*column.missing, *_declared(table, column.name, column.recode)}
-    gone |= set() if is_code else {"na"}
+    missing = {*column.missing, *_declared(table, column.name, column.recode)}
+    missing |= set() if is_code else {"na"}
     by_code = {text.code(old): new for old, new in column.recode.items() if old not in raw.labels}
 
     def treated(label: str) -> str:
         code = text.code(label)
-        kept = "" if code in gone else column.recode.get(label, by_code.get(code, label))
-        return kept or column.recode.get("", "")
+        recoded = "" if code in missing else column.recode.get(label, by_code.get(code, label))
+        return recoded or column.recode.get("", "")
 
-    found = [treated(label) for label in (*raw.labels, "")]
+    cleaned = [treated(label) for label in (*raw.labels, "")]
     if column.numeric:
-        found = [text.code(label) for label in found]
+        cleaned = [text.code(label) for label in cleaned]
     if column.blank == "level":
-        found = [label or MISSING_LEVEL for label in found]
-    distinct = {label: k for k, label in enumerate(dict.fromkeys(filter(None, found)))}
-    index = np.array([distinct.get(label, -1) for label in found], np.int32)
+        cleaned = [label or MISSING_LEVEL for label in cleaned]
+    distinct = {label: k for k, label in enumerate(dict.fromkeys(filter(None, cleaned)))}
+    index = np.array([distinct.get(label, -1) for label in cleaned], np.int32)
     return Levels(tuple(distinct), index.take(raw.index))
 
 
 def _cells(column: Column, parts: Sequence[Levels]) -> Levels:
+    """The crossed levels of several columns."""
     for name, part in zip(column.sources[:-1], parts):
         if label := next((x for x in part.labels if "*" in x), None):
             raise refusal(
@@ -88,41 +91,41 @@ def _cells(column: Column, parts: Sequence[Levels]) -> Levels:
                 hint=f'rename it with `recode ("{label}") (...) ! columns({name});`',
             )
     combination, first = distinct_rows(*(part.index for part in parts))
-    whole = np.all([part.index[first] >= 0 for part in parts], axis=0)
-    found = ("*".join(part.labels[part.index[row]] for part in parts) for row in first[whole])
-    return Levels(tuple(found), np.where(whole, whole.cumsum() - 1, -1)[combination])
+    complete = np.all([part.index[first] >= 0 for part in parts], axis=0)
+    joined = ("*".join(part.labels[part.index[row]] for part in parts) for row in first[complete])
+    return Levels(tuple(joined), np.where(complete, complete.cumsum() - 1, -1)[combination])
 
 
 def numbers(table: Table, column: Column) -> Floats:
-    """NaN where missing."""
+    """The column as numbers, with NaN where missing. Refuses any other text."""
     declared = table.codebook(column.name).missing
     missing = [text.number(code) for code in column.missing if code not in declared]
     if not column.recode and None not in missing:
         values = table.numbers(column.name)
         return np.where(np.isin(values, np.array(missing, float)), np.nan, values)
-    found = labels(table, replace(column, blank="refuse"))
-    parsed = [text.number(label) for label in found.labels]
+    labelled = labels(table, replace(column, blank="refuse"))
+    parsed = [text.number(label) for label in labelled.labels]
     if None in parsed:
-        row = int((found.index == parsed.index(None)).argmax())
+        row = int((labelled.index == parsed.index(None)).argmax())
         raise refusal(
             "not-a-number",
-            f"`{found.labels[parsed.index(None)]}` in `{column.name}`, on {table.place(row)} of "
+            f"`{labelled.labels[parsed.index(None)]}` in `{column.name}`, on {table.place(row)} of "
             f"{table.name}, is not a number",
             hint=f"correct it, or declare it with `missing ... ! columns({column.name});`",
         )
-    return np.array([*parsed, np.nan], float).take(found.index)
+    return np.array([*parsed, np.nan], float).take(labelled.index)
 
 
-def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Column:
+def with_levels(table: Table, column: Column, labelled: Levels, rows: Flags) -> Column:
     """The column with the levels that these rows show, in order."""
-    sizes = np.bincount(found.index[rows] + 1, minlength=len(found.labels) + 1)[1:]
-    levels = [found.labels[k] for k in np.flatnonzero(sizes)]
+    sizes = np.bincount(labelled.index[rows] + 1, minlength=len(labelled.labels) + 1)[1:]
+    levels = [labelled.labels[k] for k in np.flatnonzero(sizes)]
     # The level made for missing values comes last, so that it is never the default reference.
-    made = [label for label in levels if column.blank == "level" and label == MISSING_LEVEL]
-    levels = text.in_level_order(label for label in levels if label not in made) + made
+    added = [label for label in levels if column.blank == "level" and label == MISSING_LEVEL]
+    levels = text.in_level_order(label for label in levels if label not in added) + added
 
     def place(label: str) -> str:
-        return table.place(int((rows & (found.index == found.labels.index(label))).argmax()))
+        return table.place(int((rows & (labelled.index == labelled.labels.index(label))).argmax()))
 
     spelling: dict[str, str] = {}
     for label in levels:
@@ -141,7 +144,7 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
             "not-a-number", f"`{label}` in `{column.name}`, on {place(label)}, is not a number"
         )
     if column.numeric:
-        counts = [sizes[found.labels.index(label)] for label in levels]
+        counts = [sizes[labelled.labels.index(label)] for label in levels]
         codes = missing_codes(np.array(values, float), counts, stated_values(column))
     else:
         codes = suspect_levels(levels, stated_values(column))
@@ -156,7 +159,7 @@ def with_levels(table: Table, column: Column, found: Levels, rows: Flags) -> Col
 
 
 def suspect_levels(levels: Sequence[str], real: Sequence[float] = ()) -> list[float]:
-    """The names that look like missing codes. Words count as the first numbers of the scale.
+    """The levels that look like missing codes. Words count as the first numbers of the scale.
 
     Raters and booklets skip numbers, so the rows that pile up beyond a small gap are no evidence.
     """
@@ -167,16 +170,18 @@ def suspect_levels(levels: Sequence[str], real: Sequence[float] = ()) -> list[fl
 
 
 def stated_values(column: Column) -> tuple[float, ...]:
-    """Those that the spec names as real, in `valid` or as what `recode` gives."""
+    """The values that the spec names as real, in `valid` or as what `recode` gives."""
     recoded = (text.number(new) for new in column.recode.values())
     return (*column.valid, *(value for value in recoded if value is not None))
 
 
 def declaring(codes: Iterable[float], name: str) -> str:
+    """The statement that declares these codes missing, for a hint."""
     return f"`missing {_spelled(codes)} ! columns({name});`"
 
 
 def confirming(codes: Sequence[float], name: str) -> str:
+    """The statement that confirms these codes as real values, for a hint."""
     return f"for real values, `recode ({_spelled(codes)}) ({_spelled(codes)}) ! columns({name});`"
 
 
@@ -184,17 +189,17 @@ def _spelled(codes: Iterable[float]) -> str:
     return ", ".join(f"{code:.0f}" for code in codes)
 
 
-def positions(found: Levels, levels: Sequence[str]) -> Ints:
+def positions(labelled: Levels, levels: Sequence[str]) -> Ints:
     """Each row's position among `levels`: -1 where it is missing, -2 where it is none of them."""
     position = {text.cell_code(label): k for k, label in enumerate(levels)}
-    index = [position.get(text.cell_code(label), -2) for label in found.labels]
-    return np.array([*index, -1], np.int32).take(found.index)
+    index = [position.get(text.cell_code(label), -2) for label in labelled.labels]
+    return np.array([*index, -1], np.int32).take(labelled.index)
 
 
 def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
-    found = labels(table, column)
-    if (new := (positions(found, column.levels) == -2) & rows).any():
-        label = found.labels[found.index[new.argmax()]]
+    labelled = labels(table, column)
+    if (new := (positions(labelled, column.levels) == -2) & rows).any():
+        label = labelled.labels[labelled.index[new.argmax()]]
         raise refusal(
             "fit-mismatch",
             f"the fit has no {column.name} `{label}`, which is on "
@@ -204,7 +209,7 @@ def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
 
 
 def places(table: Table, rows: Ints) -> str:
-    """How many rows these are, and the first few."""
+    """Rows in words: how many they are, and the first few."""
     first = [table.place(row) for row in rows[:5]]
     shown = listed(first) if len(rows) <= 5 else ", ".join([*first, "..."])
     return f"{counted(len(rows), 'row')} of {table.name}: {shown}"
@@ -221,9 +226,9 @@ def lacking(table: Table, column: Column, rows: Ints, statement: str, keep: str)
     )
 
 
-def file_notes(table: Table, described: Iterable[Column]) -> Iterator[Note]:
-    """How these columns were read, and what an SPSS or Stata file says about them."""
-    parts = {part.name: part for column in described for part in column.crossed or (column,)}
+def file_notes(table: Table, used: Iterable[Column]) -> Iterator[Note]:
+    """Notes on how these columns were read, and on what an SPSS or Stata file says of them."""
+    parts = {part.name: part for column in used for part in column.crossed or (column,)}
     for name, column in parts.items():
         if "NA" in column.levels:
             words = f"NA is taken as a level of {name}. If it means no value, write "
@@ -233,19 +238,24 @@ def file_notes(table: Table, described: Iterable[Column]) -> Iterator[Note]:
         if named := [f"{code} = {known[code]}" for code in codes if code in known]:
             yield Note("coding", f"Levels of {name}: {listed(named, _MOST_LABELS)}.")
         if declared := _declared(table, name, column.recode):
-            found = table.levels(name, keep_declared=True)
-            sizes = zip(found.labels, np.bincount(found.index[found.index >= 0]).tolist())
+            labelled = table.levels(name, keep_declared=True)
+            sizes = zip(labelled.labels, np.bincount(labelled.index[labelled.index >= 0]).tolist())
             counts = [f"{n:,} {codebook.missing[c]} ({c})" for c, n in sizes if c in declared]
             if counts:
                 yield Note("coding", f"Declared missing in {name}: {listed(counts)}.")
 
 
 def idle_recodes(spec: Spec, table: Table) -> Iterator[Note]:
-    """Not refused, since one spec may serve files that lack some labels."""
+    """Cautions on labels that `recode` names and no row has. One spec may serve several files."""
     for statement in spec.recodes:
         if chosen := names.selected(statement.columns or (), table.columns, "column"):
-            found = (table.levels(name, keep_na=True, keep_declared=True).labels for name in chosen)
-            shown = {"", *(text.code(label) for own in found for label in own)}
-            if idle := [old.text for old in statement.old if text.code(old.text) not in shown]:
-                words = f"`recode` names {listed(idle)}, which no row has in {listed(chosen)}."
+            by_column = (
+                table.levels(name, keep_na=True, keep_declared=True).labels for name in chosen
+            )
+            present = {
+                "",
+                *(text.code(label) for column_labels in by_column for label in column_labels),
+            }
+            if unused := [old.text for old in statement.old if text.code(old.text) not in present]:
+                words = f"`recode` names {listed(unused)}, which no row has in {listed(chosen)}."
                 yield Note("caution", words)

@@ -23,9 +23,9 @@ _ITEM, _STEP = Factor("item", "item"), Factor("step", "step")
 
 
 def families(spec: Spec, items: Sequence[str]) -> dict[str, FamilyName]:
-    held = names.governing(spec.families, items, lambda s: repeat(s.name.replace("gpcm", "2pl")))
+    stated = names.governing(spec.families, items, lambda s: repeat(s.name.replace("gpcm", "2pl")))
     default: FamilyName = "gdina" if spec.kind == "diagnostic" else "rasch"
-    return {item: held[item][1].name if item in held else default for item in items}
+    return {item: stated[item][1].name if item in stated else default for item in items}
 
 
 def dimensions(
@@ -37,21 +37,21 @@ def dimensions(
     scopes = names.each(lambda d: set(names.scope(d, items)), spec.dimensions)
     members = {d.name.text: chosen for d, chosen in zip(spec.dimensions, scopes)}
     of_item = {item: tuple(d for d in members if item in members[d]) for item in items}
-    if loose := [item for item in items if not of_item[item]]:
+    if outside := [item for item in items if not of_item[item]]:
         raise refusal(
             "incomplete",
-            f"{names.runs(loose, items)} {'is' if len(loose) == 1 else 'are'} in no dimension",
+            f"{names.runs(outside, items)} {'is' if len(outside) == 1 else 'are'} in no dimension",
             spec.dimensions[-1].span,
             "add each item to a `dimension`, or take it out of `items`",
         )
-    found, taken = {}, set[str]()
+    by_name, taken = {}, set[str]()
     for d in sorted(spec.dimensions, key=lambda d: len(members[d.name.text])):
-        own = members[d.name.text]
-        within = all(any(len(members[e]) > len(own) for e in of_item[item]) for item in own)
-        nested = d.independent and within and not own & taken
-        taken |= own if nested else set()
-        found[d.name.text] = Dimension(d.name.text, d.independent, nested)
-    if (count := sum(not d.nested for d in found.values())) > MOST_CORRELATED:
+        d_items = members[d.name.text]
+        within = all(any(len(members[e]) > len(d_items) for e in of_item[item]) for item in d_items)
+        nested = d.independent and within and not d_items & taken
+        taken |= d_items if nested else set()
+        by_name[d.name.text] = Dimension(d.name.text, d.independent, nested)
+    if (count := sum(not d.nested for d in by_name.values())) > MOST_CORRELATED:
         raise refusal(
             "too-large",
             f"{count} dimensions would have to be integrated together; the most is "
@@ -60,12 +60,12 @@ def dimensions(
             "fit them in smaller sets; testlets marked `! independent` do not count",
             cause="too-many-dimensions",
         )
-    return tuple(found[name] for name in members), of_item
+    return tuple(by_name[name] for name in members), of_item
 
 
 def properties(spec: Spec, items: Sequence[str]) -> dict[str, dict[str, str]]:
     """Property → item → value. The spec's own statements override the file."""
-    found: dict[str, dict[str, str]] = {}
+    values_of: dict[str, dict[str, str]] = {}
     if spec.property_file:
         table, listed_items = item_table(spec.property_file, items)
         for row, item in enumerate(listed_items):
@@ -79,20 +79,23 @@ def properties(spec: Spec, items: Sequence[str]) -> dict[str, dict[str, str]]:
         for name in table.columns:
             values = zip(listed_items, cells_of(table, name))
             if text.folded(name) != "item":
-                found[name] = {item: value for item, value in values if item and value}
+                values_of[name] = {item: value for item, value in values if item and value}
     by_name: dict[str, list[Property]] = {}
     for statement in spec.properties:
-        known = text.matches(statement.name.text, [*found, *by_name])
+        known = text.matches(statement.name.text, [*values_of, *by_name])
         by_name.setdefault(known[0] if known else statement.name.text, []).append(statement)
     for name, statements in by_name.items():
-        held = names.governing(statements, items, lambda s: names.by_position(s, s.values, items))
-        found[name] = found.get(name, {}) | {item: word.text for item, (word, _) in held.items()}
-    return found
+        stated = names.governing(statements, items, lambda s: names.by_position(s, s.values, items))
+        values_of[name] = values_of.get(name, {}) | {
+            item: word.text for item, (word, _) in stated.items()
+        }
+    return values_of
 
 
 def cells_of(table: Table, column: str, known: Sequence[str] = ()) -> list[str]:
-    found = names_in(table, column, known)
-    return [(*found.labels, "")[k] for k in found.index]
+    """A column of names as text, with "" where it is empty."""
+    labelled = names_in(table, column, known)
+    return [(*labelled.labels, "")[k] for k in labelled.index]
 
 
 def item_table(file: File, items: Sequence[str] | None) -> tuple[Table, list[str | None]]:
@@ -110,8 +113,9 @@ def item_table(file: File, items: Sequence[str] | None) -> tuple[Table, list[str
 
 
 def terms(
-    spec: Spec, table: Table, known: Mapping[str, Mapping[str, str]], items: Sequence[str]
+    spec: Spec, table: Table, item_properties: Mapping[str, Mapping[str, str]], items: Sequence[str]
 ) -> tuple[Term, ...]:
+    """The terms of `model`, or the default ones, with each factor traced to its source."""
     if spec.model is None:
         termless = spec.design or spec.kind in ("classes", "diagnostic")
         return () if termless else (Term((_ITEM,)), Term((_ITEM, _STEP)))
@@ -125,7 +129,9 @@ def terms(
                     "not-a-number", f"`{word.text}` is not a number", word.span, "use a `property`"
                 )
             return _STEP if text.folded(word.text) == "step" else _ITEM
-        as_property, as_column = (text.matches(word.text, x) for x in (list(known), table.columns))
+        as_property, as_column = (
+            text.matches(word.text, x) for x in (list(item_properties), table.columns)
+        )
         if as_property and as_column:
             raise refusal(
                 "ambiguous",
@@ -134,14 +140,16 @@ def terms(
                 "rename one of them",
             )
         if as_property:
-            _check_property(as_property[0], known[as_property[0]], items, numeric, word.span)
+            _check_property(
+                as_property[0], item_properties[as_property[0]], items, numeric, word.span
+            )
             return Factor(as_property[0], "property", numeric)
         if not as_column:
             raise refusal(
                 "unknown-name",
                 f"the model uses `{word.text}`, which is no column and no item property",
                 word.span,
-                suggestion(word.text, ["item", "step", *known, *table.columns], "facets"),
+                suggestion(word.text, ["item", "step", *item_properties, *table.columns], "facets"),
             )
         return Factor(names.named(word, table.columns, "column"), "column", numeric)
 
@@ -177,15 +185,18 @@ def _check_property(
 
 
 def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[DesignRow, ...]:
-    """Columns that the data have too are facets; all others but two are parameters."""
+    """The rows of an imported design matrix.
+
+    Columns that the data have too are facets; all others but two are parameters.
+    """
     if file is None:
         return ()
     table, listed_items = item_table(file, items)
     rest = [c for c in table.columns if text.folded(c) not in ("item", "category")]
     facets = {
-        found[0]: cells_of(table, c)
+        matched[0]: cells_of(table, c)
         for c in rest
-        if (found := text.matches(c, data.columns)) and found[0] not in items
+        if (matched := text.matches(c, data.columns)) and matched[0] not in items
     }
     for name, cells in facets.items():
         entries = {text.code(cell) for cell in cells if (text.number(cell) or 0) < 0}
@@ -214,8 +225,8 @@ def design(file: File | None, data: Table, items: Sequence[str]) -> tuple[Design
         raise refusal(
             "incomplete", f"{table.name} has no entry for any item of the spec", file.span, hint
         )
-    if idle := [f"`{name}`" for name, values in weights.items() if not values.any()]:
-        message = f"{table.name} has nothing but zeros under {listed(idle)}"
+    if empty := [f"`{name}`" for name, values in weights.items() if not values.any()]:
+        message = f"{table.name} has nothing but zeros under {listed(empty)}"
         raise refusal(
             "not-identified",
             message,
@@ -252,7 +263,7 @@ def _categories(file: File, table: Table) -> list[int]:
 
 
 def check_design(file: File | None, schema: Schema, cells: Sequence[Cell]) -> None:
-    """A cell without rows would lie at 0, and a row for no category would do nothing."""
+    """Refuses a cell without rows, which would lie at 0, and a row for no category."""
     if file is None:
         return
     for cell in cells:

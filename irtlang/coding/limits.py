@@ -27,6 +27,7 @@ def check_count(count: int, most: int, plural: str, span: Span | None, hint: str
 
 
 def check_schema(spec: Spec, schema: Schema) -> None:
+    """Refuses too many dimensions or regression coefficients."""
     if spec.dimensions:
         hint = "fit them in smaller sets, or `combine` each testlet's items into one"
         where = spec.dimensions[-1].span
@@ -39,7 +40,7 @@ def check_schema(spec: Spec, schema: Schema) -> None:
 
 
 def check_cells(spec: Spec, schema: Schema, cells: Sequence[Cell]) -> None:
-    """Some of a term's levels may prove not estimable, so only a clear excess counts here."""
+    """Refuses a term with far too many levels. Some may yet prove not estimable."""
     for term in schema.location_terms if len(cells) > 2 * MOST_PARAMETERS else ():
         keys: set[Key] = set()
         for cell in cells:
@@ -55,7 +56,7 @@ def check_cells(spec: Spec, schema: Schema, cells: Sequence[Cell]) -> None:
 
 
 def check_size(spec: Spec, parameters: Sequence[Parameter]) -> None:
-    """Groups' own coefficients may be fitted apart, and are counted once the parts are known."""
+    """Refuses too many parameters. Groups' coefficients count later, within each submodel."""
     parameters = [p for p in parameters if p.role != "regression" or p.key.group is None]
     if len(parameters) > MOST_PARAMETERS:
         kind, count = Counter(parameter.key.kind for parameter in parameters).most_common(1)[0]

@@ -39,6 +39,7 @@ def each(function: Callable[[Thing], Result], things: Iterable[Thing]) -> list[R
 
 
 def named(word: Word, names: Sequence[str], noun: str) -> str:
+    """The one of `names` that a word of the spec means. `noun` is for the refusal."""
     if text.folded(word.text) in RULES and not text.matches(word.text, names):
         nearest = suggestion(word.text, names, f"{noun}s")
         hint = f"if it starts a statement, put `;` before it; {nearest}"
@@ -47,7 +48,7 @@ def named(word: Word, names: Sequence[str], noun: str) -> str:
 
 
 def selected(selection: Selection, names: Sequence[str], noun: str) -> list[str]:
-    """In the order written. A name that two parts hold comes twice."""
+    """The names that a list selects, in the order written. One that two parts hold comes twice."""
     position = {name: i for i, name in enumerate(names)}
 
     def one(word: Word) -> str:
@@ -73,19 +74,22 @@ def selected(selection: Selection, names: Sequence[str], noun: str) -> list[str]
             )
         return names[first : last + 1]
 
-    return [name for found in each(part, selection) for name in found]
+    return [name for run in each(part, selection) for name in run]
 
 
-def _against_numbering(run: Sequence[str], every: Collection[str]) -> str | None:
-    """Sorted as text, `q1 to q10` is two columns. Any other order of `every` is deliberate."""
+def _against_numbering(run: Sequence[str], all_names: Collection[str]) -> str | None:
+    """How a run differs from what its numbers suggest, or None.
+
+    Sorted as text, `q1 to q10` is two columns. Any other order of `all_names` is deliberate.
+    """
     first, last = (_NUMBERED.fullmatch(name) for name in (run[0], run[-1]))
     if not (first and last and first[1] == last[1]):
         return None
     stem, low, high = first[1], int(first[2]), int(last[2])
-    meant = [f"{stem}{k:0{len(first[2])}}" for k in range(low, min(high, low + len(every)) + 1)]
-    if meant == list(run) or not meant or not all(name in every for name in meant):
+    meant = [f"{stem}{k:0{len(first[2])}}" for k in range(low, min(high, low + len(all_names)) + 1)]
+    if meant == list(run) or not meant or not all(name in all_names for name in meant):
         return None
-    series = [name for name in every if (m := _NUMBERED.fullmatch(name)) and m[1] == stem]
+    series = [name for name in all_names if (m := _NUMBERED.fullmatch(name)) and m[1] == stem]
     if series != sorted(series):
         return None
     inside = set(series).intersection(run)
@@ -96,12 +100,13 @@ def _against_numbering(run: Sequence[str], every: Collection[str]) -> str | None
 
 
 def scope(statement: Scoped, items: Sequence[str]) -> list[str]:
+    """The items that a statement applies to."""
     return list(items) if statement.items is None else selected(statement.items, items, "item")
 
 
 def level(label: str, levels: Sequence[str], noun: str, span: Span | None) -> str:
     """The level that a spec means. It may write `1` for a file's `1.0` or `01`."""
-    same = [own for own in levels if text.cell_code(own) == text.cell_code(label)]
+    same = [x for x in levels if text.cell_code(x) == text.cell_code(label)]
     return same[0] if len(same) == 1 else text.find(label, levels, noun, span)
 
 
@@ -123,25 +128,26 @@ def governing(
     items: Sequence[str],
     meanings: Callable[[Statement], Iterable[Result]],
 ) -> dict[str, tuple[Result, Statement]]:
-    """For each item, what its statement says: one with `items` overrides one without.
+    """Each item's meaning and statement. One with `items` overrides one without.
 
     `meanings` gives a statement's meaning for each of its items in turn.
     """
-    held: dict[str, tuple[Result, Statement]] = {}
+    by_item: dict[str, tuple[Result, Statement]] = {}
 
     def apply(statement: Statement) -> None:
         for item, meaning in zip(scope(statement, items), meanings(statement)):
-            if item in held:
-                earlier, other = held[item]
+            if item in by_item:
+                earlier, other = by_item[item]
                 if earlier != meaning and (other.items is None) == (statement.items is None):
                     raise contradiction(f"item `{item}`", other.span, statement.span)
-            held[item] = meaning, statement
+            by_item[item] = meaning, statement
 
     each(apply, sorted(statements, key=lambda statement: statement.items is not None))
-    return held
+    return by_item
 
 
 def contradiction(about: str, first: Span | None, second: Span | None) -> Refusal:
+    """The refusal of two statements that disagree."""
     message = f"these statements contradict each other about {about}"
     return Refusal(
         Diagnostic(
@@ -150,11 +156,11 @@ def contradiction(about: str, first: Span | None, second: Span | None) -> Refusa
     )
 
 
-def run_ends(chosen: Iterable[str], every: Sequence[str]) -> Iterator[tuple[str, ...]]:
+def run_ends(chosen: Iterable[str], all_names: Sequence[str]) -> Iterator[tuple[str, ...]]:
     """The chosen names in order, each alone or as the two ends of a run that `selected` accepts."""
-    known = dict.fromkeys(every)
-    for is_chosen, own in itertools.groupby(every, set(chosen).__contains__):
-        run = list(own) * is_chosen
+    known = dict.fromkeys(all_names)
+    for is_chosen, stretch in itertools.groupby(all_names, set(chosen).__contains__):
+        run = list(stretch) * is_chosen
         is_run = len(run) > 2 and not _against_numbering(run, known)
         yield from [(run[0], run[-1])] if is_run else zip(run)
 

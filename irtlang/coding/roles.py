@@ -21,6 +21,8 @@ from irtlang.spec.values import Missing, Recode, Run, Spec, Word, span_of
 
 
 def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
+    """How the table's rows make persons and responses, and the columns of its items."""
+
     def column(word: Word) -> str:
         return names.named(word, table.columns, "column")
 
@@ -66,19 +68,19 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
 
 
 def _refuse_items_as_rows(spec: Spec, table: Table) -> None:
-    """Transposed and long data name their items in a column."""
+    """Refuses transposed or long data, which name their items in a column, under `items`."""
     ends = [x for p in spec.items for x in ((p.first, p.last) if isinstance(p, Run) else (p,))]
     if not ends or any(text.matches(word.text, table.columns) for word in (ends[0], ends[-1])):
         return
     for name in table.columns[:10]:
-        found = table.levels(name).labels
-        if all(text.matches(word.text, found) for word in (ends[0], ends[-1])):
+        labels = table.levels(name).labels
+        if all(text.matches(word.text, labels) for word in (ends[0], ends[-1])):
             raise refusal(
                 "incomplete",
                 f"there is no column `{ends[0].text}`: the items are values in the column `{name}`",
                 ends[0].span,
                 "transpose the data, so that each person is a row and each item a column"
-                if len(found) == table.n_rows
+                if len(labels) == table.n_rows
                 else f"for one response a row, write `responses COLUMN ! item={name};` and an `id` "
                 "in the place of `items`",
             )
@@ -89,7 +91,7 @@ def _treatments(spec: Spec) -> list[Missing | Recode]:
 
 
 def _refuse_as_columns(spec: Spec, table: Table, rows: Rows, items: Sequence[str]) -> None:
-    """`columns(...)` reaches only the columns that describe persons and ratings."""
+    """Refuses `columns(...)` on items, responses or names."""
     for statement in _treatments(spec):
         chosen = names.selected(statement.columns or (), table.columns, "column")
         if among := set(chosen).intersection(items):
@@ -109,9 +111,15 @@ def _refuse_as_columns(spec: Spec, table: Table, rows: Rows, items: Sequence[str
 def facets(
     spec: Spec, table: Table, rows: Rows, terms: Sequence[Term], design: Sequence[DesignRow]
 ) -> tuple[Column, ...]:
+    """The columns that tell an item's cells apart: those of `model`, `per`, `free` and a design."""
     factors = [factor for term in terms for factor in term.factors if factor.source == "column"]
     freeing = ["*".join(crossed_names(free.by, table.columns)) for free in spec.frees]
-    every = [*(f.name for f in factors), *rows.per, *freeing, *(design[0].levels if design else ())]
+    facet_names = [
+        *(f.name for f in factors),
+        *rows.per,
+        *freeing,
+        *(design[0].levels if design else ()),
+    ]
     in_population = {column.name: column for column in of_groups(spec, table)}
     role = {
         names.named(stated.column, table.columns, "column"): stated.of for stated in spec.facets
@@ -129,42 +137,43 @@ def facets(
             in_population.get(name, described), numeric=True in numeric, of=role.get(name)
         )
 
-    found = {name: facet(name) for name in dict.fromkeys(every)}
+    by_name = {name: facet(name) for name in dict.fromkeys(facet_names)}
     # Levels whose values are given, or held by a prior, need no persons to estimate them.
-    held = [named for fix in spec.fixes for _, named in fix.terms]
-    held += [prior.parameter for prior in spec.priors]
-    given = {text.folded(x) for named in held for x in named.kind}
+    references = [named for fix in spec.fixes for _, named in fix.terms]
+    references += [prior.parameter for prior in spec.priors]
+    stated_kinds = {text.folded(x) for named in references for x in named.kind}
     spans = {name: span_of(free) for name, free in zip(freeing, spec.frees)}
     spans |= {f.name: span_of(spec.model) for f in factors if not f.numeric}
     for name, span in spans.items():
-        if not spec.anchors and text.folded(name) not in given:
-            _refuse_as_facet(table, rows, found[name], span)
-    return tuple(found.values())
+        if not spec.anchors and text.folded(name) not in stated_kinds:
+            _refuse_as_facet(table, rows, by_name[name], span)
+    return tuple(by_name.values())
 
 
 def _refuse_as_facet(table: Table, rows: Rows, facet: Column, span: Span | None) -> None:
-    found = columns.labels(table, facet)
-    if len(found.labels) > column_contents.FEW_LEVELS and facet.name != rows.id:
-        index = found.index + 1
+    labelled = columns.labels(table, facet)
+    if len(labelled.labels) > column_contents.FEW_LEVELS and facet.name != rows.id:
+        index = labelled.index + 1
         if rows.id:
             index = index[distinct_rows(table.identities(rows.id)[0], index)[1]]
-        column_contents.refuse_as_levels(facet.name, found.labels, np.bincount(index)[1:], span)
+        column_contents.refuse_as_levels(facet.name, labelled.labels, np.bincount(index)[1:], span)
 
 
 def crossed_names(word: Word, known: Sequence[str]) -> list[str]:
     """The columns of a `by`: one, or several as in `country*cycle`."""
     parts = [word.text] if text.matches(word.text, known) else word.text.split("*")
-    found = [names.named(replace(word, text=part), known, "column") for part in parts]
-    if len(set(found)) < len(found):
+    matched = [names.named(replace(word, text=part), known, "column") for part in parts]
+    if len(set(matched)) < len(matched):
         raise refusal("duplicate", f"`{word.text}` names a column twice", word.span, "name it once")
-    return found
+    return matched
 
 
 def of_groups(spec: Spec, table: Table) -> tuple[Column, ...]:
+    """The columns of `population`."""
     if (population := spec.population) is None:
         return ()
-    found = names.selected(population.columns, table.columns, "column")
-    return tuple(columns.describe(spec, table, name, population.missing) for name in found)
+    selected = names.selected(population.columns, table.columns, "column")
+    return tuple(columns.describe(spec, table, name, population.missing) for name in selected)
 
 
 def refuse_double_roles(
@@ -175,6 +184,7 @@ def refuse_double_roles(
     grouping: Sequence[Column],
     covariates: Sequence[Column],
 ) -> None:
+    """Refuses a column in two roles that exclude each other, such as item and covariate."""
     others = {
         rows.id,
         rows.weight and rows.weight.name,

@@ -64,6 +64,7 @@ class Column:
         return tuple(column.name for column in self.crossed) or (self.name,)
 
     def cell(self, level: str) -> dict[str, str]:
+        """The level of each source column within a crossed level."""
         return dict(zip(self.sources, level.split("*", len(self.sources) - 1)))
 
 
@@ -180,11 +181,13 @@ class Item:
 
     def sharing(self, level: str) -> tuple[str, ...]:
         """The levels that have this one's value, itself among them."""
-        return next((found for found in self.own_shared if level in found), (level,))
+        return next((levels for levels in self.own_shared if level in levels), (level,))
 
 
 @dataclass(frozen=True, slots=True)
 class Factor:
+    """One variable of a term."""
+
     name: str
     source: Source
     numeric: bool = False
@@ -195,6 +198,8 @@ class Factor:
 
 @dataclass(frozen=True)
 class Term:
+    """One additive part of the model: `item`, `item*step`, `- group*item`."""
+
     factors: tuple[Factor, ...]
     sign: int = 1
 
@@ -278,6 +283,7 @@ class Components:
 
     @property
     def most(self) -> int:
+        """The most components that any group keeps."""
         return max((projection.count for projection in self.projections), default=0)
 
 
@@ -355,27 +361,27 @@ class Schema:
     def classes(self) -> list[str]:
         return [f"class{c + 1}" for c in range(self.n_classes)]
 
-    def require_abilities(self, wanted: str) -> None:
-        """Refuses what is `wanted` unless all persons lie on one continuous scale."""
+    def require_abilities(self, analysis: str) -> None:
+        """Refuses the `analysis` unless all persons lie on one continuous scale."""
         if self.kind != "irt":
             raise refusal(
                 "unsupported",
-                f"{wanted} cannot be had from {MODEL_NAMES[self.kind]}, which has no single "
+                f"{analysis} cannot be had from {MODEL_NAMES[self.kind]}, which has no single "
                 "ability scale",
                 hint="fit an item response model for that: one without `classes` or attributes",
             )
 
     @property
     def covariate_parts(self) -> list[Part]:
-        """Those behind principal components too."""
-        reduced = (column for own in self.components for column in own.columns)
+        """The parts of all covariates, with those behind principal components."""
+        reduced = (column for components in self.components for column in components.columns)
         return [part for covariate in (*self.covariates, *reduced) for part in covariate.parts]
 
     @property
     def source_codings(self) -> dict[str, Coding]:
-        """For the items as a file has them: subtasks and dropped ones too."""
-        found = {item.name: item.coding for item in self.items} | self.preparation.codings
-        return {name: found[name] for name in self.preparation.sources or found}
+        """The coding of each item as a file has it: subtasks and dropped ones too."""
+        codings = {item.name: item.coding for item in self.items} | self.preparation.codings
+        return {name: codings[name] for name in self.preparation.sources or codings}
 
     @property
     def headers(self) -> list[str]:
@@ -385,7 +391,7 @@ class Schema:
 
     @cached_property
     def location_terms(self) -> list[Term]:
-        """Lower orders first, here and in `step_terms`."""
+        """The terms without steps. Lower orders come first, here and in `step_terms`."""
         return sorted((t for t in self.terms if not t.has_steps), key=lambda t: len(t.factors))
 
     @cached_property
@@ -405,8 +411,8 @@ class Schema:
 
         below = {term: inside(term, self.terms) for term in self.terms}
         return {
-            term: [t for t in found if not any(t in below[other] for other in found)]
-            for term, found in below.items()
+            term: [t for t in lower if not any(t in below[other] for other in lower)]
+            for term, lower in below.items()
         }
 
     @cached_property

@@ -42,6 +42,8 @@ from irtlang.spec.values import Spec
 
 @dataclass(frozen=True, slots=True)
 class Bound:
+    """A spec bound to its data: the graph and the sample to fit, and all that results report."""
+
     spec: Spec
     schema: Schema
     encoded: Encoded
@@ -65,12 +67,12 @@ class Bound:
 
     @property
     def has_sampling_weights(self) -> bool:
-        """Weights that are all alike are none."""
+        """Whether the weights are sampling weights, and not all equal."""
         return not self.schema.rows.frequencies and bool(np.ptp(self.sample.weights) > 1e-12)
 
 
 def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
-    """A model that is only simulated from need not be `checked` for identification."""
+    """Builds the model of a spec on a table. One to simulate from need not be `checked`."""
     learned = learn(spec, table)
     schema, encoded = learned.schema, learned.encoded
     everyone = encoded.everyone
@@ -142,7 +144,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
 
 
 def _remedy(code_counts: Mapping[str, Counter[str]]) -> str:
-    """For data in which no item varies."""
+    """The hint for data in which no item varies."""
     if max(counts.total() for counts in code_counts.values()) < 5:
         return "a fit needs more persons; `irtlang score` scores a few from an earlier fit"
     if all(len(counts) <= 2 and BLANK in counts for counts in code_counts.values()):

@@ -29,7 +29,7 @@ def tied_dimensions(
     """
     wide = {x.name: d for d, x in enumerate(schema.dimensions) if not x.nested}
     measured = {item.name: [wide[x] for x in item.dimensions if x in wide] for item in schema.items}
-    of_item = {name: found[0] for name, found in measured.items() if len(found) == 1}
+    of_item = {name: ds[0] for name, ds in measured.items() if len(ds) == 1}
     pairs = [(d, d) for d in wide.values()]
     if len(wide) > 1:
         pairs += _by_equations(spec, schema, graph, of_item)
@@ -86,7 +86,7 @@ def _by_locations(schema: Schema, graph: ModelGraph) -> Pairs:
 
 
 def _by_calibrations(anchors: Sequence[Anchors], of_item: Mapping[str, int]) -> Pairs:
-    """Anchors that measured one dimension in one earlier fit."""
+    """Dimensions whose anchors measured one dimension in one earlier fit."""
     first: dict[Hashable, int] = {}
     for file in anchors:
         earlier = (

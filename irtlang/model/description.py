@@ -18,6 +18,7 @@ _FAMILIES |= {"dina": "DINA", "dino": "DINO", "acdm": "A-CDM", "gdina": "G-DINA"
 
 
 def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
+    """The notes on the model, on the coding of its data, and on what is left out."""
     return [
         *(Note("model", words) for words in _model(schema)),
         *(Note("coding", words, "empty-category") for words in _empty_categories(schema, encoded)),
@@ -28,6 +29,7 @@ def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
 
 
 def model_name(schema: Schema) -> str:
+    """The model in a few words, for a heading."""
     if schema.diagnosis:
         families = dict.fromkeys(_FAMILIES[item.family] for item in schema.items)
         return f"{listed(families)}, {counted(len(schema.diagnosis.skills), 'attribute')}"
@@ -37,6 +39,7 @@ def model_name(schema: Schema) -> str:
 
 
 def formula(schema: Schema) -> str:
+    """The terms as `model` would state them."""
     parts = [f"{'+' if term.sign > 0 else '-'} {term.kind}" for term in schema.terms]
     return " ".join([*parts, *["+ design"] * bool(schema.design)]).removeprefix("+ ")
 
@@ -44,7 +47,7 @@ def formula(schema: Schema) -> str:
 def _model(schema: Schema) -> Iterator[str]:
     items = [item.name for item in schema.items]
     families: dict[str, list[str]] = {}
-    own: dict[tuple[str, str | None, tuple[str, ...]], list[str]] = {}
+    specific: dict[tuple[str, str | None, tuple[str, ...]], list[str]] = {}
     for item in schema.items:
         families.setdefault(_FAMILIES.get(item.family, item.family), []).append(item.name)
         if item.own_levels:
@@ -52,7 +55,7 @@ def _model(schema: Schema) -> Iterator[str]:
             alone = tuple(x for x in item.own_levels if len(item.sharing(x)) == 1)
             for levels in filter(None, (alone, *item.own_shared)):
                 kind = f"Own {what}" if levels is alone else f"One set of {what} for all"
-                own.setdefault((kind, item.own_column, levels), []).append(item.name)
+                specific.setdefault((kind, item.own_column, levels), []).append(item.name)
     if formula(schema):
         by_class = ", each with its own values in each class" * bool(schema.n_classes)
         yield f"Terms: {formula(schema)}{by_class}."
@@ -73,13 +76,13 @@ def _model(schema: Schema) -> Iterator[str]:
     if (groups := schema.groups).columns:
         grouping = [column.name for column in groups.columns]
         differing = [t.kind for t in schema.terms if any(f.name in grouping for f in t.factors)]
-        exceptions = [*(f"through {kind}" for kind in differing), *["as follows"] * bool(own)]
+        exceptions = [*(f"through {kind}" for kind in differing), *["as follows"] * bool(specific)]
         yield (
             f"Groups by {'*'.join(grouping)}: {listed(groups.names, 12)}. The reference is "
             f"{groups.names[groups.reference]}. Items are common to the groups"
             f"{f', except {listed(exceptions)}' if exceptions else ''}."
         )
-    for (what, by, levels), freed in own.items():
+    for (what, by, levels), freed in specific.items():
         yield f"{what} where {by} is {listed(levels)}: {names.runs(freed, items)}."
     yield from principal_components.in_words(schema)
     if schema.rows.senate:
@@ -95,9 +98,9 @@ def _model(schema: Schema) -> Iterator[str]:
 
 def _empty_categories(schema: Schema, encoded: Encoded) -> Iterator[str]:
     gaps: dict[tuple[str, ...], list[str]] = {}
-    for cell, own in zip(encoded.cells, encoded.steps):
+    for cell, steps in zip(encoded.cells, encoded.steps):
         labels = cell.item.coding.labels
-        for low, high in itertools.pairwise(own.categories):
+        for low, high in itertools.pairwise(steps.categories):
             if high > low + 1 and cell.item.has_terms:
                 gaps.setdefault(labels[low : high + 1], []).append(cell.item.name)
     for (below, *empty, above), members in gaps.items():
@@ -114,8 +117,8 @@ def _coding(schema: Schema, encoded: Encoded, calibrating: Ints) -> Iterator[str
     for column, who in encoded.lacking.items():
         yield f"Left out for want of `{column}`: {counted((who & ~lacking).sum(), 'person')}."
         lacking |= who
-    if silent := int(((everyone.lengths == 0) & ~lacking).sum()):
-        yield f"Without a usable response, and so not counted: {counted(silent, 'person')}."
+    if n_empty := int(((everyone.lengths == 0) & ~lacking).sum()):
+        yield f"Without a usable response, and so not counted: {counted(n_empty, 'person')}."
     if unweighted := int((everyone.lengths > 0).sum()) - len(calibrating):
         yield f"Of weight 0, and so scored but not counted: {counted(unweighted, 'person')}."
 

@@ -39,18 +39,18 @@ class Stated:
         return {wanted.owner for wanted in self.pinned}
 
     def categories(self, cell: Cell, seen: frozenset[int], term: Term | None = None) -> set[int]:
-        """Those that are `seen`, and those that the known values imply without naming them."""
+        """The categories `seen`, and those that the known values imply without naming them."""
         item = cell.item
-        if (held := self.held.get(item.name)) is None or cell.own_location is not None:
+        if (known := self.held.get(item.name)) is None or cell.own_location is not None:
             return set(seen)
         if item.family == "nominal":
-            return {*seen, *(range(len(item.coding.labels)) if held.named else ())}
+            return {*seen, *(range(len(item.coding.labels)) if known.named else ())}
         if item.family in DIAGNOSTIC_FAMILIES:
-            return {*seen, *((0, 1) if any(map(held.kinds.issuperset, _BOTH_STATES)) else ())}
+            return {*seen, *((0, 1) if any(map(known.kinds.issuperset, _BOTH_STATES)) else ())}
         # A table cannot show that its two categories had an empty one between them.
-        has_gap = held.earlier is None and len(seen) == 2 and max(seen) - min(seen) > 1
-        pair = held.pair if item.name in self._owners and not has_gap else ()
-        last = held.implied.get(term.kind if term else "", ())
+        has_gap = known.earlier is None and len(seen) == 2 and max(seen) - min(seen) > 1
+        pair = known.pair if item.name in self._owners and not has_gap else ()
+        last = known.implied.get(term.kind if term else "", ())
         implied = {*pair, *(k for k in last if k > max(seen))}
         return {*seen, *implied.intersection(range(len(item.coding.scores)))}
 
@@ -62,7 +62,7 @@ def learn(
     stated: Stated,
     model: Span | None,
 ) -> Schema:
-    """The schema with its sets of steps, and with what takes no part."""
+    """The schema with its sets of steps, and with the items and levels that take no part."""
     observed = [
         (c, frozenset(np.flatnonzero(n).tolist())) for c, n in zip(cells, counts) if n.any()
     ]
@@ -77,13 +77,13 @@ def learn(
         if len(stated.categories(Cell(item, {}), frozenset(seen[item.name]))) == 1:
             dropped[item.name] = "every response is the same"
     schema = replace(schema, dropped=dropped)
-    shown: dict[str, tuple[int, ...]] = {}
+    by_cell: dict[str, tuple[int, ...]] = {}
     if schema.by_cell:
         sets = [cell.shown_set(schema) for cell, _ in observed]
-        for name, (_, found) in zip(sets, observed):
-            shown[name] = tuple(sorted(found.union(shown.get(name, ()))))
-        pooled = ((cell, frozenset(shown[name])) for name, (cell, _) in zip(sets, observed))
-        observed = [(cell, found) for cell, found in pooled if len(found) > 1]
+        for name, (_, ks) in zip(sets, observed):
+            by_cell[name] = tuple(sorted(ks.union(by_cell.get(name, ()))))
+        pooled = ((cell, frozenset(by_cell[name])) for name, (cell, _) in zip(sets, observed))
+        observed = [(cell, ks) for cell, ks in pooled if len(ks) > 1]
     while True:  # leaving out one level can leave another with nothing but extreme responses
         observed = [(cell, categories) for cell, categories in observed if is_used(schema, cell)]
         schema = _with_step_sets(schema, observed, stated)
@@ -94,7 +94,7 @@ def learn(
             break
         schema = replace(schema, extreme=schema.extreme | extreme)
     left = {cell.item.name for cell, _ in observed}
-    gone = {
+    extreme_items = {
         item.name: "it has no finite estimate, as "
         + (
             f"every response is {item.coding.labels[min(seen[item.name])]}"
@@ -104,9 +104,9 @@ def learn(
         for item in schema.items
         if item.name not in left and item.name not in dropped
     }
-    schema = replace(schema, step_sets=schema.step_sets | shown)
+    schema = replace(schema, step_sets=schema.step_sets | by_cell)
     _check_steps(schema, observed, dict(zip(map(id, cells), counts)), stated.listed, model)
-    return replace(schema, dropped=dropped | gone)
+    return replace(schema, dropped=dropped | extreme_items)
 
 
 def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schema:
@@ -128,9 +128,9 @@ def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schem
         sets = {}
         for key, group in members.items():
             possible = set().union(*(known for _, known in group))
-            found = set().union(*(seen for seen, _ in group)) | (named.get(key, set()) & possible)
-            if not schema.parents[term] or found == possible or "column" not in term.sources:
-                sets[str(key)] = _at_least_two(found)
+            present = set().union(*(seen for seen, _ in group)) | (named.get(key, set()) & possible)
+            if not schema.parents[term] or present == possible or "column" not in term.sources:
+                sets[str(key)] = _at_least_two(present)
         schema = replace(schema, step_sets=schema.step_sets | sets)
     unstepped: dict[str, set[int]] = {}
     for cell, categories in observed:
@@ -140,12 +140,12 @@ def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schem
             unstepped.setdefault(cell.own_set, set()).update(
                 stated.categories(cell, categories), designed
             )
-    sets = {name: _at_least_two(found) for name, found in unstepped.items()}
+    sets = {name: _at_least_two(present) for name, present in unstepped.items()}
     return replace(schema, step_sets=schema.step_sets | sets)
 
 
 def _longest(schema: Schema, term: Term, observed: Observed) -> dict[str, tuple[int, ...]]:
-    """Steps go by position, so a set as long as a lower term's is named as that one is."""
+    """Each set's categories under `by_cell`. One as long as a lower term's is named as that is."""
     sets: dict[str, tuple[int, ...]] = {}
     for cell, seen in observed:
         name = str(cell.key(term))
@@ -156,7 +156,7 @@ def _longest(schema: Schema, term: Term, observed: Observed) -> dict[str, tuple[
 
 
 def _at_least_two(categories: set[int]) -> tuple[int, ...]:
-    """A constant item still had a choice, and whether that matters is for its location to say."""
+    """The categories, with a neighbour for a lone one: a constant item still had a choice."""
     only = min(categories)
     return tuple(sorted(categories if len(categories) > 1 else {only, only - 1 if only else 1}))
 
@@ -164,14 +164,14 @@ def _at_least_two(categories: set[int]) -> tuple[int, ...]:
 def _named_categories(
     term: Term, sets: Sequence[Key], pinned: Sequence[Pattern]
 ) -> dict[Key, set[int]]:
-    """A fixed step keeps the categories that it joins, observed or not."""
+    """For each set, the categories that its fixed steps join, observed or not."""
     place = term.place("step")
     finder = _finder(term, sets)
     named: dict[Key, set[int]] = {}
-    for wanted in pinned:
-        if wanted.kind == term.kind and (ends := step_ends(wanted.levels[place] or "")):
-            levels = (*wanted.levels[:place], ANY_STEP, *wanted.levels[place + 1 :])
-            for i in finder.find(replace(wanted, levels=levels)):
+    for pattern in pinned:
+        if pattern.kind == term.kind and (ends := step_ends(pattern.levels[place] or "")):
+            levels = (*pattern.levels[:place], ANY_STEP, *pattern.levels[place + 1 :])
+            for i in finder.find(replace(pattern, levels=levels)):
                 named.setdefault(sets[i], set()).update(ends)
     return named
 
@@ -186,6 +186,7 @@ def _finder(term: Term, keys: Iterable[Key]) -> Finder:
 def _extremes(
     schema: Schema, term: Term, observed: Observed, pinned: Sequence[Pattern]
 ) -> dict[str, str]:
+    """The term's free levels whose responses are all lowest or all highest, with the reasons."""
     if any(factor.numeric for factor in term.factors):
         return {}
     ends: dict[Key, set[str]] = {}
@@ -196,15 +197,15 @@ def _extremes(
                 possible = steps_of(schema, cell).categories
                 end = {possible[0]: "lowest", possible[-1]: "highest"}.get(min(seen), end)
             ends.setdefault(cell.key(term), set()).add(end)
-    extreme = [key for key, found in ends.items() if found in ({"lowest"}, {"highest"})]
+    extreme = [key for key, at_ends in ends.items() if at_ends in ({"lowest"}, {"highest"})]
     finder = _finder(term, extreme)
-    held = {
-        extreme[i] for wanted in pinned if wanted.kind == term.kind for i in finder.find(wanted)
+    fixed = {
+        extreme[i] for pattern in pinned if pattern.kind == term.kind for i in finder.find(pattern)
     }
     return {
         str(key): f"no finite estimate, as every response is in its {min(ends[key])} category"
         for key in extreme
-        if key not in held
+        if key not in fixed
     }
 
 
@@ -228,26 +229,26 @@ def _check_steps(
                 hint=f"write `family gpcm ! items({item.name});`, or recode it",
             )
         if item.family in DIAGNOSTIC_FAMILIES and steps.categories != (0, 1):
-            shown = listed(item.coding.labels[k] for k in steps.categories)
+            codes = listed(item.coding.labels[k] for k in steps.categories)
             raise refusal(
                 "wrong-categories",
-                f"`{item.name}` has the codes {shown}, but `{item.family}` items are 0 or 1",
+                f"`{item.name}` has the codes {codes}, but `{item.family}` items are 0 or 1",
                 hint="score it so with `key` or `recode`",
             )
         if item.family == "graded" and design_rows(schema, cell):
             raise refusal(
                 "unsupported", f"`{item.name}` is graded, and a design cannot give its thresholds"
             )
-        is_short = any(found != steps.categories for found in steps.sets.values())
+        is_short = any(categories != steps.categories for categories in steps.sets.values())
         if item.family == "graded" and schema.by_cell and is_short:
             message = f"`{item.name}` is graded, so it cannot share steps by their position"
             raise refusal("unsupported", message, model, "take out `categories=observed`")
         free = not item.has_terms or design_rows(schema, cell)
         if len(steps.categories) > 2 and not steps.sets and not free:
             bare.append(item.name)
-        for term, found in steps.sets.items():
-            if "item" not in term.sources and len(found) > 2 and not schema.by_cell:
-                short[item.name] = item, term, found
+        for term, categories in steps.sets.items():
+            if "item" not in term.sources and len(categories) > 2 and not schema.by_cell:
+                short[item.name] = item, term, categories
     if bare:
         raise refusal(
             "incomplete",
@@ -256,24 +257,26 @@ def _check_steps(
             "add `item*step` (partial credit) or `step` (rating scale) to `model`",
         )
     sharing: dict[tuple[int, ...], list[str]] = {}
-    for name, (_, _, found) in short.items():
-        sharing.setdefault(found, []).append(name)
-    apart = set[str]()
-    for found, own in sharing.items():
-        table = np.array([totals[name] for name in own])
-        apart.update(_stopping_short(own, table[:, [k for k in found if k < table.shape[1]]]))
-    for name, (item, term, found) in short.items():
+    for name, (_, _, categories) in short.items():
+        sharing.setdefault(categories, []).append(name)
+    shorter = set[str]()
+    for categories, members in sharing.items():
+        table = np.array([totals[name] for name in members])
+        shorter.update(
+            _stopping_short(members, table[:, [k for k in categories if k < table.shape[1]]])
+        )
+    for name, (item, term, categories) in short.items():
         # One list of codes for the whole test does not say that it has no 0/1 items.
         is_settled = item.coding.stated or (name in with_codes and totals[name][2:].any())
-        is_doubtful = name in apart and not is_settled
-        if found[-1] >= len(item.coding.scores) or is_doubtful:
-            shown = listed(item.coding.labels[k] for k in np.flatnonzero(totals[name]))
+        is_doubtful = name in shorter and not is_settled
+        if categories[-1] >= len(item.coding.scores) or is_doubtful:
+            codes = listed(item.coding.labels[k] for k in np.flatnonzero(totals[name]))
             may_share = totals[name][2:].any() and not (item.coding.stated or name in with_codes)
             one_scale = "if all items have one scale, list its `codes` once for all; or else "
             raise refusal(
                 "wrong-categories",
-                f"`{name}` shows only {shown}, but shares `{term.kind}` with items of "
-                f"{found[-1] + 1} categories",
+                f"`{name}` shows only {codes}, but shares `{term.kind}` with items of "
+                f"{categories[-1] + 1} categories",
                 model,
                 f"{one_scale if may_share else ''}give its own range with `codes ... ! "
                 f"items({name});` (a 0/1 item then takes no steps); for scales of different "
@@ -294,6 +297,6 @@ def _stopping_short(items: Sequence[str], counts: Floats) -> Iterator[str]:
             if (full := (below > 0) & (at > 0) & (above > 0)).any():
                 expected = np.median((above * below)[full] / at[full] ** 2) * at**2 / (below + 1)
                 is_due = expected > np.maximum(_FILLED, 0.02 * counts.sum(axis=1))
-                odd = is_due & ~rising[:, k + 1 :].any(axis=1)
-                if odd.sum() > 1 or (k == 1 and rising is counts):
-                    yield from itertools.compress(items, odd)
+                stops = is_due & ~rising[:, k + 1 :].any(axis=1)
+                if stops.sum() > 1 or (k == 1 and rising is counts):
+                    yield from itertools.compress(items, stops)

@@ -31,21 +31,22 @@ def role_of(schema: Schema, term: Term) -> FacetRole | None:
 
 
 def terms_of(schema: Schema, role: FacetRole | None) -> list[Term]:
+    """The location terms in this role."""
     return [term for term in schema.location_terms if role_of(schema, term) == role]
 
 
 def unstated(schema: Schema) -> list[str]:
     """The facets that take a difference between persons out of their scores, in no stated role."""
     of_terms = (_facets_in(schema, term) for term in schema.location_terms)
-    found = (f for facets in of_terms if not any(map(_is_of_test, facets)) for f in facets)
-    return list(dict.fromkeys(facet.name for facet in found if _is_unstated(schema, facet)))
+    candidates = (f for facets in of_terms if not any(map(_is_of_test, facets)) for f in facets)
+    return list(dict.fromkeys(facet.name for facet in candidates if _is_unstated(schema, facet)))
 
 
-def unstated_role(name: str, wanted: str, span: Span | None = None, then: str = "") -> Refusal:
-    """The refusal of what is `wanted` from a model with an `unstated` facet."""
+def unstated_role(name: str, subject: str, span: Span | None = None, then: str = "") -> Refusal:
+    """The refusal of a `subject` that depends on the role of an `unstated` facet."""
     return refusal(
         "ambiguous",
-        f"{wanted} on whether the effect of `{name}` belongs to the test or to the persons. Each "
+        f"{subject} on whether the effect of `{name}` belongs to the test or to the persons. Each "
         f"person has one {name}, so the data cannot tell",
         span,
         f"{_both_roles(name)}{then}",
@@ -53,6 +54,7 @@ def unstated_role(name: str, wanted: str, span: Span | None = None, then: str = 
 
 
 def cautions(schema: Schema) -> Iterator[Note]:
+    """A caution for each facet whose role is unstated."""
     mains = {factor.name for term in terms_of(schema, None) for factor in term.factors}
     for name in unstated(schema) if schema.kind == "irt" else ():
         readings = (
@@ -69,6 +71,7 @@ def cautions(schema: Schema) -> Iterator[Note]:
 
 
 def in_words(schema: Schema) -> Iterator[str]:
+    """What the stated roles mean for the scores."""
     for role, meaning in (
         ("test", "persons are taken as allocated at random, and scores are net of the effects"),
         ("persons", "scores and group means keep the main effects"),
@@ -133,7 +136,7 @@ def _is_of_test(facet: Column) -> bool:
 
 
 def _is_unstated(schema: Schema, facet: Column) -> bool:
-    """A column of `population` or `regression` describes persons without a `facet` statement."""
+    """Whether nothing gives its role. A column of `population` or `regression` is the persons'."""
     return not facet.of and len(facet.levels) > 1 and facet.name not in with_own_means(schema)
 
 

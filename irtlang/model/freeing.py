@@ -25,18 +25,19 @@ class Search:
 
 
 def search_of(spec: Spec, schema: Schema) -> Search | None:
-    """`spec` has its lists of items resolved."""
+    """The search of `free ! misfit`, if any. `spec` has its lists of items resolved."""
     if (statement := spec.misfit) is None:
         return None
     columns = grouping = [column.name for column in schema.groups.columns]
     if (by := statement.by) is not None:
         parts = [by.text] if text.matches(by.text, grouping) else by.text.split("*")
-        if odd := [part for part in parts if not text.matches(part, grouping)]:
+        if unknown := [part for part in parts if not text.matches(part, grouping)]:
             raise refusal(
                 "incomplete",
-                f"`{odd[0]}` is no column of `population`, so its gaps in ability would be misfit",
+                f"`{unknown[0]}` is no column of `population`, so its gaps in ability would be "
+                "misfit",
                 by.span,
-                f"write `population {'*'.join([*grouping, odd[0]])};`",
+                f"write `population {'*'.join([*grouping, unknown[0]])};`",
             )
         columns = [name for name in grouping if any(text.matches(x, [name]) for x in parts)]
     labels = ["*".join(cell[grouping.index(c)] for c in columns) for cell in schema.groups.cells]
@@ -48,9 +49,9 @@ def search_of(spec: Spec, schema: Schema) -> Search | None:
     items = frozenset(
         item.name
         for item in schema.items
-        for own in [facets.get(item.own_column or "", set())]
+        for freed_by in [facets.get(item.own_column or "", set())]
         if item.name in scope and (has_term or item.family != "rasch") and not item.own_slopes_only
-        if own <= {*columns} or own >= {*columns}
+        if freed_by <= {*columns} or freed_by >= {*columns}
     )
     if not items:
         message = "none of these items has parameters of its own that could be freed by group"
@@ -65,6 +66,7 @@ def search_of(spec: Spec, schema: Schema) -> Search | None:
 
 
 def about(spec: Spec, schema: Schema, search: Search | None) -> Iterator[Note]:
+    """Notes on the criteria for drift and for misfit."""
     for file in spec.anchors:
         yield Note(
             "model",

@@ -19,16 +19,18 @@ Freeing = tuple[Free, Column]  # with the facet that it goes by
 
 
 def with_own_levels(schema: Schema, freeings: Sequence[Freeing]) -> tuple[Item, ...]:
+    """The items, each with the levels in which `free` gives it parameters of its own."""
     items = [item.name for item in schema.items]
-    claims: dict[str, list[tuple[Free, Column, list[str]]]] = {}
+    by_item: dict[str, list[tuple[Free, Column, list[str]]]] = {}
     for free, facet in freeings:
         chosen = _levels(free, facet, schema.groups)
         for item in names.scope(free, items):
-            claims.setdefault(item, []).append((free, facet, chosen))
-    return tuple(_claimed(i, claims[i.name]) if i.name in claims else i for i in schema.items)
+            by_item.setdefault(item, []).append((free, facet, chosen))
+    return tuple(_claimed(i, by_item[i.name]) if i.name in by_item else i for i in schema.items)
 
 
 def _levels(free: Free, facet: Column, groups: Groups) -> list[str]:
+    """The levels that a `free` names, or else all but the reference."""
     if free.levels:
         noun = f"{facet.name} level"
         return [names.level(w.text, facet.levels, noun, w.span) for w in free.levels]
@@ -38,26 +40,26 @@ def _levels(free: Free, facet: Column, groups: Groups) -> list[str]:
     return [level for level in facet.levels if level != reference]
 
 
-def _claimed(item: Item, claims: Sequence[tuple[Free, Column, list[str]]]) -> Item:
-    """The item goes by its finest facet. There a country is its cycles, sharing one value."""
-    claims = sorted(claims, key=lambda claim: (len(claim[1].sources), claim[0].shared))
-    last, finest, _ = claims[-1]
+def _claimed(item: Item, freeings: Sequence[tuple[Free, Column, list[str]]]) -> Item:
+    """The item freed by its finest facet. There a country is its cycles, sharing one value."""
+    freeings = sorted(freeings, key=lambda claim: (len(claim[1].sources), claim[0].shared))
+    last, finest, _ = freeings[-1]
     value_of: dict[str, tuple[frozenset[str], Free, Column]] = {}
-    for free, facet, chosen in claims:
+    for free, facet, chosen in freeings:
         if free.slopes_only != last.slopes_only or not {*facet.sources} <= {*finest.sources}:
             raise names.contradiction(f"what `{item.name}` is free by", free.span, last.span)
         inside: dict[str, list[str]] = {}
         for level in finest.levels:
             inside.setdefault(_within(finest.cell(level), facet), []).append(level)
         for together in [chosen] if free.shared else [[level] for level in chosen]:
-            own = frozenset(x for level in together for x in inside.get(level, ()))
-            for level in own:
-                others, earlier, by = value_of.get(level, (own, free, facet))
+            members = frozenset(x for level in together for x in inside.get(level, ()))
+            for level in members:
+                others, earlier, by = value_of.get(level, (members, free, facet))
                 is_rival = len(by.sources) == len(facet.sources) and len(others) > 1
-                if is_rival and others != own and (earlier.shared or by != facet):
+                if is_rival and others != members and (earlier.shared or by != facet):
                     about = f"which levels share `{item.name}` with {level}"
                     raise names.contradiction(about, earlier.span, free.span)
-                value_of[level] = own, free, facet
+                value_of[level] = members, free, facet
     sets: dict[frozenset[str], list[str]] = {}
     for level in filter(value_of.__contains__, finest.levels):
         sets.setdefault(value_of[level][0], []).append(level)
@@ -66,7 +68,7 @@ def _claimed(item: Item, claims: Sequence[tuple[Free, Column, list[str]]]) -> It
         own_column=finest.name,
         own_levels=tuple(filter(value_of.__contains__, finest.levels)),
         own_slopes_only=last.slopes_only,
-        own_shared=tuple(tuple(found) for found in sets.values() if len(found) > 1),
+        own_shared=tuple(tuple(levels) for levels in sets.values() if len(levels) > 1),
     )
 
 
@@ -75,21 +77,22 @@ def _within(cell: Mapping[str, str], facet: Column) -> str:
 
 
 def pooled(cells: Sequence[Cell], counts: Floats) -> Floats:
-    """Levels that share a value share their categories too, and so their counts."""
+    """The cells' counts, summed over the levels that share a value and so their categories."""
     members: dict[tuple[object, ...], list[int]] = {}
     for c, cell in enumerate(cells):
-        if (own := cell.own_location) is not None:
+        if (level := cell.own_location) is not None:
             others = (x for name, x in cell.levels.items() if name != cell.item.own_column)
-            members.setdefault((cell.item.name, cell.item.sharing(own), *others), []).append(c)
+            members.setdefault((cell.item.name, cell.item.sharing(level), *others), []).append(c)
     counts = counts.copy()
-    for found in members.values():
-        counts[found] = counts[found].sum(axis=0)
+    for positions in members.values():
+        counts[positions] = counts[positions].sum(axis=0)
     return counts
 
 
 def shared_values(
     schema: Schema, parameters: Sequence[Parameter], span: Span | None
 ) -> Iterator[Equation]:
+    """The equations that give levels which share a value equal parameters."""
     items = {item.name: item for item in schema.items if item.own_shared}
     first: dict[tuple[object, ...], int] = {}
     for i, parameter in enumerate(parameters):

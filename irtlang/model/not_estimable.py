@@ -20,6 +20,7 @@ _MOST_CROSSINGS = 20_000  # beyond this, empty cells of an interaction are the r
 def absent_parameters(
     schema: Schema, encoded: Encoded, parameters: Sequence[Parameter], statuses: Sequence[Status]
 ) -> dict[Parameter, str]:
+    """Each parameter that is not estimable, with the reason."""
     reasons = {
         parameter: "it has no counterpart to be compared with"
         for parameter, status in zip(parameters, statuses)
@@ -68,27 +69,27 @@ def _locations(schema: Schema) -> Iterator[tuple[Parameter, str]]:
 
 def _steps(schema: Schema, encoded: Encoded) -> Iterator[tuple[Parameter, str]]:
     tops: dict[str, int] = {}
-    for cell, own in zip(encoded.cells, encoded.steps):
-        tops[cell.item.name] = max(own.categories[-1], tops.get(cell.item.name, 0))
-    usual, count = Counter(tops.values()).most_common(1)[0]
+    for cell, steps in zip(encoded.cells, encoded.steps):
+        tops[cell.item.name] = max(steps.categories[-1], tops.get(cell.item.name, 0))
+    common_top, count = Counter(tops.values()).most_common(1)[0]
 
     def expected_top(item: Item, top: int) -> int:
         """Items differ in length, so a missing top is news only where the range is known."""
         if item.coding.stated:
             return len(item.coding.scores) - 1
         known = 2 * count > len(tops) and (top > 1 or count == len(tops) - 1)
-        return min(usual, len(item.coding.scores) - 1) if known else top
+        return min(common_top, len(item.coding.scores) - 1) if known else top
 
-    for cell, own in zip(encoded.cells, encoded.steps):
+    for cell, steps in zip(encoded.cells, encoded.steps):
         labels = cell.item.coding.labels
         for term in schema.step_terms:
-            if term in own.sets:
-                low, high = own.sets[term][0], own.sets[term][-1]
+            if term in steps.sets:
+                low, high = steps.sets[term][0], steps.sets[term][-1]
                 top = tops[cell.item.name]
                 top = max(top, expected_top(cell.item, top)) if "item" in term.sources else top
                 for k in (*range(low), *range(high + 1, top + 1)):
                     step = str(k + 1 if k < low else k)
                     yield term_parameter(cell, term, step), f"nobody is in category {labels[k]}"
-            elif len(own.categories) > 2 and own.sets and "column" in term.sources:
-                for pair in itertools.pairwise(own.categories):
+            elif len(steps.categories) > 2 and steps.sets and "column" in term.sources:
+                for pair in itertools.pairwise(steps.categories):
                     yield term_parameter(cell, term, step_label(*pair)), "it lacks a category"

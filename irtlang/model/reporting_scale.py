@@ -22,7 +22,7 @@ from irtlang.spec.values import Spec, Word
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """With `groups`, the fit sets the intercept and slope that give them the scale's `standard`."""
+    """A dimension's scale. With `groups`, the fit sets the line that gives them its `standard`."""
 
     scale: Scale
     groups: tuple[int, ...] = ()
@@ -33,6 +33,7 @@ class Plan:
 def plan_scales(
     spec: Spec, schema: Schema, anchors: Sequence[Anchors], graph: ModelGraph
 ) -> tuple[tuple[Plan, ...], list[Note]]:
+    """The plan of each dimension that has a reporting scale, with notes on where it comes from."""
     for statement, testlet in itertools.product(spec.scales, schema.dimensions):
         if testlet.nested and _is_for(statement, testlet.name):
             message = f"`{testlet.name}` is a testlet, whose mean is 0 in every group"
@@ -61,7 +62,7 @@ def plan_scales(
 
 
 def require_roles(schema: Schema, plans: Sequence[Plan]) -> None:
-    """A population has one mean and SD with a facet's effect, and another without."""
+    """Refuses to set a scale while a facet's role is unstated, since mean and SD depend on it."""
     for name, plan in itertools.product(facets.unstated(schema), plans):
         if plan.groups:
             raise facets.unstated_role(name, "the reporting scale depends", plan.span)
@@ -70,7 +71,7 @@ def require_roles(schema: Schema, plans: Sequence[Plan]) -> None:
 def _together(
     tied: Sequence[str], spec: Spec, schema: Schema, anchors: Sequence[Anchors]
 ) -> dict[str, tuple[Plan, str, str]]:
-    """Dimensions that items tie take the line of one of them, unless each is given its own."""
+    """Plans tied dimensions: they take the line of one of them, unless each is given its own."""
     general = [statement for statement in spec.scales if statement.dimension is None]
     specific = {name: [s for s in spec.scales if _is_for(s, name)] for name in tied}
     renewed = any(statement.anew for statement in general)
@@ -85,8 +86,8 @@ def _together(
     leaders = settled or (anchored[:1] if is_given else []) or tied[:1]
     planned = {}
     for name in leaders:
-        if found := _planned(name, stated := [*general, *specific[name]], schema, anchors):
-            plan, how, warning = found
+        if outcome := _planned(name, stated := [*general, *specific[name]], schema, anchors):
+            plan, how, warning = outcome
             planned[name] = replace(plan, scale=_with_levels(plan.scale, stated)), how, warning
     if not planned:
         for name in tied:  # which refuses levels without a line
@@ -98,12 +99,12 @@ def _together(
             scale = _with_levels(replace(line.scale, dimension=name), specific[name])
             how = f"is that of {leader}, since items tie the two"
             planned[name] = replace(line, scale=scale, follows=leader), how, ""
-        elif not _is_same(line.scale, (found := planned[name])[0].scale):
+        elif not _is_same(line.scale, (outcome := planned[name])[0].scale):
             warning = (
                 f"is not that of {leader}, although items tie the two, so their points show no "
                 "change. One `scale ! mean=500, sd=100, anew;` for all gives them one line"
             )
-            planned[name] = found[0], found[1], warning
+            planned[name] = outcome[0], outcome[1], warning
     return planned
 
 
@@ -114,7 +115,7 @@ def _is_for(statement: values.Scale, dimension: str) -> bool:
 def _planned(
     name: str, stated: Sequence[values.Scale], schema: Schema, anchors: Sequence[Anchors]
 ) -> tuple[Plan, str, str] | None:
-    """With how it comes about, and a warning where trends could not be read from it."""
+    """One dimension's plan, how it comes about, and a warning if it cannot show trends."""
     setting = next((s for s in reversed(stated) if s.sd or s.slope), None)
     inherited = dict(_inherited(name, schema, anchors))
     earlier, source = next(iter(inherited.items()), (None, ""))
@@ -122,7 +123,7 @@ def _planned(
         scale = Scale(name, setting.intercept or 0.0, setting.slope)
         differs = earlier is not None and not _is_same(scale, earlier)
         warning = f"is not that of {source}, so the points of the two cannot be compared" * differs
-        if anchors and not any(_held(name, schema, own) for own in anchors):
+        if anchors and not any(_held(name, schema, file) for file in anchors):
             warning = "rests on no anchor, so its points are not those of the earlier result"
         scale = earlier if earlier and not differs else scale
         return Plan(scale), f"is given: {formula(scale)}", warning
@@ -166,24 +167,27 @@ def _inherited(
     name: str, schema: Schema, anchors: Sequence[Anchors]
 ) -> Iterator[tuple[Scale, str]]:
     """The scales of the dimensions that this one's anchor items measured, and their files."""
-    for own in anchors:
-        held = _held(name, schema, own)
-        if not held and any(p.owner for p, _ in own.values):
+    for file in anchors:
+        anchored = _held(name, schema, file)
+        if not anchored and any(p.owner for p, _ in file.values):
             continue
-        items = own.earlier.items if own.earlier else ()
-        measured = {d for item in items if text.folded(item.name) in held for d in item.dimensions}
-        found = [scale for scale in own.scales if scale.dimension in measured or not measured]
-        named = [scale for scale in found if text.matches(scale.dimension, [name])]
-        yield from ((replace(scale, dimension=name), f"`{own.name}`") for scale in named or found)
+        items = file.earlier.items if file.earlier else ()
+        measured = {
+            d for item in items if text.folded(item.name) in anchored for d in item.dimensions
+        }
+        scales = [scale for scale in file.scales if scale.dimension in measured or not measured]
+        named = [scale for scale in scales if text.matches(scale.dimension, [name])]
+        yield from ((replace(scale, dimension=name), f"`{file.name}`") for scale in named or scales)
 
 
 def _held(name: str, schema: Schema, anchors: Anchors) -> set[str]:
+    """The dimension's items that these anchors hold, with folded names."""
     members = {item.name for item in schema.items if name in item.dimensions}
     return {text.folded(p.owner) for p, _ in anchors.values if p.owner in members}
 
 
 def _is_same(a: Scale, b: Scale) -> bool:
-    """To the digits that the output prints."""
+    """Whether two lines agree to the digits that the output prints."""
     return max(abs(a.intercept - b.intercept), abs(a.slope - b.slope)) < 1e-4 * a.slope
 
 

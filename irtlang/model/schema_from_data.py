@@ -37,6 +37,8 @@ from irtlang.spec.values import Spec, span_of
 
 @dataclass(frozen=True, slots=True)
 class Learned:
+    """The schema of some calibration data, and those data encoded by it."""
+
     spec: Spec  # with its lists of items resolved
     schema: Schema
     encoded: Encoded
@@ -46,19 +48,20 @@ class Learned:
 
 
 def learn(spec: Spec, table: Table) -> Learned:
+    """Reads a table by a spec, and settles its levels, groups, covariates, anchors and steps."""
     read = read_responses(spec, table)
-    spec, rows, persons, present = read.spec, read.rows, read.persons, read.present
-    table, answers, seen, coded = persons.table, read.seen.answers, read.seen, read.codings
+    spec, rows, persons, included = read.spec, read.rows, read.persons, read.present
+    table, answers, observed, coded = persons.table, read.seen.answers, read.seen, read.codings
     items, weights, numbers, notes = list(answers), read.weights, read.numbers, read.notes
     terms, formula, properties = read.terms, read.formula, read.properties
     active = weights > 0
-    calibrating = present.rows & active[persons.of_row]
+    calibrating = included.rows & active[persons.of_row]
 
     facets = tuple(_with_levels(persons, facet, calibrating) for facet in read.facets)
     groups = learn_groups(spec.population, read.of_groups, persons, active)
     used = {f.name for term in terms for f in term.factors if f.source == "property"}
     counts = weights if rows.frequencies else 1.0 * active
-    described, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
+    covariate_columns, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
     schema = Schema(
         rows,
         tuple(
@@ -75,7 +78,7 @@ def learn(spec: Spec, table: Table) -> Learned:
         terms,
         facets,
         groups,
-        described,
+        covariate_columns,
         direct,
         read.design,
         by_cell=spec.model is not None and spec.model.categories == "observed",
@@ -83,8 +86,10 @@ def learn(spec: Spec, table: Table) -> Learned:
     )
     limits.check_schema(spec, schema)
     fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
-    described, direct = within_groups(described, direct, groups, persons, numbers, active, fixed)
-    schema = replace(schema, covariate_columns=described, covariates=direct)
+    covariate_columns, direct = within_groups(
+        covariate_columns, direct, groups, persons, numbers, active, fixed
+    )
+    schema = replace(schema, covariate_columns=covariate_columns, covariates=direct)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
     schema = with_effects(schema, anchors)
@@ -96,7 +101,7 @@ def learn(spec: Spec, table: Table) -> Learned:
     group = group_of(groups, persons)
     schema = with_components(schema, reduced, persons, numbers, group, weights)
     covariates = covariate_matrix(schema, persons, numbers, group)
-    scorable = present.rows & ((group >= 0) & ~np.isnan(covariates).any(axis=1))[persons.of_row]
+    scorable = included.rows & ((group >= 0) & ~np.isnan(covariates).any(axis=1))[persons.of_row]
     for position in levels.values():  # only a person of weight 0 can be in an unknown level
         scorable &= position >= 0
     by_item = ratings(list(answers.values()), [coded[i].categories for i in items], scorable)
@@ -107,13 +112,13 @@ def learn(spec: Spec, table: Table) -> Learned:
     cell_counts = group_parameters.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
     refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
     anchors = [
-        mapping.usable(own, schema, cells, cell_counts, read.held, read.listed) for own in anchors
+        mapping.usable(file, schema, cells, cell_counts, read.held, read.listed) for file in anchors
     ]
     notes += about_last_steps(read.held, coded)
-    notes += [note for own in anchors for note in own.notes]
+    notes += [note for file in anchors for note in file.notes]
     # A diagnostic model has no locations to keep finite, and its names are not known yet.
     pinned = [] if spec.kind == "diagnostic" else statements.pinning(spec, schema)
-    pinned += [p for own in anchors for p, _ in own.values]
+    pinned += [p for file in anchors for p, _ in file.values]
     schema = estimable.learn(
         schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
     )
@@ -122,12 +127,12 @@ def learn(spec: Spec, table: Table) -> Learned:
         with_skills = {item.name: item for item in schema.items}
         cells = [replace(cell, item=with_skills[cell.item.name]) for cell in cells]
     encoded, unseen = assemble(
-        schema, persons, (cells, by_row), levels, (group, covariates), weights, present
+        schema, persons, (cells, by_row), levels, (group, covariates), weights, included
     )
     beyond = [
         (answers[item].first_row(code), item)
         for item in items
-        for code in seen.counts[item]
+        for code in observed.counts[item]
         if code not in coded[item].missing and code not in coded[item].categories
     ]
     beyond += [(unseen[0], unseen[1].item.name)] if unseen else []
@@ -135,57 +140,62 @@ def learn(spec: Spec, table: Table) -> Learned:
     notes += columns.file_notes(table, (*facets, *groups.columns, *schema.covariate_columns))
     notes += _idle_statements(spec, schema, properties.keys() - used)
     notes += lone_products(formula, groups)
-    notes += _silent_levels(groups, persons, present.rows)
-    notes += _unscored(persons, beyond, present.rows & ~scorable)
-    shown = (
-        {item: given.counts(weights[persons.of_row]) for item, given in answers.items()}
+    notes += _silent_levels(groups, persons, included.rows)
+    notes += _unscored(persons, beyond, included.rows & ~scorable)
+    code_counts = (
+        {item: a.counts(weights[persons.of_row]) for item, a in answers.items()}
         if rows.frequencies
-        else seen.counts
+        else observed.counts
     )
-    return Learned(spec, schema, encoded, shown, anchors, notes)
+    return Learned(spec, schema, encoded, code_counts, anchors, notes)
 
 
 def _with_own_levels(
     spec: Spec, schema: Schema, anchors: Sequence[Anchors], persons: Persons, calibrating: Flags
 ) -> tuple[Schema, list[Anchors]]:
-    """Those that `free` gives the items, and those that they had where the anchors come from."""
+    """Gives the items the group-specific levels that `free` states and that the anchors bring."""
     table, facets = persons.table, {facet.name: facet for facet in schema.facets}
     known = {column.name: column for column in schema.groups.columns} | facets
 
     def facet_of(written: Sequence[str]) -> Column | None:
-        found = [next(iter(text.matches(name, table.columns)), "") for name in written]
-        if all(found) and "*".join(found) not in facets:
-            parts = [known.get(x) or columns.describe(spec, table, x, "level") for x in found]
-            column = Column("*".join(found), crossed=tuple(parts)) if parts[1:] else parts[0]
+        headers = [next(iter(text.matches(name, table.columns)), "") for name in written]
+        if all(headers) and "*".join(headers) not in facets:
+            parts = [known.get(x) or columns.describe(spec, table, x, "level") for x in headers]
+            column = Column("*".join(headers), crossed=tuple(parts)) if parts[1:] else parts[0]
             facets[column.name] = _with_levels(persons, column, calibrating)
-        return facets.get("*".join(found))
+        return facets.get("*".join(headers))
 
     stated = [(f, facets["*".join(roles.crossed_names(f.by, table.columns))]) for f in spec.frees]
-    origins = [mapping.origins(own, schema, stated, facet_of) for own in anchors]
+    origins = [mapping.origins(file, schema, stated, facet_of) for file in anchors]
     named = {x for f in spec.frees for x in names.scope(f, [item.name for item in schema.items])}
     carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, origins)]
     items = group_parameters.with_own_levels(
-        schema, [*stated, *(x for own in carried for x in own)]
+        schema, [*stated, *(x for freeings in carried for x in freeings)]
     )
-    anchors = [replace(a, frees=tuple(free for free, _ in own)) for a, own in zip(anchors, carried)]
+    anchors = [
+        replace(a, frees=tuple(free for free, _ in freeings))
+        for a, freeings in zip(anchors, carried)
+    ]
     used = {*(facet.name for facet in schema.facets), *(item.own_column for item in items)}
     schema = replace(schema, items=items, facets=tuple(facets[x] for x in facets if x in used))
     return schema, [mapping.regrouped(*pair, schema) for pair in zip(anchors, origins)]
 
 
 def _silent_levels(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
-    """A level in which nobody's responses count makes no group."""
+    """Cautions on levels that make no group, as nobody's responses count there."""
     for column in groups.columns:
-        found = person_levels(persons, column)
-        heard = np.bincount(found.index + 1, persons.any(answered), len(found.labels) + 1)[1:]
-        shown = np.bincount(found.index + 1, None, len(found.labels) + 1)[1:]
-        if silent := [found.labels[k] for k in np.flatnonzero((shown > 0) & (heard == 0))]:
-            where = f"{column.name} {listed(silent)}"
+        labelled = person_levels(persons, column)
+        responding = np.bincount(
+            labelled.index + 1, persons.any(answered), len(labelled.labels) + 1
+        )[1:]
+        sizes = np.bincount(labelled.index + 1, None, len(labelled.labels) + 1)[1:]
+        if empty := [labelled.labels[k] for k in np.flatnonzero((sizes > 0) & (responding == 0))]:
+            where = f"{column.name} {listed(empty)}"
             yield Note("caution", f"No group for {where}: nobody there has a response that counts.")
 
 
 def _unscored(persons: Persons, beyond: Sequence[tuple[int, str]], rows: Flags) -> list[Note]:
-    """Persons who do not calibrate can show categories and levels that have no parameter."""
+    """Cautions on persons of weight 0 in categories or levels that have no parameter."""
     notes = []
     if beyond:
         row, item = min(beyond)
@@ -204,11 +214,11 @@ def _unscored(persons: Persons, beyond: Sequence[tuple[int, str]], rows: Flags) 
 
 
 def _with_levels(persons: Persons, facet: Column, calibrating: Flags) -> Column:
-    found = columns.labels(persons.table, facet)
-    index, person = found.index[calibrating], persons.of_row[calibrating]
+    labelled = columns.labels(persons.table, facet)
+    index, person = labelled.index[calibrating], persons.of_row[calibrating]
     one_level: Ints = np.zeros(len(persons), index.dtype)
     one_level[person] = index
-    learned = columns.with_levels(persons.table, facet, found, calibrating)
+    learned = columns.with_levels(persons.table, facet, labelled, calibrating)
     return replace(learned, of_person=bool((one_level[person] == index).all()))
 
 
@@ -233,12 +243,12 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
 
 
 def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:
-    """A table may hold more properties than one model needs, but it should need some."""
+    """Cautions on item properties, facets and terms that have no effect."""
     stated = [statement.name.text for statement in spec.properties]
     unused = [name for name in unused if text.folded(name) != "unit"]  # it serves link errors
     any_used = any(item.properties for item in schema.items)
-    if idle := sorted(name for name in unused if not any_used or text.matches(name, stated)):
-        yield Note("caution", f"No term of `model` uses the item property {listed(idle)}.")
+    if ignored := sorted(name for name in unused if not any_used or text.matches(name, stated)):
+        yield Note("caution", f"No term of `model` uses the item property {listed(ignored)}.")
     in_terms = {f.name for term in schema.terms for f in term.factors if not f.numeric}
     in_terms -= {facet.name for facet in schema.facets if facet.anchored}
     for facet in (f for f in schema.facets if len(f.levels) == 1 and f.name in in_terms):

@@ -52,19 +52,19 @@ class Formula:
 
 
 def read_formula(spec: Spec, table: Table) -> Formula:
-    described: dict[str, Column] = {}
+    by_name: dict[str, Column] = {}
     terms: list[tuple[tuple[str, ...], Regression]] = []
     factors: set[str] = set()
 
     def column(name: str, treat_as: str | None, statement: Regression) -> str:
-        plain = columns.describe(spec, table, name, statement.missing)
+        untyped = columns.describe(spec, table, name, statement.missing)
         numeric = treat_as == "numeric" or (
-            treat_as is None and _is_numeric(table, plain, statement)
+            treat_as is None and _is_numeric(table, untyped, statement)
         )
-        treated = replace(plain, numeric=numeric)
+        treated = replace(untyped, numeric=numeric)
         if treat_as == "factor":
             factors.add(name)
-        if described.setdefault(name, treated) != treated:
+        if by_name.setdefault(name, treated) != treated:
             raise refusal(
                 "contradiction",
                 f"`regression` uses `{name}` in two ways",
@@ -85,19 +85,22 @@ def read_formula(spec: Spec, table: Table) -> Formula:
             else:
                 terms.append((tuple(names.each(variable, term.variables)), statement))
 
-    def with_valid(own: Column) -> Column:
+    def with_valid(used: Column) -> Column:
         """`factor(x)` says that every value is a level."""
-        valid = [x for term, statement in terms if own.name in term for x in statement.valid]
-        if own.name in factors:
-            shown = map(text.number, columns.labels(table, own).labels)
-            valid += np.intersect1d([x for x in shown if x is not None], CUSTOMARY).tolist()
-        return replace(own, valid=tuple(dict.fromkeys(valid)))
+        valid = [x for term, statement in terms if used.name in term for x in statement.valid]
+        if used.name in factors:
+            values = map(text.number, columns.labels(table, used).labels)
+            valid += np.intersect1d([x for x in values if x is not None], CUSTOMARY).tolist()
+        return replace(used, valid=tuple(dict.fromkeys(valid)))
 
-    return Formula(tuple(map(with_valid, described.values())), tuple(terms))
+    return Formula(tuple(map(with_valid, by_name.values())), tuple(terms))
 
 
 def lone_products(formula: Formula, groups: Groups) -> Iterator[Note]:
-    """In R, `a*b` brings `a` and `b` with it. A factor's levels stand in for the absent term."""
+    """Cautions on products without their main effects.
+
+    In R, `a*b` brings `a` and `b` with it. A factor's levels stand in for the absent term.
+    """
     present = {frozenset(term) for term, _ in formula.terms}
     present |= {frozenset([column.name]) for column in groups.columns}
     numeric = {column.name for column in formula.columns if column.numeric}
@@ -112,21 +115,22 @@ def lone_products(formula: Formula, groups: Groups) -> Iterator[Note]:
 
 
 def _is_numeric(table: Table, column: Column, statement: Regression) -> bool:
-    """A few words among numbers are mistakes to report, not the levels of a factor."""
+    """Whether most labels are numbers. A few words among them are mistakes, and not levels."""
     try:
         columns.numbers(table, column)
     except Refusal:
-        found = columns.labels(table, replace(column, blank="refuse")).labels
-        if 2 * sum(text.number(label) is not None for label in found) <= len(found):
-            column_contents.refuse_as_text(column.name, found, statement.span)
+        labels = columns.labels(table, replace(column, blank="refuse")).labels
+        if 2 * sum(text.number(label) is not None for label in labels) <= len(labels):
+            column_contents.refuse_as_text(column.name, labels, statement.span)
             return False
     return True
 
 
-def person_numbers(persons: Persons, described: Sequence[Column]) -> dict[str, Floats]:
+def person_numbers(persons: Persons, covariate_columns: Sequence[Column]) -> dict[str, Floats]:
+    """Each numeric column's value for each person."""
     return {
         c.name: persons.shared(c.name, columns.numbers(persons.table, c))
-        for c in described
+        for c in covariate_columns
         if c.numeric
     }
 
@@ -198,8 +202,10 @@ def learn_covariates(
             )
         products = [Covariate(parts, by) for parts in itertools.product(*choices)]
         covariates += products[_has_baseline_cell(term, learned, present) :] + indicators
-    wanted = (Components(tuple(own), share, by) for (_, share, by), own in reduced.items())
-    return tuple(learned.values()), tuple(direct), tuple(wanted)
+    components = (
+        Components(tuple(members), share, by) for (_, share, by), members in reduced.items()
+    )
+    return tuple(learned.values()), tuple(direct), tuple(components)
 
 
 def _is_blank(persons: Persons, column: Column) -> Flags:
@@ -209,9 +215,14 @@ def _is_blank(persons: Persons, column: Column) -> Flags:
 def _complete_groups(
     groups: Groups, by: str, persons: Persons, active: Flags, blank: Flags
 ) -> tuple[int, ...]:
-    """Those in whose level of `by` nobody is `blank`, which has a value for the `active`."""
+    """The groups in whose level of `by` nobody is `blank`, which covers the `active` persons."""
     lacking = set(np.unique(group_of(groups, persons)[active][blank]).tolist())
-    return tuple(g for own in sharing(groups, by).values() if lacking.isdisjoint(own) for g in own)
+    return tuple(
+        g
+        for members in sharing(groups, by).values()
+        if lacking.isdisjoint(members)
+        for g in members
+    )
 
 
 def _extent(values: Floats) -> tuple[float, ...]:
@@ -220,10 +231,10 @@ def _extent(values: Floats) -> tuple[float, ...]:
 
 
 def _has_baseline_cell(
-    term: Sequence[str], described: Mapping[str, Column], present: set[frozenset[str]]
+    term: Sequence[str], by_name: Mapping[str, Column], present: set[frozenset[str]]
 ) -> bool:
-    """Factors crossed without their main effects have a coefficient for each cell but the first."""
-    factors = {name for name in term if not described[name].numeric}
+    """Whether the term crosses factors without their main effects, so that one cell is dropped."""
+    factors = {name for name in term if not by_name[name].numeric}
     within = {other for other in present if set(term) - factors <= other < set(term)}
     return len(factors) > 1 and within == {frozenset(term) - factors}
 
@@ -247,7 +258,10 @@ def _refuse_missing_codes(
 
 
 def refuse_new_missing_codes(schema: Schema, persons: Persons) -> None:
-    """In data to score, which may be a single row. The fit's range stands for the other values."""
+    """Refuses covariates in new data that look like missing codes, or are in another unit.
+
+    The data may be a single row, so the fit's range stands for the other values.
+    """
     for column in (column for column in schema.covariate_columns if column.extent):
         [(name, values)] = person_numbers(persons, [column]).items()
         low, high = column.extent
@@ -267,7 +281,7 @@ def refuse_new_missing_codes(schema: Schema, persons: Persons) -> None:
 
 
 def _refuse_other_unit(persons: Persons, column: Column, values: Floats) -> None:
-    """The regression would carry such a person's prior, and so the EAP, far off the scale."""
+    """Refuses a value so far out that the regression would carry the EAP off the scale."""
     low, high = column.extent
     far = np.maximum(low - values, values - high) > _RANGES * (high - low)
     if (far := far & ~np.isin(values, columns.stated_values(column))).any():
@@ -284,8 +298,9 @@ def _refuse_other_unit(persons: Persons, column: Column, values: Floats) -> None
 def refuse_collinear(
     schema: Schema, graph: ModelGraph, sample: Sample, facet_levels: Mapping[str, Ints]
 ) -> None:
-    """Only what varies within a group, or a level of a facet, with a mean of its own counts.
+    """Refuses covariates that are linearly dependent.
 
+    Only what varies within a group, or a level of a facet, with a mean of its own counts.
     `facet_levels` holds each person's position among a facet's levels.
     """
     if not schema.covariates:
@@ -312,8 +327,8 @@ def _collinear(
 ) -> Refusal:
     """Names the first dependence, with a remedy for them all."""
     involved, last = dependences[0], dependences[0][-1]
-    shown = list(dict.fromkeys(f"`{Key(key.levels[0], (), key.group)}`" for key in involved))
-    spare = [own[-1] for own in dependences]
+    labels = list(dict.fromkeys(f"`{Key(key.levels[0], (), key.group)}`" for key in involved))
+    spare = [keys[-1] for keys in dependences]
     # The coefficients of all dimensions go together, unless only some persons answered one.
     count = Counter((key.levels[0], key.group) for key in spare)
     wide = sum(not dimension.nested for dimension in schema.dimensions)
@@ -333,14 +348,15 @@ def _collinear(
         hint = f"if each group has levels of its own, add `! by={by}`; or {hint}"
     return refusal(
         "collinear",
-        f"the covariate {shown[0]} is constant{where}"
-        if len(shown) == 1
-        else f"the covariates {listed(shown, 12)} are linearly dependent{where}",
+        f"the covariate {labels[0]} is constant{where}"
+        if len(labels) == 1
+        else f"the covariates {listed(labels, 12)} are linearly dependent{where}",
         hint=hint,
     )
 
 
 def centred(covariates: Floats, stratum: Ints) -> Floats:
+    """The covariates less their stratum's means. A column that is constant in each is exactly 0."""
     totals = membership(stratum, stratum.max() + 1).T @ covariates
     rest = covariates - (totals / np.maximum(np.bincount(stratum), 1)[:, None])[stratum]
     rest[:, np.abs(rest).max(axis=0) <= 1e-10 * np.abs(covariates).max(axis=0)] = 0.0
@@ -353,7 +369,7 @@ def dependent_within(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[K
 
 
 def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[Key]]:
-    """Each such set of coefficients. Its last is in no other, so holding those ends them all."""
+    """Every dependent set. The last of each is in no other, so fixing those ends them all."""
     parts = find_parts(graph, sample)
     if (largest := max(len(part.free) for part in parts)) > MOST_PARAMETERS:
         raise refusal(
@@ -372,11 +388,14 @@ def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[
             return []
         if len(graph.constraints.free) <= MOST_PARAMETERS:
             parts = [whole(graph)]
-    return [own for part in parts for own in _dependent(submodel(graph, sample, part), stratum)]
+    return [keys for part in parts for keys in _dependent(submodel(graph, sample, part), stratum)]
 
 
 def _dependent(model: Submodel, stratum: Ints) -> list[list[Key]]:
-    """A coefficient meets only the persons who answered an item of its dimension."""
+    """The dependent sets of one submodel.
+
+    A coefficient meets only the persons who answered an item of its dimension.
+    """
     graph, sample, stratum = model.graph, model.sample, stratum[model.persons]
     if not sample.covariates.shape[1]:
         return []
@@ -392,8 +411,8 @@ def _dependent(model: Submodel, stratum: Ints) -> list[list[Key]]:
     moves = graph.constraints.matrix[coefficients][:, np.isin(graph.constraints.free, free)]
     moving = (moves @ null_space(moves.T @ gram @ moves)) != 0
     is_shared = moving.sum(axis=1) > 1
-    sets = (sorted(np.flatnonzero(own), key=lambda k: not is_shared[k]) for own in moving.T)
-    return [[graph.parameters[i].key for i in coefficients[own]] for own in sets]
+    sets = (sorted(np.flatnonzero(column), key=lambda k: not is_shared[k]) for column in moving.T)
+    return [[graph.parameters[i].key for i in coefficients[members]] for members in sets]
 
 
 def _centred_among(sample: Sample, stratum: Ints, cells: Flags) -> Floats:

@@ -50,7 +50,7 @@ _FEWEST_FOR_A_FIT = 5  # fewer columns are the weights of waves or stages, unles
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user said about the design. `NONE` declines a column that would be found."""
+    """The user's options for the design. `NONE` declines a column that would be detected."""
 
     weight: str | None = None
     clusters: Sequence[str] = ()
@@ -90,37 +90,40 @@ def wording_of(spec: Spec) -> Wording:
     return Wording(True, next((each.span for each in (spec.sample, spec.weight) if each), None))
 
 
-def known(table: Table, wanted: str) -> list[str]:
+def known(table: Table, candidates: str) -> list[str]:
     """The columns that have one of these names, in the order of the names."""
-    return [column for name in wanted.split() for column in text.matches(name, table.columns)[:1]]
+    return [
+        column for name in candidates.split() for column in text.matches(name, table.columns)[:1]
+    ]
 
 
 def named(table: Table, name: str) -> str:
+    """The column of this name, whatever its case. Refuses if there is none."""
     return text.find(name, table.columns, "column", where=f" in {table.name}")
 
 
 def matching(table: Table, pattern: str) -> list[str]:
     """The columns that a name with `*` stands for, or that add a number to the name."""
-    wanted = text.folded(pattern)
-    found = [
+    folded = text.folded(pattern)
+    matched = [
         c
         for c in table.columns
-        if fnmatch.fnmatchcase(text.folded(c), wanted.replace("[", "[[]"))
-        or re.fullmatch(rf"{re.escape(wanted)}\d+", text.folded(c))
+        if fnmatch.fnmatchcase(text.folded(c), folded.replace("[", "[[]"))
+        or re.fullmatch(rf"{re.escape(folded)}\d+", text.folded(c))
     ]
-    return text.in_natural_order(found) or [named(table, pattern)]
+    return text.in_natural_order(matched) or [named(table, pattern)]
 
 
 def families(headers: Sequence[str]) -> dict[str, list[str]]:
-    """Columns that differ only in a last number. Number 0 is the full weight, as in PIAAC."""
-    found: dict[str, list[str]] = {}
+    """Columns that differ only in a last number, by prefix. 0 is the full weight, as in PIAAC."""
+    by_prefix: dict[str, list[str]] = {}
     for name in headers:
         if (parts := _NUMBERED.fullmatch(name)) and text.folded(name) not in WEIGHTS.split():
-            found.setdefault(text.folded(parts[1]), []).append(name)
+            by_prefix.setdefault(text.folded(parts[1]), []).append(name)
     return {
-        prefix: text.in_natural_order(own)
-        for prefix, own in found.items()
-        if len(own) > 1 and prefix not in _PARTS_OF_A_WEIGHT
+        prefix: text.in_natural_order(series)
+        for prefix, series in by_prefix.items()
+        if len(series) > 1 and prefix not in _PARTS_OF_A_WEIGHT
     }
 
 
@@ -150,12 +153,14 @@ def sampling_of(
             halves=selected((stated.halves,))[0] if stated.halves else None,
             samples=selected(stated.samples),
         )
-    apart = known(table, SAMPLES)[:1] + known(table, CYCLES)[:1] * (
+    default_samples = known(table, SAMPLES)[:1] + known(table, CYCLES)[:1] * (
         spec.id is None or not spec.id.per
     )
     describe = partial(columns.describe, spec, table)
-    found = find_sampling(table, choices, weight, items, apart, describe, wording_of(spec))
-    if spec.sample and not (found or choices.replicates):
+    sampling = find_sampling(
+        table, choices, weight, items, default_samples, describe, wording_of(spec)
+    )
+    if spec.sample and not (sampling or choices.replicates):
         hint = "name its `clusters`, `strata`, `replicates` or `zones`"
         raise refusal(
             "incomplete",
@@ -163,7 +168,7 @@ def sampling_of(
             spec.sample.span,
             hint,
         )
-    return found and replace(found, stated=spec.sample is not None)
+    return sampling and replace(sampling, stated=spec.sample is not None)
 
 
 def find_sampling(
@@ -171,38 +176,38 @@ def find_sampling(
     choices: Choices,
     weight: Column | None,
     items: Collection[str],
-    apart: Sequence[str],
+    default_samples: Sequence[str],
     describe: Callable[[str], Column],
-    say: Wording,
+    wording: Wording,
 ) -> Sampling | None:
     """The design's columns, or None for independent persons.
 
     `items` are no part of it. Unless the user names the samples, replicates and zones start again
-    at each level of the columns `apart`.
+    at each level of the columns `default_samples`.
     """
 
-    def described(given: Sequence[str]) -> tuple[Column, ...]:
-        return tuple(describe(named(table, name)) for name in given)
+    def described(headers: Sequence[str]) -> tuple[Column, ...]:
+        return tuple(describe(named(table, name)) for name in headers)
 
-    _refuse_mixed(choices, say)
+    _refuse_mixed(choices, wording)
     stated = choices.names_design
     if choices.clusters or choices.strata:
         clusters, strata = described(choices.clusters), described(choices.strata)
         return Sampling(stated, described(declined(choices.samples, [])), clusters, strata)
-    samples = described(declined(choices.samples, apart))
-    found = [] if choices.zones else _replicates(table, choices, weight, items, say)
-    if found:
-        if len(choices.factors) not in (0, 1, len(found)):
-            raise say.refusal(
+    samples = described(declined(choices.samples, default_samples))
+    replicates = [] if choices.zones else _replicates(table, choices, weight, items, wording)
+    if replicates:
+        if len(choices.factors) not in (0, 1, len(replicates)):
+            raise wording.refusal(
                 "wrong-length",
-                f"there are {len(choices.factors)} factors for {len(found)} replicate weights",
+                f"there are {len(choices.factors)} factors for {len(replicates)} replicate weights",
                 "give one for each, or a single one for all",
             )
         return Sampling(
             stated,
             samples,
-            replicates=tuple(found),
-            weight=_full_weight(table, found, weight) if weight or say.in_spec else None,
+            replicates=tuple(replicates),
+            weight=_full_weight(table, replicates, weight) if weight or wording.in_spec else None,
             method=choices.method,
             fay=choices.fay,
             factors=tuple(map(float, choices.factors)),
@@ -210,102 +215,108 @@ def find_sampling(
     zones = choices.zones or next(iter(known(table, " ".join(ZONES)) * (not stated)), None)
     if zones is None:
         if choices.method or choices.fay is not None or choices.halves or choices.factors:
-            raise say.refusal(
+            raise wording.refusal(
                 "incomplete",
                 f"{table.name} has no replicate weights with a known name",
-                f"name them with {say.option('replicates')}, or the jackknife zones with "
-                f"{say.option('zones')}",
+                f"name them with {wording.option('replicates')}, or the jackknife zones with "
+                f"{wording.option('zones')}",
             )
         return None
     zones = named(table, zones)
-    usual = known(table, " ".join([ZONES.get(text.folded(zones), ""), *ZONES.values()]))
-    halves = choices.halves or next(iter(usual * (choices.method != "jk1")), None)
+    usual_halves = known(table, " ".join([ZONES.get(text.folded(zones), ""), *ZONES.values()]))
+    halves = choices.halves or next(iter(usual_halves * (choices.method != "jk1")), None)
     if choices.fay is not None or choices.method not in (None, "jk2" if halves else "jk1"):
-        hint = f"{say.option('zones')} alone gives jk1, and with {say.option('halves')} jk2"
-        raise say.refusal(
+        hint = f"{wording.option('zones')} alone gives jk1, and with {wording.option('halves')} jk2"
+        raise wording.refusal(
             "contradiction", f"{choices.method or 'fay'} cannot be made from `{zones}`", hint
         )
     if halves is not None:
         return Sampling(stated, samples, described([halves]), described([zones]), paired=True)
     if choices.zones is None:
-        raise say.refusal(
+        raise wording.refusal(
             "ambiguous",
             f"{table.name} has the jackknife zones `{zones}` alone",
-            f"name the column of the halves with {say.option('halves')}, or say "
-            f"{say.option('zones', zones)} for JK1",
+            f"name the column of the halves with {wording.option('halves')}, or say "
+            f"{wording.option('zones', zones)} for JK1",
         )
     return Sampling(stated, samples, described([zones]))
 
 
-def declined(given: Sequence[str], default: Sequence[str]) -> list[str]:
-    return [] if [text.folded(x) for x in given] == [NONE] else list(given or default)
+def declined(stated: Sequence[str], default: Sequence[str]) -> list[str]:
+    """The `stated` columns, or else the `default`; none if the user wrote `none`."""
+    return [] if [text.folded(x) for x in stated] == [NONE] else list(stated or default)
 
 
-def _refuse_mixed(choices: Choices, say: Wording) -> None:
-    """Each kind of design has options of its own."""
+def _refuse_mixed(choices: Choices, wording: Wording) -> None:
+    """Refuses options that belong to different kinds of design."""
     stated = [name for name, value in vars(choices).items() if value or value == 0]
     for options, others in (
         ("clusters strata", "replicates zones halves method fay factors"),
         ("zones halves", "factors"),
         ("factors", "method fay"),
     ):
-        first, second = ([x for x in own.split() if x in stated] for own in (options, others))
+        first, second = (
+            [x for x in listing.split() if x in stated] for listing in (options, others)
+        )
         if first and second:
-            raise say.refusal(
+            raise wording.refusal(
                 "contradiction",
                 f"`{first[0]}` and `{second[0]}` describe the design in different ways",
                 "give clusters and strata; or replicates, with a method or with factors; or "
                 "zones and halves",
             )
     if choices.fay and choices.method not in (None, "fay"):
-        raise say.refusal(
+        raise wording.refusal(
             "contradiction", f"{choices.method} has no Fay's factor", "leave out `fay` or `method`"
         )
 
 
 def _replicates(
-    table: Table, choices: Choices, weight: Column | None, items: Collection[str], say: Wording
+    table: Table, choices: Choices, weight: Column | None, items: Collection[str], wording: Wording
 ) -> list[str]:
     full = weight.name if weight else None
     numbered = families([c for c in table.columns if c not in set(items)])
-    found = declined(choices.replicates, [])
+    headers = declined(choices.replicates, [])
     if not choices.replicates:
-        found = _found_replicates(table, numbered, weight, say)
-    elif len(found) == 1:
-        found = numbered.get(text.folded(found[0])) or matching(table, found[0])
-        found = [name for name in found if name != full] or found
-    if len(found) == 1 or len(found) > MOST_REPLICATES:
-        hint = f"give 2 to {MOST_REPLICATES:,}, or the clusters with {say.option('clusters')}"
-        raise say.refusal(
-            "invalid-value", f"there are {counted(len(found), 'replicate weight')}", hint
+        headers = _found_replicates(table, numbered, weight, wording)
+    elif len(headers) == 1:
+        headers = numbered.get(text.folded(headers[0])) or matching(table, headers[0])
+        headers = [name for name in headers if name != full] or headers
+    if len(headers) == 1 or len(headers) > MOST_REPLICATES:
+        hint = f"give 2 to {MOST_REPLICATES:,}, or the clusters with {wording.option('clusters')}"
+        raise wording.refusal(
+            "invalid-value", f"there are {counted(len(headers), 'replicate weight')}", hint
         )
-    return [named(table, name) for name in found]
+    return [named(table, name) for name in headers]
 
 
 def _found_replicates(
-    table: Table, numbered: dict[str, list[str]], weight: Column | None, say: Wording
+    table: Table, numbered: dict[str, list[str]], weight: Column | None, wording: Wording
 ) -> list[str]:
     """Numbered columns that are named like weights, or that average to the weight."""
     if weight and (parts := _NUMBERED.fullmatch(weight.name)):
         # Beside `wt1`, `wt2` is the weight of another wave; beside `w0`, `w1` is a replicate.
         rest = [x for x in numbered.get(text.folded(parts[1]), ()) if x != weight.name]
         numbered = numbered | {text.folded(parts[1]): rest * (int(parts[2]) == 0)}
-    fewest = _FEWEST_FOR_A_FIT if say.in_spec else 2
-    if not (numbered := {prefix: own for prefix, own in numbered.items() if len(own) >= fewest}):
+    fewest = _FEWEST_FOR_A_FIT if wording.in_spec else 2
+    if not (
+        numbered := {prefix: series for prefix, series in numbered.items() if len(series) >= fewest}
+    ):
         return []
-    some, weights = _some_rows(table, weight)
-    by_name = [own for prefix, own in numbered.items() if _LIKE_REPLICATE.search(prefix)]
+    excerpt, weights = _some_rows(table, weight)
+    by_name = [series for prefix, series in numbered.items() if _LIKE_REPLICATE.search(prefix)]
     # Equal weights would take ratings for replicates, and beside zones there is no need to look.
-    looks_on = len(set(weights)) > 1 and not known(table, " ".join(ZONES))
-    others = [own for own in numbered.values() if own not in by_name and looks_on]
-    fitting = [own for own in by_name if _average_to(some, own, weights)]
-    fitting = fitting or [own for own in others if _average_to(some, own, weights)]
+    tries_others = len(set(weights)) > 1 and not known(table, " ".join(ZONES))
+    others = [series for series in numbered.values() if series not in by_name and tries_others]
+    fitting = [series for series in by_name if _average_to(excerpt, series, weights)]
+    fitting = fitting or [series for series in others if _average_to(excerpt, series, weights)]
     if len(candidates := fitting or by_name) > 1:
-        raise say.refusal(
+        raise wording.refusal(
             "ambiguous",
-            f"{listed(f'`{own[0]}`' for own in candidates)} in {table.name} each start a set "
+            f"{listed(f'`{series[0]}`' for series in candidates)} in {table.name} each start a set "
             "of replicate weights",
-            f"choose one by the start of its names, with {say.option('replicates')}, or `{NONE}`",
+            f"choose one by the start of its names, with {wording.option('replicates')}, "
+            f"or `{NONE}`",
         )
     return candidates[0] if candidates else []
 
@@ -314,8 +325,8 @@ def _some_rows(table: Table, weight: Column | None) -> tuple[Table, Floats]:
     """Rows from all over the file, with their weights, which are above 0."""
     weights = columns.numbers(table, weight) if weight else np.ones(table.n_rows)
     counting = np.flatnonzero(weights > 0)
-    some = counting[:: 1 + len(counting) // _ROWS_TRIED]
-    return table.take(some), weights[some]
+    rows = counting[:: 1 + len(counting) // _ROWS_TRIED]
+    return table.take(rows), weights[rows]
 
 
 def _ratios(table: Table, headers: Sequence[str], weights: Floats) -> Floats | None:
@@ -341,7 +352,7 @@ def _full_weight(table: Table, replicates: Sequence[str], weight: Column | None)
     """The weight that the replicates vary. Another, such as a senate weight, varies like it."""
     for candidate in (weight, *map(Column, known(table, WEIGHTS))):
         with suppress(Refusal):
-            some, weights = _some_rows(table, candidate)
-            if _average_to(some, replicates, weights):
+            excerpt, weights = _some_rows(table, candidate)
+            if _average_to(excerpt, replicates, weights):
                 return candidate
     return weight

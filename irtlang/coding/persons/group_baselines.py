@@ -18,7 +18,7 @@ from irtlang.spec.values import Reference
 
 
 def sharing(groups: Groups, by: str | None) -> dict[str | None, tuple[int, ...]]:
-    """The groups that have one regression, for each level of `by`."""
+    """For each level of `by`, the groups that share its regression."""
     sets: dict[str | None, list[int]] = {}
     for g, cell in enumerate(groups.cells):
         sets.setdefault(by and cell[[c.name for c in groups.columns].index(by)], []).append(g)
@@ -26,7 +26,7 @@ def sharing(groups: Groups, by: str | None) -> dict[str | None, tuple[int, ...]]
 
 
 def within_groups(
-    described: Sequence[Column],
+    covariate_columns: Sequence[Column],
     covariates: Sequence[Covariate],
     groups: Groups,
     persons: Persons,
@@ -40,41 +40,44 @@ def within_groups(
     all that it fixes stay.
     """
     if not any(covariate.by for covariate in covariates):
-        return tuple(described), tuple(covariates)
+        return tuple(covariate_columns), tuple(covariates)
     used = {part.column for c in covariates if c.by for part in c.parts}
-    factors = {c.name: c for c in described if c.name in used and not c.numeric}
+    factors = {c.name: c for c in covariate_columns if c.name in used and not c.numeric}
     position = {
         x: columns.positions(person_levels(persons, c), c.levels) for x, c in factors.items()
     }
     group = np.where(active, group_of(groups, persons), -1)
     absent = [set(covariate.absent) for covariate in covariates]
-    has = {name: [set(c.levels) for _ in groups.cells] for name, c in factors.items()}
+    levels_in = {name: [set(c.levels) for _ in groups.cells] for name, c in factors.items()}
     for by in dict.fromkeys(c.by for c in covariates if c.by):
         chosen = {j: covariate for j, covariate in enumerate(covariates) if covariate.by == by}
         for level, members in sharing(groups, by).items():
-            who = np.flatnonzero(np.isin(group, members))
-            shown = {name: at[who] for name, at in position.items()}
+            rows = np.flatnonzero(np.isin(group, members))
+            positions = {name: at[rows] for name, at in position.items()}
             for name in factors.keys() & {p.column for c in chosen.values() for p in c.parts}:
-                levels = {factors[name].levels[k] for k in np.unique(shown[name])}
+                levels = {factors[name].levels[k] for k in np.unique(positions[name])}
                 for g in members:
-                    has[name][g] &= levels
-            unasked = {name for name, values in numbers.items() if np.isnan(values[who]).all()}
+                    levels_in[name][g] &= levels
+            unasked = {name for name, values in numbers.items() if np.isnan(values[rows]).all()}
             free = {j: c for j, c in chosen.items() if not _is_fixed(c, level, fixed)}
-            needless = _needless(chosen, factors, shown, unasked)
+            needless = _needless(chosen, factors, positions, unasked)
             if not free.keys() >= set(needless):
-                needless = _needless(free, factors, shown, unasked)
+                needless = _needless(free, factors, positions, unasked)
             for j in needless:
                 absent[j].update(members)
 
     def with_groups(column: Column) -> Column:
-        sets = has.get(column.name, ())
-        if all(len(own) == len(column.levels) for own in sets):
+        sets = levels_in.get(column.name, ())
+        if all(len(present) == len(column.levels) for present in sets):
             return column
-        by_group = tuple(tuple(x for x in column.levels if x in own) for own in sets)
+        by_group = tuple(tuple(x for x in column.levels if x in present) for present in sets)
         return replace(column, by_group=by_group)
 
-    lacking = (replace(c, absent=tuple(sorted(own))) for c, own in zip(covariates, absent))
-    return tuple(map(with_groups, described)), tuple(lacking)
+    lacking = (
+        replace(c, absent=tuple(sorted(lacking_groups)))
+        for c, lacking_groups in zip(covariates, absent)
+    )
+    return tuple(map(with_groups, covariate_columns)), tuple(lacking)
 
 
 def _is_fixed(covariate: Covariate, level: str | None, fixed: Sequence[Reference]) -> bool:
@@ -88,10 +91,10 @@ def _is_fixed(covariate: Covariate, level: str | None, fixed: Sequence[Reference
 def _needless(
     covariates: Mapping[int, Covariate],
     factors: Mapping[str, Column],
-    shown: Mapping[str, Ints],
+    level_of: Mapping[str, Ints],
     unasked: Collection[str],
 ) -> list[int]:
-    """Those of one group that its levels leave no room for, or that nobody there was asked.
+    """The covariates that a group's levels leave no room for, or that nobody there was asked.
 
     A term is compared only with the terms inside it, so that two collinear ones are still refused.
     """
@@ -102,11 +105,11 @@ def _needless(
             needless.append(j)
         elif not covariate.parts[0].indicates_missing:
             terms.setdefault(frozenset(part.column for part in covariate.parts), []).append(j)
-    for term, own in terms.items():
+    for term, positions in terms.items():
         if not (crossed := sorted(term & factors.keys())):
             continue
-        cells = distinct_rows(*(shown[name] for name in crossed))[1]
-        at = {name: shown[name][cells] for name in crossed}
+        cells = distinct_rows(*(level_of[name] for name in crossed))[1]
+        at = {name: level_of[name][cells] for name in crossed}
 
         def indicator(j: int, at: Mapping[str, Ints] = at, size: int = len(cells)) -> Floats:
             parts = (part for part in covariates[j].parts if part.level is not None)
@@ -117,13 +120,13 @@ def _needless(
         lower = [indicator(j) for other, js in terms.items() if numeric <= other < term for j in js]
         lower += [] if numeric else [np.ones(len(cells))]  # the group's mean
         # From the last level down, so that what is left over as the baseline is the first.
-        is_new = _adding([*lower, *map(indicator, reversed(own))])[len(lower) :]
-        needless += [j for j, adds in zip(reversed(own), is_new) if not adds]
+        is_new = _adding([*lower, *map(indicator, reversed(positions))])[len(lower) :]
+        needless += [j for j, adds in zip(reversed(positions), is_new) if not adds]
     return needless
 
 
 def _adding(indicators: Sequence[Floats]) -> list[bool]:
-    """For each, whether it is no combination of those before it."""
+    """For each vector, whether it is linearly independent of those before it."""
     basis, adds = np.zeros((0, len(indicators[0]))), []
     for indicator in indicators:
         rest = indicator - (basis @ indicator) @ basis
@@ -136,7 +139,7 @@ def foreign(column: Column, persons: Persons, group: Ints) -> Flags:
     """The persons in a level of this factor that the fit knows only from other groups."""
     if not column.by_group:
         return np.zeros(len(persons), bool)
-    has = np.array([np.isin(column.levels, own) for own in column.by_group])
+    has = np.array([np.isin(column.levels, levels) for levels in column.by_group])
     position = columns.positions(person_levels(persons, column), column.levels)
     return np.asarray((group >= 0) & (position >= 0) & ~has[group, position.clip(0)])
 
@@ -151,5 +154,7 @@ def in_words(column: Column, covariates: Sequence[Covariate], groups: Groups) ->
             baselines.setdefault(first, []).append(str(name))
     if baselines.keys() <= {column.levels[0]}:
         return f"The baseline of {column.name} is {column.levels[0]}."
-    each = listed((f"{level} in {listed(own, 4)}" for level, own in baselines.items()), 12)
+    each = listed(
+        (f"{level} in {listed(group_names, 4)}" for level, group_names in baselines.items()), 12
+    )
     return f"Each group has its own levels of {column.name}. The baseline is {each}."

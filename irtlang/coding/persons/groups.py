@@ -17,32 +17,42 @@ from irtlang.spec.values import Population
 
 
 def person_levels(persons: Persons, column: Column) -> Levels:
-    found = columns.labels(persons.table, replace(column, blank="refuse"))
-    index = persons.shared(column.name, found.index)
+    """Each person's label in a column. Refuses one that differs between a person's rows."""
+    by_row = columns.labels(persons.table, replace(column, blank="refuse"))
+    index = persons.shared(column.name, by_row.index)
     if column.blank != "level":
-        return Levels(found.labels, index)
-    kept = columns.labels(persons.table, column)
-    position = np.array([kept.labels.index(label) for label in found.labels] + [-1])
-    return Levels(kept.labels, np.where(index < 0, kept.index[persons.first_row], position[index]))
+        return Levels(by_row.labels, index)
+    with_blank = columns.labels(persons.table, column)
+    position = np.array([with_blank.labels.index(label) for label in by_row.labels] + [-1])
+    return Levels(
+        with_blank.labels, np.where(index < 0, with_blank.index[persons.first_row], position[index])
+    )
 
 
 def learn_levels(
     persons: Persons, column: Column, active: Flags, span: Span | None = None
 ) -> Column:
-    found = person_levels(persons, column)
+    """The column with the levels of the `active` persons. Refuses an id or a measurement."""
+    by_person = person_levels(persons, column)
     column_contents.refuse_as_levels(
-        column.name, found.labels, np.bincount(found.index + 1)[1:], span
+        column.name, by_person.labels, np.bincount(by_person.index + 1)[1:], span
     )
-    by_row = Levels(found.labels, found.index[persons.of_row])
+    by_row = Levels(by_person.labels, by_person.index[persons.of_row])
     return columns.with_levels(persons.table, column, by_row, active[persons.of_row])
 
 
 def learn_groups(
-    population: Population | None, described: tuple[Column, ...], persons: Persons, active: Flags
+    population: Population | None,
+    group_columns: tuple[Column, ...],
+    persons: Persons,
+    active: Flags,
 ) -> Groups:
+    """The groups that the `active` persons fill, and the reference among them."""
     if population is None:
         return Groups()
-    learned = tuple(learn_levels(persons, column, active, population.span) for column in described)
+    learned = tuple(
+        learn_levels(persons, column, active, population.span) for column in group_columns
+    )
     index = np.array([columns.positions(person_levels(persons, c), c.levels) for c in learned])
     index = index[:, active]
     cells = tuple(
@@ -59,7 +69,7 @@ def learn_groups(
 
 
 def group_of(groups: Groups, persons: Persons) -> Ints:
-    """-1 for a person in none of the groups."""
+    """Each person's group, or -1 for one in none of them."""
     if not groups.columns:
         return np.zeros(len(persons), np.intp)
     index = np.array(
@@ -67,20 +77,21 @@ def group_of(groups: Groups, persons: Persons) -> Ints:
     )
     combination, first = distinct_rows(*index)
     number = {cell: g for g, cell in enumerate(groups.cells)}
-    found = [
+    numbers = [
         number.get(tuple(c.levels[k] for c, k in zip(groups.columns, cell)), -1)
         if (cell >= 0).all()
         else -1
         for cell in index[:, first].T
     ]
-    return np.array(found, np.intp)[combination]
+    return np.array(numbers, np.intp)[combination]
 
 
 def refuse_unknown(groups: Groups, persons: Persons, unknown: Flags) -> None:
+    """Refuses the first person whose group is `unknown` to the fit."""
     if unknown.any():
         person = int(unknown.argmax())
-        found = [person_levels(persons, column) for column in groups.columns]
-        label = "*".join(levels.labels[levels.index[person]] for levels in found)
+        by_column = [person_levels(persons, column) for column in groups.columns]
+        label = "*".join(levels.labels[levels.index[person]] for levels in by_column)
         raise refusal(
             "fit-mismatch",
             f"the fit has no group `{label}`, which is on "

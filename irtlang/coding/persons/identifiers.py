@@ -23,7 +23,7 @@ from irtlang.graph.sample import Sample
 
 @dataclass(frozen=True, slots=True)
 class Persons:
-    """Numbered in the order in which they first appear."""
+    """The persons behind a table's rows, numbered in order of first appearance."""
 
     table: Table
     of_row: Ints
@@ -34,9 +34,10 @@ class Persons:
         return len(self.first_row)
 
     def any(self, rows: Flags | Ints | slice) -> Flags:
-        found = np.zeros(len(self), bool)
-        found[self.of_row[rows]] = True
-        return found
+        """Flags the persons who have one of these rows."""
+        flags = np.zeros(len(self), bool)
+        flags[self.of_row[rows]] = True
+        return flags
 
     def shared(self, name: str, values: np.ndarray) -> np.ndarray:
         """Each person's value. A missing one (NaN, or -1) defers to the person's other rows."""
@@ -45,8 +46,10 @@ class Persons:
         rows = np.flatnonzero(~np.isnan(values) if values.dtype.kind == "f" else values != -1)
         source = self.first_row.copy()
         source[self.of_row[rows[::-1]]] = rows[::-1]
-        if len(odd := rows[values[rows] != values[source[self.of_row[rows]]]]):
-            places = (self.table.place(row) for row in (source[self.of_row[odd[0]]], odd[0]))
+        if len(differing := rows[values[rows] != values[source[self.of_row[rows]]]]):
+            places = (
+                self.table.place(row) for row in (source[self.of_row[differing[0]]], differing[0])
+            )
             raise refusal(
                 "contradiction",
                 f"`{name}` describes a person, but differs between {listed(places)} of "
@@ -65,26 +68,30 @@ class Sittings:
 
     @classmethod
     def of(cls, persons: Persons, rows: Rows, facets: Sequence[Column]) -> Sittings:
-        """Only `per` tells sittings apart, unless an item recurs in one at a facet's levels."""
+        """Sittings by `per`, and by all the facets if an item would otherwise recur in one."""
         if rows.item is None:
             return cls(persons, None)
         levels = {facet.name: columns.labels(persons.table, facet).index for facet in facets}
-        found = distinct_rows(persons.of_row, *(levels[name] for name in rows.per))[0]
-        if len(distinct_rows(found, persons.table.levels(rows.item, True).index)[1]) < len(found):
-            found = distinct_rows(found, *levels.values())[0]
-        return cls(persons, found)
+        sitting = distinct_rows(persons.of_row, *(levels[name] for name in rows.per))[0]
+        if len(distinct_rows(sitting, persons.table.levels(rows.item, True).index)[1]) < len(
+            sitting
+        ):
+            sitting = distinct_rows(sitting, *levels.values())[0]
+        return cls(persons, sitting)
 
     def __len__(self) -> int:
         return self.persons.table.n_rows if self.of_row is None else int(self.of_row.max()) + 1
 
-    def at(self, given: Answers) -> Ints | slice:
-        return given.rows if self.of_row is None else self.of_row[given.rows]
+    def at(self, answers: Answers) -> Ints | slice:
+        """The sitting of each of an item's answers."""
+        return answers.rows if self.of_row is None else self.of_row[answers.rows]
 
     def by_row(self, flags: Flags) -> Flags:
         return flags if self.of_row is None else flags[self.of_row]
 
 
 def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered: Flags) -> Persons:
+    """Joins rows into persons by their id. Refuses empty, repeated and ambiguous ids."""
     everyone = np.arange(table.n_rows)
     if rows.id is None:
         return Persons(table, everyone, everyone)
@@ -99,15 +106,15 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
     twins = _twins(table.take(first_row), rows.id) if rows.joined else None
     if len(first_row) == table.n_rows and twins is None:
         return Persons(table, everyone, everyone)
-    apart = {rows.id: person}
+    identity = {rows.id: person}
     if rows.item:
-        apart[rows.item] = table.levels(rows.item, keep_na=True).index
+        identity[rows.item] = table.levels(rows.item, keep_na=True).index
     if rows.joined:
-        apart |= {facet.name: columns.labels(table, facet).index for facet in facets}
+        identity |= {facet.name: columns.labels(table, facet).index for facet in facets}
     checked = np.flatnonzero(answered if rows.joined else person >= 0)
-    _refuse_repeats(table, rows, checked, apart)
+    _refuse_repeats(table, rows, checked, identity)
     if twins is not None:
-        clash = _may_repeat(checked, apart | {rows.id: twins[person]})
+        clash = _may_repeat(checked, identity | {rows.id: twins[person]})
         _refuse_twins(table.take(first_row[twins == np.bincount(twins).argmax()]), rows.id, clash)
     # An empty row without an id is a person of its own, so that the output keeps every row.
     if (person < 0).any():
@@ -117,13 +124,13 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
 
 def _twins(firsts: Table, column: str) -> Ints | None:
     """One number for `7`, `07` and `7.0`, which joined exports can give one person; or None."""
-    found = pc.replace_substring_regex(pc.utf8_lower(firsts.text(column)), *RESPELLED)
-    found = found.dictionary_encode()
-    return to_numpy(found.indices) if len(found.dictionary) < len(found) else None
+    spelled = pc.replace_substring_regex(pc.utf8_lower(firsts.text(column)), *RESPELLED)
+    spelled = spelled.dictionary_encode()
+    return to_numpy(spelled.indices) if len(spelled.dictionary) < len(spelled) else None
 
 
 def _refuse_twins(firsts: Table, column: str, clash: bool) -> None:
-    """`a1` and `A1` are two persons if such twins `clash`, by answering one item; `7.0` is not."""
+    """Refuses two spellings of one id. `a1` and `A1` pass if they `clash`, by sharing an item."""
     ids = firsts.text(column).to_pylist()
     if not clash or any(x.endswith(".0") for x in ids):
         both = listed(f"`{x}` ({firsts.place(row)})" for row, x in enumerate(ids[:2]))
@@ -134,24 +141,25 @@ def _refuse_twins(firsts: Table, column: str, clash: bool) -> None:
         )
 
 
-def _may_repeat(checked: Ints, apart: dict[str, Ints]) -> bool:
+def _may_repeat(checked: Ints, identity: dict[str, Ints]) -> bool:
+    """A quick test of whether two rows agree in all these columns. It has no false negatives."""
     keys = np.zeros(len(checked), np.int64)
-    for values in apart.values():  # an overflow could only make rows look alike
+    for values in identity.values():  # an overflow could only make rows look alike
         keys *= int(values.max()) + 2
         keys += values[checked]
     keys.sort()
     return bool((keys[1:] == keys[:-1]).any())
 
 
-def _refuse_repeats(table: Table, rows: Rows, checked: Ints, apart: dict[str, Ints]) -> None:
-    if not _may_repeat(checked, apart):
+def _refuse_repeats(table: Table, rows: Rows, checked: Ints, identity: dict[str, Ints]) -> None:
+    if not _may_repeat(checked, identity):
         return
-    combination, first = distinct_rows(*(values[checked] for values in apart.values()))
+    combination, first = distinct_rows(*(values[checked] for values in identity.values()))
     if len(first) == len(checked) or rows.id is None:
         return
     again = np.flatnonzero(first[combination] != np.arange(len(checked)))
     repeats = checked[combination == combination[again[0]]]
-    same = listed(f"`{name}`" for name in apart)
+    same = listed(f"`{name}`" for name in identity)
     per = f"per({', '.join(rows.per)}, task)" if rows.per else "per=rater"
     raise refusal(
         "duplicate",
@@ -167,7 +175,7 @@ def _refuse_repeats(table: Table, rows: Rows, checked: Ints, apart: dict[str, In
 def read_weights(
     persons: Persons, column: Column | None, frequencies: bool, active: Flags
 ) -> Floats:
-    """As in the file, and 0 for persons who are not `active`."""
+    """Each person's weight as in the file, and 0 for those who are not `active`."""
     if column is None:
         return active.astype(float)
     weights = np.where(
@@ -205,13 +213,13 @@ def read_weights(
 
 
 def senate_weights(weights: Floats, group: Ints) -> Floats:
-    """Rescaled to the same total in each group."""
+    """The weights rescaled to the same total in each group."""
     totals = np.bincount(group, weights)
     return weights / np.where(totals > 0, totals, 1.0)[group]
 
 
 def counting(rows: Rows, sample: Sample) -> Sample:
-    """With the weights of the likelihood: frequencies as they are, and others with mean 1."""
+    """The sample with the likelihood's weights: frequencies as they are, others with mean 1."""
     if rows.frequencies:
         return sample
     weights = senate_weights(sample.weights, sample.group) if rows.senate else sample.weights

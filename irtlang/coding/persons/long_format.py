@@ -23,12 +23,15 @@ _COUNTER = re.compile(r"\d+_?[a-z]?\b|\b[a-z]$")
 
 
 def refuse_first_rows_only(table: Table, id_column: str | None, column: Column) -> None:
-    """Merged cells give such a column. Read row by row, it would part a person from their rows."""
-    name, found = column.name, text.matches(id_column or "", table.columns)
+    """Refuses a column that is filled only in each person's first row.
+
+    Merged cells give such a column. Read row by row, it would part a person from their rows.
+    """
+    name, id_header = column.name, text.matches(id_column or "", table.columns)
     filled = table.levels(name, True, keep_declared=True).index >= 0
-    if not found or "" in column.recode or filled.all():
+    if not id_header or "" in column.recode or filled.all():
         return
-    person, first = person_ids(table, found[0])
+    person, first = person_ids(table, id_header[0])
     several = first[np.bincount(person + 1, minlength=len(first) + 1)[1:] > 1]
     if filled[first].sum() == filled[person >= 0].sum() and 2 * filled[several].sum() > len(
         several
@@ -42,10 +45,13 @@ def refuse_first_rows_only(table: Table, id_column: str | None, column: Column) 
         )
 
 
-def refuse_unclear_order(spec: Spec, given: Mapping[str, Answers]) -> None:
-    """Long data order their items by name. Only in a series such as `q1`, `q2` is that sure."""
-    by_name = list(given)
-    by_row = sorted(given, key=lambda item: given[item].row(0))
+def refuse_unclear_order(spec: Spec, answers: Mapping[str, Answers]) -> None:
+    """Refuses a statement that depends on the order of items, where that is in doubt.
+
+    Long data order their items by name. Only in a series such as `q1`, `q2` is that sure.
+    """
+    by_name = list(answers)
+    by_row = sorted(answers, key=lambda item: answers[item].row(0))
     for written, run in _order_uses(spec, by_name):
         meant, other = (_between(run, items) for items in (by_name, by_row))
         if meant != other and len({_COUNTER.sub("", text.folded(x)) for x in meant}) > 1:
@@ -62,8 +68,8 @@ def refuse_unclear_order(spec: Spec, given: Mapping[str, Answers]) -> None:
 
 def _order_uses(spec: Spec, items: Sequence[str]) -> Iterator[tuple[Written, Run | None]]:
     """The runs of items, and the statements that go through all items in turn."""
-    for held in (getattr(spec, field.name) for field in fields(spec)):
-        for statement in held if isinstance(held, tuple) else (held,):
+    for value in (getattr(spec, field.name) for field in fields(spec)):
+        for statement in value if isinstance(value, tuple) else (value,):
             match statement:
                 case (
                     Key(answers=(_, _, *_), items=None)

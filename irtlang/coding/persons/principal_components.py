@@ -66,20 +66,20 @@ def covariate_matrix(
     """(persons, covariates), with NaN for a level that the fit does not know."""
     coder = _Coder(schema.covariate_columns, persons, numbers)
     matrix = np.zeros((len(persons), len(schema.covariates)))
-    first = len(schema.covariates) - sum(own.most for own in schema.components)
+    first = len(schema.covariates) - sum(reduced.most for reduced in schema.components)
     for j, covariate in enumerate(schema.covariates[:first]):
         matrix[:, j] = coder.column(covariate)
-    for own in schema.components:
+    for reduced in schema.components:
         members = _members(group, schema.groups)
-        for projection in own.projections:
-            used = [own.columns[j] for j in projection.varying]
+        for projection in reduced.projections:
+            used = [reduced.columns[j] for j in projection.varying]
             centres = _unpacked(projection.centres, "<f8").reshape(len(projection.groups), -1)
             loadings = _unpacked(projection.loadings, "<f4").reshape(len(used), projection.count)
             for g, centre in zip(projection.groups, centres):
-                for who in _in_batches(members[g], len(used)):
-                    centred = _about(coder.unfilled(used, who), centre)
-                    matrix[who, first : first + projection.count] = centred.T @ loadings
-        first += own.most
+                for batch in _in_batches(members[g], len(used)):
+                    centred = _about(coder.unfilled(used, batch), centre)
+                    matrix[batch, first : first + projection.count] = centred.T @ loadings
+        first += reduced.most
     for column in schema.covariate_columns:
         matrix[group_baselines.foreign(column, persons, group)] = np.nan
     return matrix
@@ -87,7 +87,7 @@ def covariate_matrix(
 
 def with_components(
     schema: Schema,
-    wanted: Sequence[Components],
+    requested: Sequence[Components],
     persons: Persons,
     numbers: Mapping[str, Floats],
     group: Ints,
@@ -96,28 +96,33 @@ def with_components(
     """The schema with a covariate for each principal component that some group keeps."""
     coder = _Coder(schema.covariate_columns, persons, numbers)
     direct = schema.covariates
-    for own in wanted:
+    for reduced in requested:
         members = _members(np.where(weights > 0, group, -1), schema.groups)
         # A component that only repeats what is already in the regression would not be estimable.
-        earlier = [j for j, c in enumerate(schema.covariates) if own.by is None or c.by == own.by]
+        earlier = [
+            j for j, c in enumerate(schema.covariates) if reduced.by is None or c.by == reduced.by
+        ]
         present = covariate_matrix(schema, persons, numbers, group)[:, earlier]
         with serial_blas():  # the matrices are too small for threads to pay
             projections = tuple(
-                _project(own, sharing, coder, present, members, weights)
-                for sharing in group_baselines.sharing(schema.groups, own.by).values()
+                _project(reduced, sharing, coder, present, members, weights)
+                for sharing in group_baselines.sharing(schema.groups, reduced.by).values()
             )
-        own, first = replace(own, projections=projections), len(schema.covariates) - len(direct)
+        reduced, first = (
+            replace(reduced, projections=projections),
+            len(schema.covariates) - len(direct),
+        )
         added = tuple(
             Covariate(
                 (),
-                own.by,
+                reduced.by,
                 first + k + 1,
-                tuple(g for found in projections if found.count <= k for g in found.groups),
+                tuple(g for p in projections if p.count <= k for g in p.groups),
             )
-            for k in range(own.most)
+            for k in range(reduced.most)
         )
         schema = replace(
-            schema, covariates=schema.covariates + added, components=(*schema.components, own)
+            schema, covariates=schema.covariates + added, components=(*schema.components, reduced)
         )
     return schema
 
@@ -128,42 +133,45 @@ def _members(group: Ints, groups: Groups) -> list[Ints]:
 
 
 def _project(
-    wanted: Components,
+    reduced: Components,
     groups: tuple[int, ...],
     coder: _Coder,
     present: Floats,
     members: Sequence[Ints],
     weights: Floats,
 ) -> Projection:
-    """From the weighted correlations within the groups. A missing number is its group's mean."""
-    size = len(wanted.columns) + present.shape[1]
+    """The components of these groups' weighted correlations. A missing number is its group mean."""
+    size = len(reduced.columns) + present.shape[1]
     centres, gram, largest = np.zeros((len(groups), size)), np.zeros((size, size)), np.zeros(size)
 
     def coded(who: Ints) -> Floats:
-        return np.vstack([coder.unfilled(wanted.columns, who), present[who].T])
+        return np.vstack([coder.unfilled(reduced.columns, who), present[who].T])
 
     for g, centre in zip(groups, centres):
         parts = _in_batches(members[g], size)
-        held = [coded(who) for who in parts[:1]]  # most groups are a single batch, coded once
+        first_batch = [
+            coded(who) for who in parts[:1]
+        ]  # most groups are a single batch, coded once
         totals, sizes = np.zeros((2, size))
         for k, who in enumerate(parts):
-            matrix = coded(who) if k else held[0]
+            matrix = coded(who) if k else first_batch[0]
             known = ~np.isnan(matrix)
             totals += np.where(known, matrix, 0.0) @ weights[who]
             sizes += known @ weights[who]
         centre[:] = totals / np.maximum(sizes, 1e-300)
         largest = np.maximum(largest, np.abs(centre))
         for k, who in enumerate(parts):
-            scaled = _about(coded(who) if k else held[0], centre) * np.sqrt(weights[who])
+            scaled = _about(coded(who) if k else first_batch[0], centre) * np.sqrt(weights[who])
             gram += scaled @ scaled.T
     gram /= max(sum(weights[members[g]].sum() for g in groups), 1e-300)
 
     sd = np.sqrt(np.diag(gram))
     varying, others = np.split(
-        found := np.flatnonzero(sd > 1e-12 * largest), [np.searchsorted(found, len(wanted.columns))]
+        nonconstant := np.flatnonzero(sd > 1e-12 * largest),
+        [np.searchsorted(nonconstant, len(reduced.columns))],
     )
     correlation = gram / np.outer(*[np.where(sd > 0, sd, 1.0)] * 2)
-    variances, axes = _principal(correlation[np.ix_(varying, varying)], wanted.share)
+    variances, axes = _principal(correlation[np.ix_(varying, varying)], reduced.share)
     share, axes = variances.sum() / max(len(varying), 1), axes / np.sqrt(variances)
     cross = correlation[np.ix_(others, varying)] @ axes
     axes = axes[:, _independent(correlation[np.ix_(others, others)], cross)]
@@ -183,10 +191,10 @@ def _principal(correlation: Floats, share: float) -> tuple[Floats, Floats]:
         return np.zeros(0), correlation
     variances, axes = (x[..., ::-1] for x in np.linalg.eigh(correlation))
     before = np.cumsum(variances) - variances
-    kept = (before < (share - 1e-12) * len(variances)) & (variances > _NO_VARIANCE)
-    axes = axes[:, kept]
+    retained = (before < (share - 1e-12) * len(variances)) & (variances > _NO_VARIANCE)
+    axes = axes[:, retained]
     largest = np.abs(axes).round(9).argmax(axis=0)
-    return variances[kept], axes * np.sign(axes[largest, np.arange(axes.shape[1])])
+    return variances[retained], axes * np.sign(axes[largest, np.arange(axes.shape[1])])
 
 
 def _independent(among_others: Floats, cross: Floats) -> list[int]:
@@ -194,12 +202,12 @@ def _independent(among_others: Floats, cross: Floats) -> list[int]:
     left = np.eye(cross.shape[1]) - cross.T @ np.linalg.pinv(among_others, 1e-10) @ cross
     if np.linalg.eigvalsh(left).min(initial=1.0) > _NO_VARIANCE:
         return list(range(len(left)))
-    kept = []
+    retained = []
     for k in range(len(left)):
         if left[k, k] > _NO_VARIANCE:
-            kept.append(k)
+            retained.append(k)
             left = left - np.outer(left[k], left[k] / left[k, k])
-    return kept
+    return retained
 
 
 def in_words(schema: Schema) -> Iterator[str]:
@@ -217,19 +225,21 @@ def in_words(schema: Schema) -> Iterator[str]:
     for column in schema.covariate_columns:
         if column.levels and column.name in named:
             yield group_baselines.in_words(column, direct, schema.groups)
-    for own in schema.components:
-        variables = dict.fromkeys(part.column for c in own.columns for part in c.parts)
-        least = min(projection.count for projection in own.projections)
+    for reduced in schema.components:
+        variables = dict.fromkeys(part.column for c in reduced.columns for part in c.parts)
+        least = min(projection.count for projection in reduced.projections)
         yield (
-            f"{within(own.by)} {f'{least:,} to ' * (least < own.most)}"
-            f"{counted(own.most, 'principal component')}, for {100 * own.share:.4g}% of the "
-            f"variance of {counted(len(own.columns), 'standardised column')} from "
+            f"{within(reduced.by)} {f'{least:,} to ' * (least < reduced.most)}"
+            f"{counted(reduced.most, 'principal component')}, for {100 * reduced.share:.4g}% of "
+            f"the variance of {counted(len(reduced.columns), 'standardised column')} from "
             f"{listed(variables, 8) or 'variables that do not vary'}."
         )
 
 
 def _in_batches(members: Ints, n_columns: int) -> list[Ints]:
-    return [members[some] for some in batches(len(members), _VALUES_AT_A_TIME // max(n_columns, 1))]
+    return [
+        members[batch] for batch in batches(len(members), _VALUES_AT_A_TIME // max(n_columns, 1))
+    ]
 
 
 def _about(matrix: Floats, centre: Floats) -> Floats:

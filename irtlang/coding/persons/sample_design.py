@@ -43,7 +43,7 @@ def design_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> Sa
         return None
     table = whole if persons.selected is None else whole.take(persons.selected)
     headers = {name: text.matches(name, table.columns) for name in rows.sampling.columns}
-    if lacking := [name for name, found in headers.items() if not found]:
+    if lacking := [name for name, matched in headers.items() if not matched]:
         if not rows.sampling.stated:
             return None
         raise refusal(
@@ -52,14 +52,16 @@ def design_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> Sa
             hint="add the column, or use a fit without `sample`",
         )
 
-    def renamed(own: Table) -> Table:
-        return replace(own, cells={name: own.cells[found[0]] for name, found in headers.items()})
+    def renamed(source: Table) -> Table:
+        return replace(
+            source, cells={name: source.cells[matched[0]] for name, matched in headers.items()}
+        )
 
-    persons, say = replace(persons, table=renamed(table)), Wording(in_spec=True)
+    persons, wording = replace(persons, table=renamed(table)), Wording(in_spec=True)
     units = (*rows.sampling.samples, *rows.sampling.strata, *rows.sampling.clusters)
     if rows.sampling.clusters and not any(np.ptp(_codes(persons.table, c)) for c in units):
         return None
-    return read_design(rows.sampling, persons, weights, rows.frequencies, say, renamed(whole))
+    return read_design(rows.sampling, persons, weights, rows.frequencies, wording, renamed(whole))
 
 
 def read_design(
@@ -67,24 +69,24 @@ def read_design(
     persons: Persons,
     weights: Floats,
     frequencies: bool,
-    say: Wording,
+    wording: Wording,
     whole: Table | None = None,
     cycle: Ints | None = None,
 ) -> SampleDesign:
-    """Each person's `cycle` is one more thing that tells independent samples apart."""
+    """Reads the design's columns. Persons of different `cycle`s are in independent samples."""
     cycle = np.zeros(len(persons), int) if cycle is None else cycle
     if sampling.replicates:
-        return _replicated(sampling, persons, weights > 0, cycle, say)
+        return _replicated(sampling, persons, weights > 0, cycle, wording)
     whole = None if np.ptp(cycle) else whole
-    return _clustered(sampling, persons, weights, frequencies, cycle, say, whole)
+    return _clustered(sampling, persons, weights, frequencies, cycle, wording, whole)
 
 
 def _codes(table: Table, column: Column) -> Ints:
     """(rows,): -1 where missing. Spellings of one number, as `1` and `1.0`, are one code."""
-    found = columns.labels(table, column)
-    codes = [text.code(x) if x.endswith(".0") or len(x) < 15 else x for x in found.labels]
+    labelled = columns.labels(table, column)
+    codes = [text.code(x) if x.endswith(".0") or len(x) < 15 else x for x in labelled.labels]
     rank = {code: k for k, code in enumerate(text.in_level_order(set(codes)))}
-    return np.array([*map(rank.get, codes), -1], int).take(found.index)
+    return np.array([*map(rank.get, codes), -1], int).take(labelled.index)
 
 
 def _clustered(
@@ -93,50 +95,53 @@ def _clustered(
     weights: Floats,
     frequencies: bool,
     cycle: Ints,
-    say: Wording,
+    wording: Wording,
     whole: Table | None,
 ) -> Clustered:
-    """Clusters in which nobody counts, or nobody is selected, are still part of the sample."""
+    """A design of clusters within strata.
+
+    Clusters in which nobody counts, or nobody is selected, are still part of the sample.
+    """
     table, selected = persons.table, np.arange(persons.table.n_rows)
     if whole is not None and persons.selected is not None:
         table, selected = whole, persons.selected
     unselected = np.setdiff1d(np.arange(table.n_rows), selected, assume_unique=True)
     if not sampling.clusters and len(persons) < len(selected):
         unselected = unselected[:0]  # the rows of long data are not persons
-    counts = np.append(weights > 0, np.zeros(len(unselected), bool))
+    is_counted = np.append(weights > 0, np.zeros(len(unselected), bool))
 
     def codes(column: Column, needed: bool = True) -> Ints:
         by_row = _codes(table, column)
-        own = np.append(persons.shared(column.name, by_row[selected]), by_row[unselected])
-        if needed and (lacking := (own < 0) & counts).any():
+        values = np.append(persons.shared(column.name, by_row[selected]), by_row[unselected])
+        if needed and (lacking := (values < 0) & is_counted).any():
             where = columns.places(persons.table, persons.first_row[lacking[: len(persons)]])
             hint = "fill it in, or weight them 0"
-            if say.in_spec:
+            if wording.in_spec:
                 hint = f'fill it in, or leave them out with `select {column.name} != "";`'
-            raise say.refusal("missing-value", f"`{column.name}` is missing in {where}", hint)
-        return own
+            raise wording.refusal("missing-value", f"`{column.name}` is missing in {where}", hint)
+        return values
 
     samples = [
         np.pad(cycle, (0, len(unselected)), "edge"),
         *(codes(c, False) for c in sampling.samples),
     ]
     strata = [codes(column) for column in sampling.strata]
-    units = [codes(column) for column in sampling.clusters] or [np.arange(len(counts))]
-    placed = np.flatnonzero(np.all([own >= 0 for own in (*strata, *units)], axis=0))
-    sample = distinct_rows(*(own[placed] for own in samples))[0]
-    stratum = distinct_rows(sample, *(own[placed] for own in strata))[0]
+    units = [codes(column) for column in sampling.clusters] or [np.arange(len(is_counted))]
+    placed = np.flatnonzero(np.all([values >= 0 for values in (*strata, *units)], axis=0))
+    sample = distinct_rows(*(values[placed] for values in samples))[0]
+    stratum = distinct_rows(sample, *(values[placed] for values in strata))[0]
     if sampling.paired:  # a zone has two halves, even where one holds nobody
-        half = _halves(sampling, units[0][placed], counts[placed], say)
+        half = _halves(sampling, units[0][placed], is_counted[placed], wording)
         unit, first = 2 * stratum + half, np.repeat(distinct_rows(stratum)[1], 2)
     else:
-        unit, first = distinct_rows(stratum, *(own[placed] for own in units))
-    cluster = np.full(len(counts), unit[counts[placed].argmax()])
+        unit, first = distinct_rows(stratum, *(values[placed] for values in units))
+    cluster = np.full(len(is_counted), unit[is_counted[placed].argmax()])
     cluster[placed] = unit
     copies = np.ones(len(first))
     if frequencies and not sampling.clusters:
-        copies[cluster[counts]] = weights[weights > 0]
-    if copies[np.unique(cluster[counts])].sum() < 2:
-        raise say.refusal(
+        copies[cluster[is_counted]] = weights[weights > 0]
+    if copies[np.unique(cluster[is_counted])].sum() < 2:
+        raise wording.refusal(
             "too-few-persons",
             f"everyone who counts in {table.name} is in one cluster, so there is no sampling error "
             "to estimate",
@@ -146,21 +151,23 @@ def _clustered(
     return Clustered(words, cluster[: len(persons)], stratum[first], sample[first], copies)
 
 
-def _halves(sampling: Sampling, codes: Ints, counts: Flags, say: Wording) -> Ints:
-    if len(two := np.unique(codes[counts])) != 2:
+def _halves(sampling: Sampling, codes: Ints, is_counted: Flags, wording: Wording) -> Ints:
+    if len(two := np.unique(codes[is_counted])) != 2:
         name = sampling.clusters[0].name
-        hint = f"it needs two; for any number, name it with {say.option('clusters')} and the zones"
-        raise say.refusal(
+        hint = (
+            f"it needs two; for any number, name it with {wording.option('clusters')} and the zones"
+        )
+        raise wording.refusal(
             "invalid-value",
             f"`{name}` has {counted(len(two), 'value')}",
-            f"{hint} with {say.option('strata')}",
+            f"{hint} with {wording.option('strata')}",
         )
     return np.asarray(codes == two[1], int)
 
 
 def _clustered_words(sampling: Sampling, stratum: Ints, copies: Floats) -> str:
-    def of(described: Sequence[Column]) -> str:
-        return listed(column.name for column in described)
+    def of(used: Sequence[Column]) -> str:
+        return listed(column.name for column in used)
 
     sizes, layers = np.bincount(stratum, copies), (*sampling.samples, *sampling.strata)
     if sampling.paired:
@@ -176,25 +183,25 @@ def _clustered_words(sampling: Sampling, stratum: Ints, copies: Floats) -> str:
 
 
 def _replicated(
-    sampling: Sampling, persons: Persons, counts: Flags, cycle: Ints, say: Wording
+    sampling: Sampling, persons: Persons, is_counted: Flags, cycle: Ints, wording: Wording
 ) -> Replicated:
     names = sampling.replicates
-    changes = _changes(sampling, persons, counts, say)
+    changes = _changes(sampling, persons, is_counted, wording)
     codes = (persons.shared(c.name, _codes(persons.table, c)) for c in sampling.samples)
     sample = distinct_rows(cycle, *codes)[0]
-    members = [own[counts[own]] for own in members_of(sample, int(sample.max()) + 1)]
+    members = [rows[is_counted[rows]] for rows in members_of(sample, int(sample.max()) + 1)]
 
-    def of_sample(own: Ints) -> Floats:
-        return changes if len(own) == len(changes) else changes[own]
+    def of_sample(rows: Ints) -> Floats:
+        return changes if len(rows) == len(changes) else changes[rows]
 
-    shown = [recognised(of_sample(own)) for own in members]
+    detected = [recognised(of_sample(rows)) for rows in members]
     factors, words = np.zeros((len(members), len(names))), [""] * len(members)
-    methods = [] if sampling.factors else _methods(sampling, shown, say)
-    for s, own in enumerate(members):
+    methods = [] if sampling.factors else _methods(sampling, detected, wording)
+    for s, rows in enumerate(members):
         if sampling.factors:
             words[s], factors[s] = "the stated factors", sampling.factors
-        elif len(own):
-            words[s], factors[s] = factors_of(of_sample(own), methods[s])
+        elif len(rows):
+            words[s], factors[s] = factors_of(of_sample(rows), methods[s])
     by = listed(dict.fromkeys(filter(None, words)))
     within = (
         f", in each {listed(c.name for c in sampling.samples)}"
@@ -207,44 +214,49 @@ def _replicated(
         sample,
         factors,
         tuple(words),
-        any(method is None or method.name in _JACKKNIVES for method in methods or shown),
+        any(method is None or method.name in _JACKKNIVES for method in methods or detected),
     )
 
 
-def _changes(sampling: Sampling, persons: Persons, counts: Flags, say: Wording) -> Floats:
-    """(persons, replicates); 0 for those who do not count."""
-    names, full = sampling.replicates, read_weights(persons, sampling.weight, False, counts)
+def _changes(sampling: Sampling, persons: Persons, is_counted: Flags, wording: Wording) -> Floats:
+    """(persons, replicates): each weight's relative change; 0 for those who do not count."""
+    names, full = sampling.replicates, read_weights(persons, sampling.weight, False, is_counted)
     changes, divisor = np.empty((len(persons), len(names))), np.where(full > 0, full, 1.0)
-    for some in batches(len(names), 8):
-        own = [read_weights(persons, Column(name), False, counts) for name in names[some]]
-        changes[:, some] = np.transpose((own - full) / divisor)
-    ratios = 1 + changes.mean(axis=1)[counts]
+    for batch in batches(len(names), 8):
+        replicates = [
+            read_weights(persons, Column(name), False, is_counted) for name in names[batch]
+        ]
+        changes[:, batch] = np.transpose((replicates - full) / divisor)
+    ratios = 1 + changes.mean(axis=1)[is_counted]
     if not 0.75 < np.median(ratios) < 1.33 or (ratios > 2.3).mean() > 0.05:
-        raise say.refusal(
+        raise wording.refusal(
             "suspect-data",
             f"`{names[0]}` to `{names[-1]}` in {persons.table.name} look like replicate weights, "
             "but they do not average to the weights in use",
-            f"name their weight with {say.option('weight')}, or say "
-            f"{say.option('replicates', NONE)}",
+            f"name their weight with {wording.option('weight')}, or say "
+            f"{wording.option('replicates', NONE)}",
         )
     return changes
 
 
-def _methods(sampling: Sampling, shown: Sequence[Method | None], say: Wording) -> list[Method]:
-    """Of each sample: the user's, or else the one that its weights show."""
-    found, names = set(filter(None, shown)), sampling.replicates
+def _methods(
+    sampling: Sampling, detected: Sequence[Method | None], wording: Wording
+) -> list[Method]:
+    """Each sample's method of replication: the user's, or else the one that its weights show."""
+    distinct, names = set(filter(None, detected)), sampling.replicates
     if name := sampling.method or ("fay" if sampling.fay is not None else None):
-        seen = [method.fay for method in found if method.name == "fay"]
-        fay = sampling.fay if sampling.fay is not None else seen[0] if len(seen) == 1 else 0.5
-        return [Method(name, fay * (name == "fay"))] * len(shown)
-    if text.folded(names[0]).startswith("w_fst") and not found:
-        found = {Method("fay", 0.5)}
-    if len(found) == 1 or None not in shown:
-        return [method or next(iter(found)) for method in shown]
-    raise say.refusal(
+        fays = [method.fay for method in distinct if method.name == "fay"]
+        fay = sampling.fay if sampling.fay is not None else fays[0] if len(fays) == 1 else 0.5
+        return [Method(name, fay * (name == "fay"))] * len(detected)
+    if text.folded(names[0]).startswith("w_fst") and not distinct:
+        distinct = {Method("fay", 0.5)}
+    if len(distinct) == 1 or None not in detected:
+        return [method or next(iter(distinct)) for method in detected]
+    raise wording.refusal(
         "ambiguous",
         f"`{names[0]}` to `{names[-1]}` show no known method of replication"
-        + " in some of the samples" * bool(found),
-        f"give {say.option('method')} ({', '.join(METHODS)}), and for Fay's, {say.option('fay')}; "
-        f"or the factor of the squared deviations, with {say.option('factors')}",
+        + " in some of the samples" * bool(distinct),
+        f"give {wording.option('method')} ({', '.join(METHODS)}), and for Fay's, "
+        f"{wording.option('fay')}; or the factor of the squared deviations, with "
+        f"{wording.option('factors')}",
     )

@@ -29,6 +29,8 @@ class Selected:
 
 
 def conditions(spec: Spec, table: Table) -> tuple[Condition, ...]:
+    """The spec's `select` statements, with their columns resolved."""
+
     def condition(statement: Select) -> Condition:
         column = columns.describe(
             spec, table, names.named(statement.column, table.columns, "column")
@@ -43,29 +45,29 @@ def conditions(spec: Spec, table: Table) -> tuple[Condition, ...]:
 
 
 def select(table: Table, stated: Sequence[Condition], layout: Rows) -> Selected:
-    """A condition on a column that the table lacks is passed over, with a note."""
-    kept, applied, notes = np.ones(table.n_rows, bool), [], []
+    """Applies the conditions. One on a column that the table lacks is skipped, with a note."""
+    passing, applied, notes = np.ones(table.n_rows, bool), [], []
     for condition in stated:
         column, other = (_in_table(table, c) for c in (condition.column, condition.other))
         if column is None or (condition.other and other is None):
             words = f"`select {condition}` was not applied, as {table.name} lacks the column."
             notes.append(Note("caution", words))
             continue
-        for own in filter(None, (column, other) if layout.joined else ()):
-            refuse_first_rows_only(table, layout.id, own)
+        for used in filter(None, (column, other) if layout.joined else ()):
+            refuse_first_rows_only(table, layout.id, used)
         meets, doubt = _meeting(table, replace(condition, column=column, other=other))
-        kept &= meets
+        passing &= meets
         applied.append(str(condition))
-        if not kept.any():
+        if not passing.any():
             message = f"no row of {table.name} has {' and '.join(applied)}"
             raise refusal("no-responses", message, hint=doubt or "check the `select` statements")
         notes += [Note("caution", f"In `select {condition}`: {doubt}")] if doubt else []
-    rows = np.flatnonzero(kept)
-    table = table if kept.all() else table.take(rows)
+    rows = np.flatnonzero(passing)
+    table = table if passing.all() else table.take(rows)
     refuse_summaries(table)
     if not applied:
         return Selected(table, None, notes)
-    words = f"Selected by {' and '.join(applied)}: {len(rows):,} of {counted(len(kept), 'row')}."
+    words = f"Selected by {' and '.join(applied)}: {len(rows):,} of {counted(len(passing), 'row')}."
     return Selected(table, rows, [*notes, Note("coding", words)])
 
 
@@ -76,7 +78,7 @@ def _in_table(table: Table, column: Column | None) -> Column | None:
 
 
 def _meeting(table: Table, condition: Condition) -> tuple[Flags, str | None]:
-    """The rows, and what looks like a slip."""
+    """The rows that meet the condition, and a doubt in words if it looks like a slip."""
     column, values = condition.column, condition.values
     if condition.comparison in ORDERS:
         numbers = columns.numbers(table, column)
@@ -89,11 +91,11 @@ def _meeting(table: Table, condition: Condition) -> tuple[Flags, str | None]:
             shown, remedy = listed(f"{x:.0f}" for x in codes), columns.declaring(codes, column.name)
             return meets, f"rows with {shown} pass. If that means no value, write {remedy}."
         return meets, None
-    found = columns.labels(table, column)
-    held, wanted = [*map(text.code, found.labels), ""], set(map(text.code, values))
-    meets = np.array([code in wanted for code in held]).take(found.index)
+    labelled = columns.labels(table, column)
+    present, accepted = [*map(text.code, labelled.labels), ""], set(map(text.code, values))
+    meets = np.array([code in accepted for code in present]).take(labelled.index)
     doubt = None
-    if idle := [value for value in values if text.code(value) not in held]:
-        nearest = suggestion(idle[0], text.in_level_order(found.labels[:1000]), "values")
-        doubt = f"no row has {listed(idle)}; {nearest}"
+    if absent := [value for value in values if text.code(value) not in present]:
+        nearest = suggestion(absent[0], text.in_level_order(labelled.labels[:1000]), "values")
+        doubt = f"no row has {listed(absent)}; {nearest}"
     return meets if condition.comparison == "=" else ~meets, doubt

@@ -26,7 +26,7 @@ _ROWS_AT_A_TIME = 20_000
 
 @dataclass(frozen=True)
 class Answers:
-    """One item. `index` picks from `codes`, whose last is `BLANK`, for the file's `rows`."""
+    """One item's responses. `index` picks from `codes`, whose last is `BLANK`, for the `rows`."""
 
     codes: tuple[str, ...]
     index: Ints
@@ -41,13 +41,13 @@ class Answers:
         return np.array([*written, len(self.index) - sum(written)])
 
     def counts(self, row_weights: Floats | None = None) -> Counter[str]:
-        """Only codes that occur are listed."""
+        """The weighted count of each code that occurs."""
         counts = self.sizes
         if row_weights is not None:
             weights = row_weights[self.rows]
-            odd = np.flatnonzero(weights != 1)
-            position = self.index[odd].astype(np.intp) % len(self.codes)
-            counts = counts + np.bincount(position, weights[odd] - 1, len(self.codes))
+            weighted = np.flatnonzero(weights != 1)
+            position = self.index[weighted].astype(np.intp) % len(self.codes)
+            counts = counts + np.bincount(position, weights[weighted] - 1, len(self.codes))
         totals: Counter[str] = Counter()
         for code, count in zip(self.codes, counts.tolist()):
             totals[code] += round(count)
@@ -69,11 +69,12 @@ class Answers:
         return _looked_up(self.numbers(categories), self.index)
 
     def among(self, codes: Collection[str]) -> Flags:
+        """Flags the entries that have one of these codes."""
         chosen = np.array([code in codes for code in self.codes], np.int8)
         return _looked_up(chosen, self.index).view(bool)
 
     def marked(self, where: Flags, code: str) -> Answers:
-        """With this code in place of the entries `where`."""
+        """A copy with this code in the entries `where`."""
         index = narrowed(self.index, len(self.codes) + 1)
         index[where] = len(self.codes) - 1
         return Answers((*self.codes[:-1], code, BLANK), index, self.rows)
@@ -88,27 +89,33 @@ def _looked_up(values: Ints, index: Ints) -> Ints:
     """`values[index]`, where only -1 picks the last."""
     if len(values) > _FEW_CODES:
         return values.take(index)
-    found = np.zeros(len(index), values.dtype)
+    result = np.zeros(len(index), values.dtype)
     for k, value in zip([*range(len(values) - 1), -1], values):
         if value:
-            found += (index == k).view(np.int8) * value
-    return found
+            result += (index == k).view(np.int8) * value
+    return result
 
 
 def _holding(categories: Sequence[Mapping[str, int]]) -> np.dtype[np.signedinteger]:
-    return np.min_scalar_type(-2 - max(max(own.values(), default=0) for own in categories))
+    """The smallest integer type that holds these categories."""
+    return np.min_scalar_type(-2 - max(max(numbers.values(), default=0) for numbers in categories))
 
 
 def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[str, Answers]:
-    """`columns` gives each item's header in wide data. Long data name their own items, which a
-    fit may know."""
+    """Each item's answers.
+
+    `columns` gives each item's header in wide data. Long data name their own items, which a fit may
+    know.
+    """
 
     def codes(labels: Sequence[str]) -> tuple[str, ...]:
         return (*map(text.code, labels), BLANK)
 
     if rows.response is None or rows.item is None:
-        found = {item: table.levels(column, keep_declared=True) for item, column in columns.items()}
-        return {i: Answers(codes(x.labels), x.index, slice(None)) for i, x in found.items()}
+        labelled = {
+            item: table.levels(column, keep_declared=True) for item, column in columns.items()
+        }
+        return {i: Answers(codes(x.labels), x.index, slice(None)) for i, x in labelled.items()}
     item = names_in(table, rows.item, columns)
     response = table.levels(rows.response, keep_declared=True)
     if len(nameless := np.flatnonzero((item.index < 0) & (response.index >= 0))):
@@ -119,9 +126,9 @@ def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[s
             hint="fill in the item, or delete the row; `NA` and `.` mean no value",
         )
     parts = members_of(narrowed(item.index, len(item.labels) + 1) + 1, len(item.labels) + 1)
-    rows_of, shared = dict(zip(item.labels, parts[1:])), codes(response.labels)
+    rows_of, response_codes = dict(zip(item.labels, parts[1:])), codes(response.labels)
     return {
-        name: Answers(shared, response.index[rows_of[name]], rows_of[name])
+        name: Answers(response_codes, response.index[rows_of[name]], rows_of[name])
         for name in text.in_natural_order(item.labels)
     }
 
@@ -129,38 +136,39 @@ def read_answers(table: Table, rows: Rows, columns: Mapping[str, str]) -> dict[s
 def answered_rows(
     answers: Mapping[str, Answers], missing: Mapping[str, Mapping[str, str]], n_rows: int
 ) -> Flags:
+    """Flags the rows with any code that is not `missing`."""
     answered = np.zeros(n_rows, bool)
-    for item, given in answers.items():
-        answered[given.rows] |= ~given.among(missing[item])
-        if isinstance(given.rows, slice) and answered.all():
+    for item, item_answers in answers.items():
+        answered[item_answers.rows] |= ~item_answers.among(missing[item])
+        if isinstance(item_answers.rows, slice) and answered.all():
             break
     return answered
 
 
 def ratings(
-    answers: Sequence[Answers | None], categories: Sequence[Mapping[str, int]], kept: Flags
+    answers: Sequence[Answers | None], categories: Sequence[Mapping[str, int]], in_use: Flags
 ) -> Sparse:
-    """(rows, items): the category + 1, for the rows that are `kept`."""
-    shape, kind = (len(kept), len(answers)), _holding(categories)
-    present = [(i, given) for i, given in enumerate(answers) if given is not None]
-    if not all(isinstance(given.rows, slice) for _, given in present):  # at most one in a row
-        values, items = np.zeros(len(kept), kind), np.zeros(len(kept), np.int32)
-        for i, given in present:
-            values[given.rows], items[given.rows] = given.mapped(categories[i]), i
-        used, starts = kept & (values > 0), np.zeros(len(kept) + 1, np.int32)
+    """(rows, items): the category + 1, for the rows `in_use`."""
+    shape, kind = (len(in_use), len(answers)), _holding(categories)
+    present = [(i, column) for i, column in enumerate(answers) if column is not None]
+    if not all(isinstance(column.rows, slice) for _, column in present):  # at most one in a row
+        values, items = np.zeros(len(in_use), kind), np.zeros(len(in_use), np.int32)
+        for i, column in present:
+            values[column.rows], items[column.rows] = column.mapped(categories[i]), i
+        used, starts = in_use & (values > 0), np.zeros(len(in_use) + 1, np.int32)
         np.cumsum(used, out=starts[1:])
         return sparse.csr_array((values[used], items[used], starts), shape=shape)
-    numbered = [(i, given, given.numbers(categories[i])) for i, given in present]
-    most = sum(int(given.sizes @ (numbers > 0)) for _, given, numbers in numbered)
-    starts = np.zeros(len(kept) + 1, np.int32 if most < 2**31 else np.int64)
+    numbered = [(i, column, column.numbers(categories[i])) for i, column in present]
+    most = sum(int(column.sizes @ (numbers > 0)) for _, column, numbers in numbered)
+    starts = np.zeros(len(in_use) + 1, np.int32 if most < 2**31 else np.int64)
     values, items = np.empty(most, kind), np.empty(most, starts.dtype)
     size = 1 + IN_CACHE // len(answers)
     item_of = np.tile(np.arange(len(answers), dtype=starts.dtype), size)
-    for rows in batches(len(kept), _ROWS_AT_A_TIME):
+    for rows in batches(len(in_use), _ROWS_AT_A_TIME):
         by_item = np.zeros((len(answers), rows.stop - rows.start), kind)
-        for i, given, numbers in numbered:
-            by_item[i] = _looked_up(numbers, given.index[rows])
-        by_item[:, np.flatnonzero(~kept[rows])] = 0
+        for i, column, numbers in numbered:
+            by_item[i] = _looked_up(numbers, column.index[rows])
+        by_item[:, np.flatnonzero(~in_use[rows])] = 0
         for part in batches(by_item.shape[1], size):
             flat, first = by_item[:, part].T.ravel(), rows.start + part.start
             ends = np.arange(len(answers), len(flat) + 1, len(answers))

@@ -33,14 +33,14 @@ _RARE = 0.001  # of all responses
 
 def codings(
     spec: Spec,
-    seen: Seen,
+    observed: Seen,
     recodings: Mapping[str, Recoding],
     counts: Mapping[str, Counter[str]],
     families: Mapping[str, FamilyName],
-    held: Mapping[str, Held],
+    known: Mapping[str, Held],
     share_steps: bool,
 ) -> tuple[dict[str, Coding], list[Note]]:
-    """`counts` are those of the persons who calibrate; `seen` has everyone's."""
+    """Each item's `Coding`. `counts` are of those who calibrate; `observed` has everyone's."""
     items = list(recodings)
     scorings = score_statements(spec, items)
     collapses = names.governing(spec.collapses, items, lambda s: repeat((s.groups, s.below)))
@@ -51,43 +51,43 @@ def codings(
         if item not in collapses
     }
     unlisted = {i: recodings[i] for i in items if not listing.get(i)}
-    ordered = {i: own for i, own in unlisted.items() if families[i] != "nominal"}
+    ordered = {i: recoding for i, recoding in unlisted.items() if families[i] != "nominal"}
     calibrated = {
-        i: _before_merging(held[i], own, collapses[i][1] if i in collapses else None)
-        for i, own in ordered.items()
-        if i in held and not own.complete
+        i: _before_merging(known[i], recoding, collapses[i][1] if i in collapses else None)
+        for i, recoding in ordered.items()
+        if i in known and not recoding.complete
     }
-    _vet(seen, unlisted, families, calibrated)
+    _vet(observed, unlisted, families, calibrated)
     used = {item: _by_value(recodings[item], counts[item]) for item in items}
 
-    def numbers(item: str, shown: Counter[str]) -> set[int]:
-        values = map(whole, (*shown, *recodings[item].declared))
+    def numbers(item: str, present: Counter[str]) -> set[int]:
+        values = map(whole, (*present, *recodings[item].declared))
         return {value for value in values if value is not None}
 
-    everyones = {
-        i: numbers(i, _by_value(own, seen.counts[i]))
-        for i, own in ordered.items()
-        if calibrated and not own.complete
+    all_values = {
+        i: numbers(i, _by_value(recoding, observed.counts[i]))
+        for i, recoding in ordered.items()
+        if calibrated and not recoding.complete
     }
-    origins, notes = known_origins({i: held[i] for i in calibrated}, calibrated, everyones)
-    known = {
-        i: range(origin, origin + (len(calibrated[i]) if i in collapses else held[i].count))
+    origins, notes = known_origins({i: known[i] for i in calibrated}, calibrated, all_values)
+    known_ranges = {
+        i: range(origin, origin + (len(calibrated[i]) if i in collapses else known[i].count))
         for i, origin in origins.items()
     }
-    whole_ranges = {i for i in known if held[i].is_whole}
+    whole_ranges = {i for i in known_ranges if known[i].is_whole}
     ranges = item_ranges(
         {i: numbers(i, used[i]) for i in ordered},
-        {i for i, own in ordered.items() if own.complete},
-        known,
+        {i for i, recoding in ordered.items() if recoding.complete},
+        known_ranges,
         whole_ranges,
         share_steps,
         MOST_CATEGORIES,
     )
     _refuse_scoring_missing(listing, recodings)
-    _refuse_unclear_lowest(ranges, recodings, counts, known.keys())
-    guessed = {item: own for item, own in ordered.items() if item not in known}
-    notes += [*_rare_ends(guessed, used), *_partial_reversals(ordered, seen)]
-    lists = {i: tuple(map(str, ranges[i])) for i, own in ordered.items() if own.complete}
+    _refuse_unclear_lowest(ranges, recodings, counts, known_ranges.keys())
+    guessed = {item: recoding for item, recoding in ordered.items() if item not in known_ranges}
+    notes += [*_rare_ends(guessed, used), *_partial_reversals(ordered, observed)]
+    lists = {i: tuple(map(str, ranges[i])) for i, recoding in ordered.items() if recoding.complete}
     lists |= {i: codes_of(statement.codes) for i, statement in listing.items() if statement}
     own_range = _with_own_range(lists, recodings) | whole_ranges
 
@@ -98,7 +98,7 @@ def codings(
         elif item in ranges:
             labels = tuple(map(str, ranges[item]))
         else:
-            labels = _nominal_labels(item, recoding, used[item], held.get(item))
+            labels = _nominal_labels(item, recoding, used[item], known.get(item))
         if len(labels) > MOST_CATEGORIES:
             raise refusal(
                 "too-large",
@@ -110,7 +110,7 @@ def codings(
         number = {label: k for k, label in enumerate(labels)}
         categories = {c: number[v] for c, v in recoding.values.items() if v in number}
         scores = tuple(map(float, range(len(labels))))
-        found = Coding(categories, recoding.missing, scores, labels, stated=item in own_range)
+        result = Coding(categories, recoding.missing, scores, labels, stated=item in own_range)
         lowest = [code for code in recoding.wrong if code not in recoding.values]
         if lowest and families[item] == "nominal":
             raise refusal(
@@ -118,38 +118,38 @@ def codings(
                 f"`{item}` is nominal, so it has no lowest category for `missing ... ! wrong`",
                 hint="limit that statement with `! items(...)`, or make the code a category",
             )
-        earlier = held[item].earlier if item in held else None
-        shown = [c for c in seen.counts[item] if c in recoding.values]
+        earlier = known[item].earlier if item in known else None
+        frequencies = [c for c in observed.counts[item] if c in recoding.values]
         is_by_count = item in collapses and collapses[item][1].below is not None
-        if earlier and is_by_count and earlier.categories.keys() >= set(shown):
-            found = merged_as(found, earlier)
+        if earlier and is_by_count and earlier.categories.keys() >= set(frequencies):
+            result = merged_as(result, earlier)
         elif item in collapses:
-            ranged = recoding.complete or share_steps or item in known
+            ranged = recoding.complete or share_steps or item in known_ranges
             sizes = used[item] + Counter({labels[0]: sum(counts[item][c] for c in lowest)})
-            found = collapsed(item, found, collapses[item][1], sizes, ranged, notes.append)
+            result = collapsed(item, result, collapses[item][1], sizes, ranged, notes.append)
         elif earlier and item in origins and origins[item] == calibrated[item].start:
-            _refuse_other_meaning(item, shown, found, held[item])
-        if statement and (unscored := [(item, c) for c in shown if c not in categories]):
+            _refuse_other_meaning(item, frequencies, result, known[item])
+        if statement and (unscored := [(item, c) for c in frequencies if c not in categories]):
             hint = "give it a score, or write `missing {code};`"
-            complaints = seen.complaints(unscored, "has no score", hint)
+            complaints = observed.complaints(unscored, "has no score", hint)
             refuse_any(replace(complaint, span=statement.span) for complaint in complaints)
-        found = scored(item, found, scorings[item], families[item], counts[item])
-        categories = found.categories | dict.fromkeys(lowest, 0)
-        return replace(found, categories=categories, wrong=recoding.wrong)
+        result = scored(item, result, scorings[item], families[item], counts[item])
+        categories = result.categories | dict.fromkeys(lowest, 0)
+        return replace(result, categories=categories, wrong=recoding.wrong)
 
     return dict(zip(items, names.each(coding, items))), notes
 
 
-def _before_merging(held: Held, recoding: Recoding, collapse: Collapse | None) -> range:
-    """The values of a held item. Its parameters count the categories that `collapse` leaves."""
-    codes = calibrated_codes(held)
+def _before_merging(known: Held, recoding: Recoding, collapse: Collapse | None) -> range:
+    """The values of an anchored item before `collapse`, whose result its parameters count."""
+    codes = calibrated_codes(known)
     if collapse is None:
         return codes
     count = len(codes) + sum(len(group) - 1 for group in collapse.groups)
-    then = held.earlier.categories if held.earlier else {}
+    earlier = known.earlier.categories if known.earlier else {}
     values = {
         value: k
-        for code, k in then.items()
+        for code, k in earlier.items()
         if code not in recoding.wrong
         if (value := whole(recoding.values.get(code, code))) is not None
     }
@@ -165,42 +165,49 @@ def _with_own_range(
     Where all have a list, the commonest is the test's alphabet, of which an item may use less.
     """
     marked = {item for item, recoding in recodings.items() if recoding.stated}
-    sizes = Counter(own for item, own in lists.items() if item not in marked)
+    sizes = Counter(codes for item, codes in lists.items() if item not in marked)
     alphabet, count = sizes.most_common(1)[0] if sizes else ((), 0)
     is_alphabet = len(lists) == len(recodings) and len(alphabet) > 2 and count > 1
-    return marked | {item for item, own in lists.items() if not is_alphabet or own != alphabet}
+    return marked | {item for item, codes in lists.items() if not is_alphabet or codes != alphabet}
 
 
 def _nominal_labels(
-    item: str, recoding: Recoding, used: Counter[str], held: Held | None
+    item: str, recoding: Recoding, used: Counter[str], known: Held | None
 ) -> tuple[str, ...]:
-    """Parameters name every category but the first, which the result or `codes` can add."""
-    if held is None or not held.named:
+    """A nominal item's categories. Its parameters name all but the first, which `codes` can add."""
+    if known is None or not known.named:
         return tuple(text.in_level_order(used))
-    labels = text.in_level_order({*used, *held.named})
-    if held.earlier is None and labels[0] in held.named:
-        if not (others := recoding.declared - held.named):
+    labels = text.in_level_order({*used, *known.named})
+    if known.earlier is None and labels[0] in known.named:
+        if not (others := recoding.declared - known.named):
             raise refusal(
                 "wrong-categories",
                 f"nobody chose the first category of `{item}`, which its parameters do not name",
-                held.span,
+                known.span,
                 f"list all its codes, with `codes ... ! items({item});`",
             )
         labels = text.in_level_order({*labels, text.in_level_order(others)[0]})
     return tuple(labels)
 
 
-def _refuse_other_meaning(item: str, shown: Sequence[str], now: Coding, held: Held) -> None:
-    """A few responses cannot show whether the file has been recoded as the earlier spec did."""
-    then = held.earlier.categories if held.earlier else {}
-    plain = [code for code in shown if now.labels[now.categories[code]] == code]
-    odd = [code for code in plain if then.get(code, now.categories[code]) != now.categories[code]]
-    if odd and len(shown) < len(set(then.values())):
+def _refuse_other_meaning(item: str, present: Sequence[str], now: Coding, known: Held) -> None:
+    """Refuses a code whose category differs from the calibration's.
+
+    A few responses cannot show whether the file has been recoded as the earlier spec did.
+    """
+    earlier = known.earlier.categories if known.earlier else {}
+    unchanged = [code for code in present if now.labels[now.categories[code]] == code]
+    moved = [
+        code
+        for code in unchanged
+        if earlier.get(code, now.categories[code]) != now.categories[code]
+    ]
+    if moved and len(present) < len(set(earlier.values())):
         raise refusal(
             "fit-mismatch",
-            f"the code `{odd[0]}` of `{item}` was calibrated as category {then[odd[0]]}, and would "
-            f"be category {now.categories[odd[0]]} here",
-            held.span,
+            f"the code `{moved[0]}` of `{item}` was calibrated as category {earlier[moved[0]]}, "
+            f"and would be category {now.categories[moved[0]]} here",
+            known.span,
             "give it the same `recode` or `collapse` as then; if the file is recoded already, list "
             "its `codes`",
         )
@@ -214,27 +221,30 @@ def _by_value(recoding: Recoding, counts: Counter[str]) -> Counter[str]:
 
 
 def _vet(
-    seen: Seen,
+    observed: Seen,
     recodings: Mapping[str, Recoding],
     families: Mapping[str, FamilyName],
     calibrated: Mapping[str, range],
 ) -> None:
-    shown = [
+    """Refuses undeclared codes that are words, fractions, negative or far from the others."""
+    present = [
         (item, code, recoding.values[code])
         for item, recoding in recodings.items()
-        for code in seen.counts[item]
+        for code in observed.counts[item]
         if code in recoding.values
     ]
     wholes = {item: Counter[int]() for item in recodings}
-    for item, code, value in shown:
+    for item, code, value in present:
         if (number := whole(value)) is not None and number >= 0:
-            wholes[item][number] += seen.counts[item][code]
+            wholes[item][number] += observed.counts[item][code]
     everywhere = sum(wholes.values(), Counter[int]())
     suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
-    apart = {item: {*suspects, *strays(own, everywhere)} for item, own in wholes.items()}
+    suspect_in = {
+        item: {*suspects, *strays(frequencies, everywhere)} for item, frequencies in wholes.items()
+    }
     wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
     words, fractions, negatives, distant = (list[tuple[str, str]]() for _ in range(4))
-    for item, code, value in shown:
+    for item, code, value in present:
         number = whole(value)
         declared = value in recodings[item].declared or number in calibrated.get(item, ())
         if number is None and families[item] == "nominal" and (declared or not wholes[item]):
@@ -243,22 +253,22 @@ def _vet(
             (words if text.number(value) is None else fractions).append((item, code))
         elif number < 0 and not declared:
             negatives.append((item, code))
-        elif not declared and number in apart[item]:
+        elif not declared and number in suspect_in[item]:
             distant.append((item, code))
     missing = "if it means no response, write `missing {code};`"
     refuse_any(
         [
-            *seen.complaints(
+            *observed.complaints(
                 words,
                 "is not a number",
                 f"correct the cell; {missing}. Answers need `codes` and a `key`, and ratings in "
                 "words a `recode`",
             ),
-            *_fraction_complaints(seen, recodings, fractions),
-            *seen.complaints(
+            *_fraction_complaints(observed, recodings, fractions),
+            *observed.complaints(
                 negatives, "is negative", f"{missing}; if it is a category, list it in `codes`"
             ),
-            *seen.complaints(
+            *observed.complaints(
                 distant,
                 "lies apart from the other codes",
                 f"{missing}; to mark it wrong, `recode ({{code}}) ({wrong});`; "
@@ -269,22 +279,22 @@ def _vet(
 
 
 def _fraction_complaints(
-    seen: Seen, recodings: Mapping[str, Recoding], fractions: Sequence[tuple[str, str]]
+    observed: Seen, recodings: Mapping[str, Recoding], fractions: Sequence[tuple[str, str]]
 ) -> list[Diagnostic]:
-    """One for each set of values, with the statement that would declare it."""
-    alike: dict[tuple[str, ...], list[tuple[str, str]]] = {}
+    """A diagnostic for each set of fractional scores, with the statement that would declare it."""
+    by_scores: dict[tuple[str, ...], list[tuple[str, str]]] = {}
     for item, code in dict(reversed(fractions)).items():
-        values = _by_value(recodings[item], seen.counts[item])
+        values = _by_value(recodings[item], observed.counts[item])
         numbers = text.in_level_order(x for x in values if text.number(x) is not None)
-        alike.setdefault(tuple(numbers), []).append((item, code))
+        by_scores.setdefault(tuple(numbers), []).append((item, code))
     complaints = []
-    for scores, found in list(reversed(alike.items()))[:5]:
-        items = names.runs((item for item, _ in found), list(seen.answers))
+    for scores, pairs in list(reversed(by_scores.items()))[:5]:
+        items = names.runs((item for item, _ in pairs), list(observed.answers))
         hint = f"if these are its scores, write `score ({', '.join(scores)}) "
         hint += f"({', '.join(scores)}) ! items({items});`"
         if len(scores) > _MOST_SCORES_SUGGESTED:
             hint = "if it is no item, take it out of `items`; if it is, `recode` it"
-        complaints += seen.complaints(found[-1:], "is not a whole number", hint)
+        complaints += observed.complaints(pairs[-1:], "is not a whole number", hint)
     return complaints
 
 
@@ -292,7 +302,7 @@ def _refuse_scoring_missing(
     listing: Mapping[str, Score | None], recodings: Mapping[str, Recoding]
 ) -> None:
     for statement in dict.fromkeys(filter(None, listing.values())):
-        governed = [recodings[item] for item, own in listing.items() if own is statement]
+        governed = [recodings[item] for item, other in listing.items() if other is statement]
         for code in codes_of(statement.codes):
             if all(code in unanswered(r) and code not in r.values.values() for r in governed):
                 raise refusal(
@@ -309,15 +319,15 @@ def _refuse_unclear_lowest(
     counts: Mapping[str, Counter[str]],
     known: Collection[str],
 ) -> None:
-    """An essay that is marked from 0 may show no 0 but for its omissions, which must not get 1."""
-    lowest = min((own.start for own in ranges.values()), default=0)
-    for item, own in ((item, own) for item, own in ranges.items() if item not in known):
+    """Refuses `missing ... ! wrong` where an item may start at 0 or at 1, as an essay may."""
+    lowest = min((codes.start for codes in ranges.values()), default=0)
+    for item, codes in ((item, codes) for item, codes in ranges.items() if item not in known):
         recoding = recodings[item]
         scored_wrong = [c for c in recoding.wrong if c not in recoding.values and counts[item][c]]
-        if scored_wrong and own.start == 1 and lowest == 0 and not recoding.complete:
+        if scored_wrong and codes.start == 1 and lowest == 0 and not recoding.complete:
             # Stated for one item alone, a range would move where the others of its scale start.
-            scale = [i for i in ranges if ranges[i] == own and not recodings[i].complete]
-            rest = f"to {own[-1]} ! items({names.runs(scale, list(recodings))});"
+            scale = [i for i in ranges if ranges[i] == codes and not recodings[i].complete]
+            rest = f"to {codes[-1]} ! items({names.runs(scale, list(recodings))});"
             raise refusal(
                 "ambiguous",
                 f"`{item}` shows no 0 but other items do, so `missing ... ! wrong` could score it "
@@ -329,7 +339,7 @@ def _refuse_unclear_lowest(
 def _rare_ends(
     recodings: Mapping[str, Recoding], used: Mapping[str, Counter[str]]
 ) -> Iterator[Note]:
-    """A slip such as one 2 in a test of 0 and 1 cannot be told from a rare category."""
+    """Cautions on a rare first or last code, such as one 2 in a test of 0 and 1."""
     totals: Counter[str] = Counter()
     for item in recodings:
         totals.update(used[item])
@@ -345,18 +355,18 @@ def _rare_ends(
             )
 
 
-def _partial_reversals(recodings: Mapping[str, Recoding], seen: Seen) -> Iterator[Note]:
-    """Reversing 0 to 3 where the file runs from 1 to 4 leaves the 4 at the top."""
+def _partial_reversals(recodings: Mapping[str, Recoding], observed: Seen) -> Iterator[Note]:
+    """Cautions on a reversal that misses an end, as of 0 to 3 where the file runs from 1 to 4."""
     affected = []
     for item, recoding in recodings.items():
         moved = {code: value for code, value in recoding.values.items() if code != value}
         if moved and moved.keys() == set(moved.values()):
-            shown = recoding.values.keys() & seen.counts[item].keys()
-            first, *_, last = text.in_level_order({*moved, *shown})
+            present = recoding.values.keys() & observed.counts[item].keys()
+            first, *_, last = text.in_level_order({*moved, *present})
             affected += [item] * (first not in moved or last not in moved)
     if affected:
         yield Note(
             "caution",
-            f"`recode` reorders the codes of {names.runs(affected, list(seen.answers))}, but "
+            f"`recode` reorders the codes of {names.runs(affected, list(observed.answers))}, but "
             "leaves the lowest or the highest where it was. Check that it lists them all.",
         )

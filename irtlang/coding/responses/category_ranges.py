@@ -17,60 +17,65 @@ Values = Mapping[str, Collection[int]]  # of each item, after `recode`
 
 
 def whole(value: str) -> int | None:
+    """The value as an integer, or None."""
     number = text.number(value)
     return int(number) if number is not None and number == int(number) else None
 
 
-def calibrated_codes(held: Held) -> range:
-    """As the earlier result had them; a bare table numbers them from 0."""
-    labels = held.earlier.labels if held.earlier else ()
+def calibrated_codes(known: Held) -> range:
+    """The item's codes in the earlier result. A bare table numbers them from 0."""
+    labels = known.earlier.labels if known.earlier else ()
     first = (whole(labels[0]) or 0) if labels else 0
-    return range(first, first + max(held.count, len(labels)))
+    return range(first, first + max(known.count, len(labels)))
 
 
 def known_origins(
-    held: Mapping[str, Held], calibrated: Mapping[str, range], values: Values
+    known: Mapping[str, Held], calibrated: Mapping[str, range], values: Values
 ) -> tuple[dict[str, int], list[Note]]:
-    """The code of category 0, for the `held` items where the known values settle it.
+    """The code of category 0, for the items whose `known` parameters settle it.
 
     `values` has the items whose codes the spec does not list. Items of one length go together.
     """
     scales: dict[tuple[range, bool], list[str]] = {}
-    for item in (item for item in held if item in values):
-        scales.setdefault((calibrated[item], held[item].earlier is None), []).append(item)
-    shown = {key: {x for item in own for x in values[item]} for key, own in scales.items()}
+    for item in (item for item in known if item in values):
+        scales.setdefault((calibrated[item], known[item].earlier is None), []).append(item)
+    present_in = {
+        key: {x for item in members for x in values[item]} for key, members in scales.items()
+    }
     # A table does not say whether its file was coded from 0 or from 1. Its top code does.
     from_one = {
         (codes, is_table)
-        for (codes, is_table), own in shown.items()
-        if is_table and len(codes) in own and own <= set(range(1, len(codes) + 1))
+        for (codes, is_table), present in present_in.items()
+        if is_table and len(codes) in present and present <= set(range(1, len(codes) + 1))
     }
     origins, unproven, shifted = dict[str, int](), list[str](), list[str]()
     for key, members in scales.items():
-        (codes, is_table), own = key, shown[key]
+        (codes, is_table), present = key, present_in[key]
         # Items that may be on the same scale show where it starts: 0/1 items do not, for ratings.
         peers = [
             x for item, x in values.items() if item not in members and max(x, default=0) >= 2
         ] + [x for x in values.values() if len(codes) == 2]
-        has_zero = 0 in own or any(0 in x for x in peers)
-        is_whole = any(held[item].is_whole for item in members)
+        has_zero = 0 in present or any(0 in x for x in peers)
+        is_whole = any(known[item].is_whole for item in members)
         if key in from_one:
             shifted += [] if has_zero else members
-        elif own <= set(codes) or codes.start == min(own):
+        elif present <= set(codes) or codes.start == min(present):
             starts_at_one = (1 in x and max(x) >= len(codes) for x in peers)
-            if is_table and own and not has_zero and (from_one or any(starts_at_one)):
+            if is_table and present and not has_zero and (from_one or any(starts_at_one)):
                 if is_whole:
-                    raise _unclear(members, own, held, values, range(1, len(codes) + 1))
+                    raise _unclear(members, present, known, values, range(1, len(codes) + 1))
                 continue
             origins |= {item: codes.start for item in members if set(values[item]) <= set(codes)}
-            if is_table and own and not any(0 in x for x in values.values()):
+            if is_table and present and not any(0 in x for x in values.values()):
                 unproven += members
         else:
-            count = max(held[item].count for item in members)
-            seen = own if is_whole else {x for each in values.values() for x in each}
+            count = max(known[item].count for item in members)
+            distinct = present if is_whole else {x for each in values.values() for x in each}
             # A file that shows a whole scale in other codes says by itself where that starts.
-            if len(seen) < count or (is_whole and max(seen) - min(seen) >= len(seen) == count):
-                raise _unclear(members, own, held, values, codes)
+            if len(distinct) < count or (
+                is_whole and max(distinct) - min(distinct) >= len(distinct) == count
+            ):
+                raise _unclear(members, present, known, values, codes)
     readings = (
         (unproven, "as the known values number them, from 0. If they start at 1"),
         (shifted, "to start at 1, as they reach one past the known categories. If not"),
@@ -89,15 +94,15 @@ def known_origins(
 
 def _unclear(
     members: Sequence[str],
-    shown: Collection[int],
-    held: Mapping[str, Held],
+    present: Collection[int],
+    known: Mapping[str, Held],
     values: Values,
     example: range,
 ) -> Refusal:
-    items, first = names.runs(members, list(values)), held[members[0]]
+    items, first = names.runs(members, list(values)), known[members[0]]
     return refusal(
         "ambiguous",
-        f"the responses to {items} show only {listed(sorted(shown))}, which leaves open which of "
+        f"the responses to {items} show only {listed(sorted(present))}, which leaves open which of "
         f"the {first.count} known categories each is",
         first.span,
         f"list all the codes, as in `codes {example[0]} to {example[-1]} ! items({items});`, and "
@@ -113,29 +118,30 @@ def item_ranges(
     share_steps: bool,
     most: int,
 ) -> dict[str, range]:
-    """`complete` items have all their codes among the `values`, and `anchored` ones in `known`.
+    """The range of codes of each item.
 
-    The others start where the test starts, so that an easy item is not shifted down. Several that
-    end on one code and all start higher are a scale of their own, such as 1 to 4 among 0/1 items.
+    `complete` items have all their codes among the `values`, and `anchored` ones in `known`. The
+    others start where the test starts, so that an easy item is not shifted down. Several that end
+    on one code and all start higher are a scale of their own, such as 1 to 4 among 0/1 items.
     """
     unstated = [
-        {*own, *known.get(item, ())} for item, own in values.items() if item not in complete
+        {*codes, *known.get(item, ())} for item, codes in values.items() if item not in complete
     ]
-    unstated = [own for own in unstated if own]
-    varied = [own for own in unstated if len(own) > 1] or unstated
+    unstated = [codes for codes in unstated if codes]
+    varied = [codes for codes in unstated if len(codes) > 1] or unstated
     lowest, highest = min(map(min, varied), default=0), max(map(max, varied), default=1)
     starts: dict[int, list[int]] = {}
     for each in varied:
         starts.setdefault(max(each), []).append(min(each))
     result = {}
-    for item, shown in values.items():
-        low, high, own = lowest, highest, {*shown, *known.get(item, ())}
-        if (item in complete or item in anchored) and own:
-            low, high = min(own), max(own)
-        elif len(own) > 1 and not share_steps and len(starts[max(own)]) > 1:
-            low = min(min(starts[max(own)]), max(lowest, 1))
-            high = max(own) if low > lowest else high  # or shifted codes would suit anchors
-        low = min([low, *own])
+    for item, present in values.items():
+        low, high, codes = lowest, highest, {*present, *known.get(item, ())}
+        if (item in complete or item in anchored) and codes:
+            low, high = min(codes), max(codes)
+        elif len(codes) > 1 and not share_steps and len(starts[max(codes)]) > 1:
+            low = min(min(starts[max(codes)]), max(lowest, 1))
+            high = max(codes) if low > lowest else high  # or shifted codes would suit anchors
+        low = min([low, *codes])
         high = min(high, low + most - 1)  # only the item that is too wide is refused
-        result[item] = range(low, max(high, low + 1, *own) + 1)
+        result[item] = range(low, max(high, low + 1, *codes) + 1)
     return result

@@ -50,11 +50,11 @@ class Seen:
     counts: Mapping[str, Counter[str]]
 
     def complaints(
-        self, found: Sequence[tuple[str, str]], problem: str, hint: str
+        self, pairs: Sequence[tuple[str, str]], problem: str, hint: str
     ) -> list[Diagnostic]:
-        """One for each code among these (item, code) pairs. `hint` may hold `{code}`."""
+        """A diagnostic for each code among these (item, code) pairs. `hint` may hold `{code}`."""
         by_code: dict[str, list[str]] = {}
-        for item, code in found:
+        for item, code in pairs:
             by_code.setdefault(code, []).append(item)
         complaints = []
         for code, items in list(by_code.items())[:_MOST_CODES_NAMED]:
@@ -83,15 +83,18 @@ def _spelled(code: str) -> str:
 
 
 def codes_of(words: Sequence[Word]) -> tuple[str, ...]:
+    """The words of a spec as codes, in their one spelling."""
     return tuple(text.code(word.text) for word in words)
 
 
-def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Recoding]:
-    """Of a `dropped` item, only the missing codes matter."""
-    items = list(seen.answers)
-    _refuse_markers(spec, seen)
-    response = spec.responses and names.named(spec.responses.column, seen.table.columns, "column")
-    codebooks = {item: seen.table.codebook(response or item) for item in items}
+def recodings(spec: Spec, observed: Seen, dropped: Collection[str]) -> dict[str, Recoding]:
+    """Each item's `Recoding`. Of a `dropped` item, only the missing codes matter."""
+    items = list(observed.answers)
+    _refuse_markers(spec, observed)
+    response = spec.responses and names.named(
+        spec.responses.column, observed.table.columns, "column"
+    )
+    codebooks = {item: observed.table.codebook(response or item) for item in items}
     missing, scored_wrong = _missing_codes(spec, codebooks)
     valid = names.governing(spec.codes, items, lambda s: repeat(frozenset(codes_of(s.codes))))
     lists = Counter(
@@ -118,7 +121,7 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
 
     def recoding(item: str) -> Recoding:
         is_logical = not (
-            has_words or item in valid or {"true", "false"}.isdisjoint(seen.counts[item])
+            has_words or item in valid or {"true", "false"}.isdisjoint(observed.counts[item])
         )
         recode = recodes.get(item, _LOGICAL if is_logical else {})
         recode, reasons = _with_declared(recode, codebooks[item].missing, missing[item])
@@ -126,7 +129,7 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
         if item in dropped:
             return Recoding({}, reasons, frozenset(), False, False)
         listing = valid[item][0] if item in valid else None
-        codes = [*seen.counts[item], *sorted(listing or ()), *recode]
+        codes = [*observed.counts[item], *sorted(listing or ()), *recode]
         values = {code: recode.get(code, code) for code in codes if code not in reasons}
         lost = {code: "missing" for code, value in values.items() if value == BLANK}
         values = {code: value for code, value in values.items() if code not in lost}
@@ -147,44 +150,44 @@ def recodings(spec: Spec, seen: Seen, dropped: Collection[str]) -> dict[str, Rec
                 wrong[code] = "omitted" if code else "blank"
         return Recoding(values, reasons, declared, complete, stated, wrong)
 
-    found = dict(zip(items, names.each(recoding, items)))
-    _refuse_second_header(seen, found)
+    by_item = dict(zip(items, names.each(recoding, items)))
+    _refuse_second_header(observed, by_item)
     undecided = [
         (item, code)
-        for item, known in found.items()
+        for item, known in by_item.items()
         if BLANK in known.wrong
         for code in codebooks[item].missing
-        if seen.counts[item][code] and code in known.missing and code not in missing[item]
+        if observed.counts[item][code] and code in known.missing and code not in missing[item]
     ]
     problem = "is declared missing in the file, and the spec scores empty cells but not this code"
     hint = "write `missing {code} ! wrong;` to score it too, or else `missing {code};`"
-    refuse_any(seen.complaints(undecided, problem, hint))
+    refuse_any(observed.complaints(undecided, problem, hint))
     unlisted = [
         (item, code)
-        for item, known in found.items()
-        for code in seen.counts[item]
+        for item, known in by_item.items()
+        for code in observed.counts[item]
         if item not in dropped and code not in known.values and code not in unanswered(known)
     ]
     _refuse_other_format(
-        seen, found, {item: valid[item][1] for item, _ in unlisted if item in valid}
+        observed, by_item, {item: valid[item][1] for item, _ in unlisted if item in valid}
     )
     hint = "add it to `codes` if it is a response, or write `missing {code};`"
-    refuse_any(seen.complaints(unlisted, "is in neither `codes` nor `missing`", hint))
-    return found
+    refuse_any(observed.complaints(unlisted, "is in neither `codes` nor `missing`", hint))
+    return by_item
 
 
-def _refuse_markers(spec: Spec, seen: Seen) -> None:
-    """`NA` and its like are blanks before any statement sees them, so none could score them."""
-    gone = {word for s in spec.missing for word in s.codes}
-    lists = [tuple(word for word in s.codes if word not in gone) for s in spec.codes]
+def _refuse_markers(spec: Spec, observed: Seen) -> None:
+    """Refuses a statement that gives `NA` or its like a meaning: they are read as blanks."""
+    missing = {word for s in spec.missing for word in s.codes}
+    lists = [tuple(word for word in s.codes if word not in missing) for s in spec.codes]
     lists += [s.codes for s in spec.unreached]
     lists += [s.codes for s in spec.missing if s.wrong]
     for recode in (recode for recode in spec.recodes if recode.columns is None):
         lists.append(tuple(old for old, new in zip(recode.old, recode.new) if new.text))
     for word in (
-        w for own in lists for w in own if w.text in MISSING and BLANK not in codes_of(own)
+        w for words in lists for w in words if w.text in MISSING and BLANK not in codes_of(words)
     ):
-        if not any(counts[text.code(word.text)] for counts in seen.counts.values()):
+        if not any(counts[text.code(word.text)] for counts in observed.counts.values()):
             raise refusal(
                 "undeclared-code",
                 f"`{word.text}` is read as a blank, so no response has this code",
@@ -194,35 +197,41 @@ def _refuse_markers(spec: Spec, seen: Seen) -> None:
 
 
 def _refuse_other_format(
-    seen: Seen, found: Mapping[str, Recoding], faulty: Mapping[str, Codes]
+    observed: Seen, by_item: Mapping[str, Recoding], faulty: Mapping[str, Codes]
 ) -> None:
-    """A `codes` that was meant for the multiple-choice items reaches the essay too."""
-    suited = [i for i, own in found.items() if seen.counts[i].keys() & own.values.keys() - {BLANK}]
-    odd = [item for item, codes in faulty.items() if codes.items is None and item not in suited]
-    if odd and suited:
+    """Refuses a `codes` for all items that suits only some, as when it reaches an essay too."""
+    suited = [
+        i
+        for i, recoding in by_item.items()
+        if observed.counts[i].keys() & recoding.values.keys() - {BLANK}
+    ]
+    unsuited = [
+        item for item, codes in faulty.items() if codes.items is None and item not in suited
+    ]
+    if unsuited and suited:
         raise refusal(
             "undeclared-code",
-            f"no response to {names.runs(odd, list(found))} is among these codes",
-            faulty[odd[0]].span,
-            f"limit the statement with `! items({names.runs(suited, list(found))})`",
+            f"no response to {names.runs(unsuited, list(by_item))} is among these codes",
+            faulty[unsuited[0]].span,
+            f"limit the statement with `! items({names.runs(suited, list(by_item))})`",
         )
 
 
-def _refuse_second_header(seen: Seen, found: Mapping[str, Recoding]) -> None:
-    """Survey tools put the questions' wording under the column names."""
+def _refuse_second_header(observed: Seen, by_item: Mapping[str, Recoding]) -> None:
+    """Refuses a row of text in every item: survey tools put the wording under the column names."""
     rows: set[int] | None = None
-    for item, known in found.items():
+    for item, known in by_item.items():
         meant = {*unanswered(known), *(c for c, v in known.values.items() if v in known.declared)}
-        once = [c for c, n in seen.counts[item].items() if n == 1 < len(c) and c not in meant]
+        once = [c for c, n in observed.counts[item].items() if n == 1 < len(c) and c not in meant]
         words = [code for code in once if text.number(code) is None][:_MOST_CODES_NAMED]
-        own = set(map(seen.answers[item].first_row, words))
-        if not (rows := own if rows is None else rows & own):
+        text_rows = set(map(observed.answers[item].first_row, words))
+        if not (rows := text_rows if rows is None else rows & text_rows):
             return
-    if rows and len(found) > 1 and seen.table.n_rows > _MOST_CODES_NAMED:
+    if rows and len(by_item) > 1 and observed.table.n_rows > _MOST_CODES_NAMED:
         raise refusal(
             "malformed-data",
-            f"{seen.table.place(min(rows))} of {seen.table.name} holds text in every item's "
-            "column, like a second header",
+            f"{observed.table.place(min(rows))} of {observed.table.name} holds text in every "
+            "item's column, like a second header",
             hint="remove it, so that the responses follow the column names",
         )
 
@@ -261,14 +270,14 @@ def _with_declared(
         return new in declared and (new == old or new not in _USUAL_CATEGORIES)
 
     recode = {old: BLANK if is_gone(old, new) else new for old, new in recode.items()}
-    kept = {code: reason for code, reason in declared.items() if not recode.get(code)}
-    return recode, {**kept, **missing}
+    still_missing = {code: reason for code, reason in declared.items() if not recode.get(code)}
+    return recode, {**still_missing, **missing}
 
 
 def in_known_codes(
-    table: Table, response: str | None, given: Mapping[str, Answers], known: Mapping[str, Coding]
+    table: Table, response: str | None, raw: Mapping[str, Answers], known: Mapping[str, Coding]
 ) -> dict[str, Answers]:
-    """New data, where a declared missing code is a blank, and `TRUE` is 1.
+    """New answers in the fit's codes: a declared missing code is a blank, and `TRUE` is 1.
 
     Both yield to a meaning that the fit's spec gave them. `response` is the column of long data.
     """
@@ -282,37 +291,41 @@ def in_known_codes(
             spelled = _LOGICAL | spelled
         return replace(answers, codes=tuple(spelled.get(code, code) for code in answers.codes))
 
-    return {item: heeding(item, answers) for item, answers in given.items()}
+    return {item: heeding(item, answers) for item, answers in raw.items()}
 
 
 def _recodes(statements: Sequence[Recode], items: Sequence[str]) -> dict[str, dict[str, str]]:
     """Each item's mapping. Statements that name it add up, and override those that do not."""
-    held: dict[str, tuple[dict[str, str], bool]] = {}
+    by_item: dict[str, tuple[dict[str, str], bool]] = {}
     source: dict[tuple[str, str], Recode] = {}
     for statement in sorted(statements, key=lambda s: s.items is not None):
         scoped = statement.items is not None
         for item in names.scope(statement, items):
-            if item not in held or held[item][1] != scoped:
-                held[item] = {}, scoped
+            if item not in by_item or by_item[item][1] != scoped:
+                by_item[item] = {}, scoped
             for old, new in zip(codes_of(statement.old), codes_of(statement.new)):
-                if held[item][0].setdefault(old, new) != new:
+                if by_item[item][0].setdefault(old, new) != new:
                     about = f"the code `{old}` of `{item}`"
                     raise names.contradiction(about, source[item, old].span, statement.span)
                 source[item, old] = statement
-    return {item: mapping for item, (mapping, _) in held.items()}
+    return {item: mapping for item, (mapping, _) in by_item.items()}
 
 
 def _refuse_recoding_missing(recode: Recode, missing: Missing, items: Sequence[str]) -> None:
-    """`missing` runs first, so `recode` can neither bring a missing code back nor make one."""
+    """Refuses a `recode` from or to a missing code, since `missing` runs first."""
     if set(names.scope(recode, items)).isdisjoint(names.scope(missing, items)):
         return
-    gone = codes_of(missing.codes)
+    missing_codes = codes_of(missing.codes)
     overridden = missing.items is not None and recode.items is None
     for old, new in zip(codes_of(recode.old), codes_of(recode.new)):
-        if old in gone and new not in (*gone, BLANK) and not overridden:
+        if old in missing_codes and new not in (*missing_codes, BLANK) and not overridden:
             problem = f"these statements contradict each other about the code `{old}`"
             hint = "limit `missing` with `! items(...)` to the items where it means no response"
-        elif old not in gone and new in gone and new not in {*_USUAL_CATEGORIES, BLANK}:
+        elif (
+            old not in missing_codes
+            and new in missing_codes
+            and new not in {*_USUAL_CATEGORIES, BLANK}
+        ):
             problem = f"this would make `{new}` a category, as `missing` runs before `recode`"
             hint = f"if `{old}` means no response, write `missing {_spelled(old)};` instead"
         else:
@@ -323,7 +336,7 @@ def _refuse_recoding_missing(recode: Recode, missing: Missing, items: Sequence[s
 def _refuse_joined_key(
     key: Key, items: Sequence[str], valid: Mapping[str, tuple[frozenset[str], Codes]]
 ) -> None:
-    """ConQuest writes a key as one word, with a character for each item."""
+    """Refuses a key in one word with a character for each item, as ConQuest writes it."""
     joined = key.answers[0].text
     codes = {code for item in items if item in valid for code in valid[item][0]}
     fits = len(key.answers) == 1 < len(joined) == len(items) and set(text.folded(joined)) <= codes

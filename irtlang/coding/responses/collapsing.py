@@ -24,18 +24,18 @@ def collapsed(
     ranged: bool,
     note: Callable[[Note], None],
 ) -> Coding:
-    """Unless the item is `ranged`, the labels above its own are only those of other items."""
+    """Applies `collapse`. Unless the item is `ranged`, labels above its top are other items'."""
     known = {*used, *(code for group in statement.groups for code in codes_of(group))}
     top = max((k for k, label in enumerate(coding.labels) if label in known), default=0)
     labels = coding.labels if statement.groups and ranged else coding.labels[: top + 1]
     merged = [[label] for label in labels]
     for group in statement.groups:
-        wanted = codes_of(group)
-        at = [k for k, members in enumerate(merged) if members[0] in wanted]
-        if len(at) < len(wanted) or at[-1] - at[0] >= len(at):
+        codes = codes_of(group)
+        at = [k for k, members in enumerate(merged) if members[0] in codes]
+        if len(at) < len(codes) or at[-1] - at[0] >= len(at):
             raise refusal(
                 "invalid-value",
-                f"{listed(wanted)} are not neighbouring categories of `{item}`",
+                f"{listed(codes)} are not neighbouring categories of `{item}`",
                 group[0].span,
                 f"its categories are {listed(labels, 12)}; `recode` can merge any codes",
             )
@@ -68,7 +68,7 @@ def collapsed(
 
 
 def merged_as(coding: Coding, earlier: Coding) -> Coding:
-    """An anchored item keeps the merges of its calibration, whatever today's counts are."""
+    """The coding with the merges of an earlier calibration, whatever today's counts are."""
     numbers = range(len(earlier.labels))
     return replace(
         coding,
@@ -79,6 +79,7 @@ def merged_as(coding: Coding, earlier: Coding) -> Coding:
 
 
 def score_statements(spec: Spec, items: Sequence[str]) -> dict[str, dict[str | None, Score]]:
+    """Each item's `score` statements, by dimension."""
     dimensions = [dimension.name.text for dimension in spec.dimensions]
     by_dimension: dict[str | None, list[Score]] = {}
     for s in spec.scores:
@@ -86,12 +87,12 @@ def score_statements(spec: Spec, items: Sequence[str]) -> dict[str, dict[str | N
         by_dimension.setdefault(name, []).append(s)
     scorings: dict[str, dict[str | None, Score]] = {item: {} for item in items}
     for dimension, statements in by_dimension.items():
-        held = names.governing(
+        stated = names.governing(
             statements,
             items,
             lambda s: repeat((dict(zip(codes_of(s.codes), s.scores)), s.per_step, s.apart)),
         )
-        for item, (_, statement) in held.items():
+        for item, (_, statement) in stated.items():
             scorings[item][dimension] = statement
     return scorings
 
@@ -99,19 +100,19 @@ def score_statements(spec: Spec, items: Sequence[str]) -> dict[str, dict[str | N
 def scored(
     item: str, coding: Coding, scorings: Scorings, family: FamilyName, counts: Counter[str]
 ) -> Coding:
-    """Categories are put in the order of their scores, and those of one score become one.
+    """Applies `score`: orders the categories by their scores, and merges those of one score.
 
-    Kept `apart`, they make an ordered partition: one score, and a step for each.
+    With the option `apart` they make an ordered partition: one score, and a step for each.
     """
     if not scorings:
         return coding
     observed = {k for code, k in coding.categories.items() if counts[code]}
     table: dict[str | None, dict[int, float]] = {}
     for dimension, statement in scorings.items():
-        given = dict(zip(codes_of(statement.codes), statement.scores))
+        stated = dict(zip(codes_of(statement.codes), statement.scores))
         if statement.per_step is not None:
-            given = {label: k * statement.per_step for k, label in enumerate(coding.labels)}
-        table[dimension] = {k: given[x] for k, x in enumerate(coding.labels) if x in given}
+            stated = {label: k * statement.per_step for k, label in enumerate(coding.labels)}
+        table[dimension] = {k: stated[x] for k, x in enumerate(coding.labels) if x in stated}
         if lacking := sorted(observed - table[dimension].keys()):
             raise refusal(
                 "wrong-categories",
@@ -119,12 +120,17 @@ def scored(
                 statement.span,
                 "list every category, as numbered after `recode`, `key` and `collapse`",
             )
-    own = table.pop(None, None)
-    if own is None:
-        own = next(iter(table.values())) if len(table) == 1 else dict(enumerate(coding.scores))
-    listed_in_all = [k for k in own if all(k in scores for scores in table.values())]
-    apart = any(statement.apart for statement in scorings.values())
-    profile = {k: (own[k], *(x[k] for x in table.values()), k * apart) for k in listed_in_all}
+    item_scores = table.pop(None, None)
+    if item_scores is None:
+        item_scores = (
+            next(iter(table.values())) if len(table) == 1 else dict(enumerate(coding.scores))
+        )
+    listed_in_all = [k for k in item_scores if all(k in scores for scores in table.values())]
+    is_partition = any(statement.apart for statement in scorings.values())
+    profile = {
+        k: (item_scores[k], *(x[k] for x in table.values()), k * is_partition)
+        for k in listed_in_all
+    }
     order = sorted(set(profile.values()))
     statement = next(iter(scorings.values()))
     if len({scores[:-1] for scores in order}) < 2:

@@ -41,7 +41,7 @@ _ON_ITEMS = (
 
 @dataclass(frozen=True)
 class Lineup:
-    """`parts` has the sources of each item, in the items' order. It includes the `dropped`."""
+    """The items that `combine` and `drop` leave. `parts` has each one's sources, `dropped` too."""
 
     sources: tuple[str, ...]
     parts: dict[str, tuple[str, ...]]
@@ -53,7 +53,7 @@ class Lineup:
 
     @cached_property
     def combined(self) -> dict[str, tuple[str, ...]]:
-        """The subtasks in use."""
+        """Each combined item's subtasks, without the dropped ones."""
         return {
             item: tuple(part for part in self.parts[item] if part not in self.dropped)
             for item in self.items
@@ -72,7 +72,7 @@ class Lineup:
         return names.selected((replace(run, first=first, last=last),), among, "item")
 
     def items_in(self, selection: Selection) -> list[str]:
-        """A subtask stands for its item."""
+        """The items that a list selects. A subtask stands for its item."""
 
         def part(entry: Word | Run) -> list[str]:
             if isinstance(entry, Word):
@@ -80,10 +80,10 @@ class Lineup:
             first, last = (self._owner[self._name(end)] for end in (entry.first, entry.last))
             return self._run(entry, (first, last), list(self.parts))
 
-        return list(dict.fromkeys(item for found in names.each(part, selection) for item in found))
+        return list(dict.fromkeys(item for items in names.each(part, selection) for item in items))
 
     def sources_in(self, selection: Selection) -> list[str]:
-        """A combined item stands for its subtasks."""
+        """The sources that a list selects. A combined item stands for its subtasks."""
 
         def part(entry: Word | Run) -> Sequence[str]:
             first, last = (self.parts.get(name, (name,)) for name in map(self._name, _ends(entry)))
@@ -92,11 +92,11 @@ class Lineup:
             ends = min(first, key=self.sources.index), max(last, key=self.sources.index)
             return self._run(entry, ends, self.sources)
 
-        return [source for found in names.each(part, selection) for source in found]
+        return [source for sources in names.each(part, selection) for source in sources]
 
 
 def with_subtasks(spec: Spec, selection: Selection, columns: Sequence[str] = ()) -> Selection:
-    """With subtasks in place of a combined item. At the end of a run, a column comes first."""
+    """The list with subtasks in place of a combined item. At a run's end, a column comes first."""
     subtasks = {text.folded(each.name.text): each.subtasks for each in spec.combines}
 
     def spelled(part: Word | Run) -> Selection:
@@ -113,44 +113,45 @@ def _ends(part: Word | Run) -> tuple[Word, Word]:
 
 
 def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
+    """Applies `combine` and `drop` to the items as the file has them."""
     owner: dict[str, str] = {}
     subtasks: dict[str, tuple[str, ...]] = {}
     chosen = names.each(lambda each: names.selected(each.subtasks, sources, "item"), spec.combines)
-    for statement, found in zip(spec.combines, chosen):
+    for statement, parts in zip(spec.combines, chosen):
         name = statement.name
         if text.matches(name.text, sources):
             hint = "give the combined item a new name, or take that one out of `items`"
             raise refusal("duplicate", f"there is already an item `{name.text}`", name.span, hint)
-        for subtask in found:
+        for subtask in parts:
             if subtask in owner:
                 message = f"`{subtask}` is already a subtask of `{owner[subtask]}`"
                 raise refusal(
                     "duplicate", message, statement.span, "a response can count only once"
                 )
             owner[subtask] = name.text
-        subtasks[name.text] = tuple(found)
+        subtasks[name.text] = tuple(parts)
     places = (owner.get(s, s) for s in sources if s not in owner or subtasks[owner[s]][0] == s)
-    lineup = Lineup(tuple(sources), {item: subtasks.get(item, (item,)) for item in places})
+    composites = Lineup(tuple(sources), {item: subtasks.get(item, (item,)) for item in places})
 
-    gone = {source for drop in spec.drops for source in lineup.sources_in(drop.selection)}
-    if gone.issuperset(sources) and spec.drops:
+    dropped = {source for drop in spec.drops for source in composites.sources_in(drop.selection)}
+    if dropped.issuperset(sources) and spec.drops:
         raise refusal("no-responses", "this drops every item", spec.drops[-1].span, "keep some")
-    emptied = [item for item, parts in subtasks.items() if gone.issuperset(parts)]
-    return replace(lineup, dropped=(*(s for s in sources if s in gone), *emptied))
+    emptied = [item for item, parts in subtasks.items() if dropped.issuperset(parts)]
+    return replace(composites, dropped=(*(s for s in sources if s in dropped), *emptied))
 
 
-def resolved(spec: Spec, lineup: Lineup) -> Spec:
-    """The spec with each list of items spelled out, so that no later stage knows of the lineup."""
+def resolved(spec: Spec, composites: Lineup) -> Spec:
+    """The spec with each list of items spelled out, so that no later stage knows of composites."""
     if not (spec.combines or spec.drops):
         return spec
     changed: dict[str, Any] = {}
     for fields, settle in ((_ON_SOURCES, _on_sources), (_ON_ITEMS, _on_items)):
         for field in fields:
             changed[field] = tuple(
-                new for old in getattr(spec, field) for new in settle(old, lineup)
+                new for old in getattr(spec, field) for new in settle(old, composites)
             )
     if spec.misfit:
-        changed["misfit"] = next(_on_items(spec.misfit, lineup), None)
+        changed["misfit"] = next(_on_items(spec.misfit, composites), None)
     return replace(spec, **changed)
 
 
@@ -158,20 +159,21 @@ def _words(chosen: Sequence[str], statement: Scoped) -> Selection:
     return tuple(Word(name, span=statement.span) for name in chosen)
 
 
-def _on_sources(statement: Scoped, lineup: Lineup) -> Iterator[Scoped]:
+def _on_sources(statement: Scoped, composites: Lineup) -> Iterator[Scoped]:
+    """The statement with sources in its list of items."""
     if statement.items is None:
         yield statement
         return
     if isinstance(statement, Recode):
-        _refuse_recoding_sums(statement, statement.items, lineup)
-    yield replace(statement, items=_words(lineup.sources_in(statement.items), statement))
+        _refuse_recoding_sums(statement, statement.items, composites)
+    yield replace(statement, items=_words(composites.sources_in(statement.items), statement))
 
 
-def _refuse_recoding_sums(recode: Recode, selection: Selection, lineup: Lineup) -> None:
-    """Codes that the combined item has itself were hardly meant for its subtasks."""
+def _refuse_recoding_sums(recode: Recode, selection: Selection, composites: Lineup) -> None:
+    """Refuses a `recode` of a combined item's own codes, which would change its subtasks."""
     for word in (word for part in selection for word in _ends(part)):
-        for item in text.matches(word.text, list(lineup.combined)):
-            sums = {str(k) for k in range(len(lineup.parts[item]) + 1)}
+        for item in text.matches(word.text, list(composites.combined)):
+            sums = {str(k) for k in range(len(composites.parts[item]) + 1)}
             if sums.issuperset(text.code(old.text) for old in recode.old):
                 raise refusal(
                     "contradiction",
@@ -181,27 +183,34 @@ def _refuse_recoding_sums(recode: Recode, selection: Selection, lineup: Lineup) 
                 )
 
 
-def _on_items(statement: Scoped, lineup: Lineup) -> Iterator[Scoped]:
-    """Nothing, if all that the statement is about was dropped."""
+def _on_items(statement: Scoped, composites: Lineup) -> Iterator[Scoped]:
+    """The statement with the remaining items in its list; nothing if all were dropped."""
 
     def is_kept(reference: Reference) -> bool:
-        return not text.matches(item_of(reference) or "", lineup.dropped)
+        return not text.matches(item_of(reference) or "", composites.dropped)
 
-    chosen = list(lineup.parts) if statement.items is None else lineup.items_in(statement.items)
-    kept = [item for item in chosen if item not in lineup.dropped]
+    chosen = (
+        list(composites.parts) if statement.items is None else composites.items_in(statement.items)
+    )
+    remaining = [item for item in chosen if item not in composites.dropped]
     match statement:
-        case Dimension() | Attribute() if not kept:
+        case Dimension() | Attribute() if not remaining:
             noun = type(statement).__name__.lower()
             message = f"every item of the {noun} `{statement.name.text}` is dropped"
             raise refusal("no-responses", message, statement.span, f"take the {noun} out")
         case Property() if len(statement.values) > 1:
             values = names.by_position(replace(statement, items=None), statement.values, chosen)
-            own = tuple(value for item, value in zip(chosen, values) if item in kept)
-            statement = replace(statement, values=own)
+            remaining_values = tuple(
+                value for item, value in zip(chosen, values) if item in remaining
+            )
+            statement = replace(statement, values=remaining_values)
         case Equal():
             parameters = tuple(filter(is_kept, statement.parameters))
-            statement, kept = replace(statement, parameters=parameters), kept * bool(parameters)
+            statement, remaining = (
+                replace(statement, parameters=parameters),
+                remaining * bool(parameters),
+            )
         case Fix(terms=((_, reference),)) | Start(parameter=reference) | Prior(parameter=reference):
-            kept *= is_kept(reference)
-    if kept:
-        yield replace(statement, items=statement.items and _words(kept, statement))
+            remaining *= is_kept(reference)
+    if remaining:
+        yield replace(statement, items=statement.items and _words(remaining, statement))

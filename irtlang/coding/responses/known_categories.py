@@ -22,7 +22,7 @@ _DUE = 20  # responses: a category that would get so many is not empty by chance
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """An item with a parameter of known value. Categories count from 0."""
+    """What the parameters of known value say about an item's categories, which count from 0."""
 
     span: Span
     kinds: frozenset[str] = frozenset()  # of its parameters that are known
@@ -38,7 +38,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class _Given:
-    """One value. It is NaN for a step that an earlier result lists as not estimable."""
+    """One fixed or anchored value; NaN for a step that an earlier result could not estimate."""
 
     reference: Reference
     value: float
@@ -65,8 +65,8 @@ class _Ladder:
     @property
     def stops_early(self) -> bool:
         """Whether the steps run from the first, and need one more to sum to 0."""
-        given = self.given
-        return len(given) == self.top and abs(sum(given)) > rounding(given, len(given))
+        values = self.given
+        return len(values) == self.top and abs(sum(values)) > rounding(values, len(values))
 
 
 def held_items(
@@ -75,126 +75,134 @@ def held_items(
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
 ) -> dict[str, Held]:
-    """Mistakes in the names are left for the stage that matches them with parameters."""
+    """What `fix` and `anchor` say of each item. Wrong names are left for a later stage."""
     if spec.model and spec.model.categories == "observed":
         return {}
-    held: dict[str, Held] = {}
+    known_items: dict[str, Held] = {}
     fixed = [
         _Given(fix.terms[0][1], fix.value / (fix.terms[0][0] or 1), names.scope(fix, items))
         for fix in spec.fixes
         if len(fix.terms) == 1
     ]
     if fixed:
-        held |= _described(fixed, items, terms, properties, held)
+        known_items |= _described(fixed, items, terms, properties, known_items)
     for file in spec.anchors:
         scope, earlier = names.scope(file, items), reading.earlier_schema(file)
-        given = [_Given(*row, scope) for row in reading.item_rows(file)]
-        held |= _described(given, items, terms, properties, held)
-        for item in _located(given, items) if not spec.design else ():
-            held[item] = _anchored(held[item], item, terms, earlier)
-    for name, top in item_structure.top_categories(spec.design if held else None, items).items():
-        if name in held:
-            held[name] = replace(held[name], count=max(held[name].count, top + 1))
-    return held
+        anchored = [_Given(*row, scope) for row in reading.item_rows(file)]
+        known_items |= _described(anchored, items, terms, properties, known_items)
+        for item in _located(anchored, items) if not spec.design else ():
+            known_items[item] = _anchored(known_items[item], item, terms, earlier)
+    for name, top in item_structure.top_categories(
+        spec.design if known_items else None, items
+    ).items():
+        if name in known_items:
+            known_items[name] = replace(
+                known_items[name], count=max(known_items[name].count, top + 1)
+            )
+    return known_items
 
 
 def _kind(reference: Reference) -> str:
     return text.folded("*".join(reference.kind))
 
 
-def _owners(given: _Given, items: Sequence[str]) -> Sequence[str]:
-    if (written := reading.item_of(given.reference)) is None:
-        return given.scope
-    return [item for item in text.matches(written, items) if item in given.scope]
+def _owners(value: _Given, items: Sequence[str]) -> Sequence[str]:
+    """The items that a value is about."""
+    if (written := reading.item_of(value.reference)) is None:
+        return value.scope
+    return [item for item in text.matches(written, items) if item in value.scope]
 
 
-def _located(given: Sequence[_Given], items: Sequence[str]) -> list[str]:
-    located = (own for own in given if _kind(own.reference) in ("item", "intercept"))
-    return list(dict.fromkeys(item for own in located for item in _owners(own, items)))
+def _located(values: Sequence[_Given], items: Sequence[str]) -> list[str]:
+    """The items whose location is among the values."""
+    located = (value for value in values if _kind(value.reference) in ("item", "intercept"))
+    return list(dict.fromkeys(item for value in located for item in _owners(value, items)))
 
 
 def _described(
-    given: Sequence[_Given],
+    entries: Sequence[_Given],
     items: Sequence[str],
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
     so_far: Mapping[str, Held],
 ) -> dict[str, Held]:
-    """The items that these values are about, with what is known of them `so_far`."""
-    held: dict[str, Held] = {}
-    for own in given:
-        if _kind(own.reference) not in reading.OF_POPULATION and not np.isnan(own.value):
-            is_nominal = _kind(own.reference) in ("intercept", "slope")
-            codes = set(map(text.code, own.reference.levels[1:2] * is_nominal))
-            for item in _owners(own, items):
-                known = held.get(item) or so_far.get(item) or Held(own.reference.span)
-                kinds = known.kinds | {_kind(own.reference)}
-                held[item] = replace(known, kinds=kinds, named=known.named | codes)
-    ladders = list(_ladders(given, items, terms, properties))
+    """The items that these values are about, added to what is known of them `so_far`."""
+    known_items: dict[str, Held] = {}
+    for entry in entries:
+        if _kind(entry.reference) not in reading.OF_POPULATION and not np.isnan(entry.value):
+            is_nominal = _kind(entry.reference) in ("intercept", "slope")
+            codes = set(map(text.code, entry.reference.levels[1:2] * is_nominal))
+            for item in _owners(entry, items):
+                known = known_items.get(item) or so_far.get(item) or Held(entry.reference.span)
+                kinds = known.kinds | {_kind(entry.reference)}
+                known_items[item] = replace(known, kinds=kinds, named=known.named | codes)
+    step_sets = list(_ladders(entries, items, terms, properties))
     # A table prints all its sets alike. One that is off among whole ones has a wrong value.
-    omits_last = 2 * sum(ladder.stops_early for ladder in ladders) > len(ladders)
-    for ladder in ladders:
-        top, steps = ladder.top, {high: x for (_, high), x in ladder.values.items()}
-        if is_short := omits_last and ladder.stops_early:
-            top, steps = top + 1, steps | {top + 1: -sum(ladder.given)}
-        if (item := ladder.item) in held:
-            known = held[item] = replace(held[item], count=max(held[item].count, top + 1))
-            if ladder.group is None:
+    omits_last = 2 * sum(step_set.stops_early for step_set in step_sets) > len(step_sets)
+    for step_set in step_sets:
+        top, steps = step_set.top, {high: x for (_, high), x in step_set.values.items()}
+        if is_short := omits_last and step_set.stops_early:
+            top, steps = top + 1, steps | {top + 1: -sum(step_set.given)}
+        if (item := step_set.item) in known_items:
+            known = known_items[item] = replace(
+                known_items[item], count=max(known_items[item].count, top + 1)
+            )
+            if step_set.group is None:
                 total = {k: known.steps.get(k, 0.0) + value for k, value in steps.items()}
-                implied = known.implied | {ladder.term.kind: frozenset([top] * is_short)}
-                held[item] = replace(known, steps=known.steps | total, implied=implied)
-    return held
+                implied = known.implied | {step_set.term.kind: frozenset([top] * is_short)}
+                known_items[item] = replace(known, steps=known.steps | total, implied=implied)
+    return known_items
 
 
 def _ladders(
-    given: Sequence[_Given],
+    entries: Sequence[_Given],
     items: Sequence[str],
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
 ) -> Iterator[_Ladder]:
-    """Those of facets only refine the others, and are left out."""
+    """The sets of steps among the values. Those of facets only refine others, and are left out."""
     by_factors = {
         frozenset(text.folded(str(factor)) for factor in term.factors): term
         for term in terms
         if term.has_steps and "column" not in term.sources
     }
-    ladders: dict[tuple[Term, str | None, str], dict[tuple[int, ...], float]] = {}
-    for own in given:
-        factors = list(map(text.folded, own.reference.kind))
-        levels = dict(zip(factors, own.reference.levels))
+    step_sets: dict[tuple[Term, str | None, str], dict[tuple[int, ...], float]] = {}
+    for entry in entries:
+        factors = list(map(text.folded, entry.reference.kind))
+        levels = dict(zip(factors, entry.reference.levels))
         term, ends = by_factors.get(frozenset(factors)), step_ends(levels.get("step", ""))
         if term is None or not ends or ends[0] < 0:
             continue
-        wanted = {f.name: levels.get(text.folded(f.name)) for f in term.factors}
-        for item in _owners(own, items):
+        level_of = {f.name: levels.get(text.folded(f.name)) for f in term.factors}
+        for item in _owners(entry, items):
             if all(
                 level is None or text.code(level) == text.code(properties[name][item])
-                for name, level in wanted.items()
+                for name, level in level_of.items()
                 if name in properties
             ):
-                ladders.setdefault((term, own.reference.group, item), {})[ends] = own.value
-    for (term, group, item), values in ladders.items():
+                step_sets.setdefault((term, entry.reference.group, item), {})[ends] = entry.value
+    for (term, group, item), values in step_sets.items():
         yield _Ladder(term, group, item, values)
 
 
-def _anchored(held: Held, name: str, terms: Sequence[Term], earlier: Schema | None) -> Held:
-    """An item whose location is anchored brings all the steps that are its own."""
-    known = {text.folded(item.name): item for item in earlier.items} if earlier else {}
-    then = known.get(text.folded(name))
-    held = replace(held, earlier=then.coding if then else None)
+def _anchored(known: Held, name: str, terms: Sequence[Term], earlier: Schema | None) -> Held:
+    """What follows for an item whose location is anchored: it brings all the steps that it has."""
+    earlier_items = {text.folded(item.name): item for item in earlier.items} if earlier else {}
+    before = earlier_items.get(text.folded(name))
+    known = replace(known, earlier=before.coding if before else None)
     sources = [term.sources for term in terms if term.has_steps and "column" not in term.sources]
-    has_steps = not np.isnan(list(held.steps.values())).all()
-    if then and earlier and then.family == "nominal":
-        shown = earlier.step_sets.get(Cell(then, {}).own_set, ())
-        return replace(held, named=frozenset(then.coding.labels[k] for k in shown))
-    if any("item" not in own for own in sources):
-        return replace(held, is_whole=has_steps and any("item" in own for own in sources))
+    has_steps = not np.isnan(list(known.steps.values())).all()
+    if before and earlier and before.family == "nominal":
+        present = earlier.step_sets.get(Cell(before, {}).own_set, ())
+        return replace(known, named=frozenset(before.coding.labels[k] for k in present))
+    if any("item" not in of_term for of_term in sources):
+        return replace(known, is_whole=has_steps and any("item" in of_term for of_term in sources))
     if has_steps:
-        return replace(held, is_whole=True)
-    lowest = next(k for k in range(held.count) if k + 1 not in held.steps)
-    pair = _earlier_categories(earlier, then) if earlier and then else ()
+        return replace(known, is_whole=True)
+    lowest = next(k for k in range(known.count) if k + 1 not in known.steps)
+    pair = _earlier_categories(earlier, before) if earlier and before else ()
     pair = pair if len(pair) == 2 else (lowest, lowest + 1)
-    return replace(held, is_whole=True, pair=frozenset(pair), count=max(held.count, pair[1] + 1))
+    return replace(known, is_whole=True, pair=frozenset(pair), count=max(known.count, pair[1] + 1))
 
 
 def _earlier_categories(earlier: Schema, item: Item) -> tuple[int, ...]:
@@ -203,19 +211,25 @@ def _earlier_categories(earlier: Schema, item: Item) -> tuple[int, ...]:
     return next(filter(None, map(earlier.step_sets.get, [*sets, cell.own_set])), ())
 
 
-def about_last_steps(held: Mapping[str, Held], codings: Mapping[str, Coding]) -> list[Note]:
+def about_last_steps(known_items: Mapping[str, Held], codings: Mapping[str, Coding]) -> list[Note]:
+    """A note on the items whose last step follows from those given."""
     items = list(codings)
     by_count: dict[int, list[str]] = {}
-    for item, own in held.items():
-        if any(own.implied.values()) and len(codings[item].scores) == own.count:
-            by_count.setdefault(own.count, []).append(item)
-    words = listed(f"{n} categories for {names.runs(own, items)}" for n, own in by_count.items())
+    for item, known in known_items.items():
+        if any(known.implied.values()) and len(codings[item].scores) == known.count:
+            by_count.setdefault(known.count, []).append(item)
+    words = listed(
+        f"{n} categories for {names.runs(members, items)}" for n, members in by_count.items()
+    )
     words = f"Steps sum to 0, so the last follows from those given: {words}."
     return [Note("constraint", words)] if by_count else []
 
 
 def refuse_surplus_steps(
-    held: Mapping[str, Held], cells: Sequence[Cell], counts: Floats, with_codes: Collection[str]
+    known_items: Mapping[str, Held],
+    cells: Sequence[Cell],
+    counts: Floats,
+    with_codes: Collection[str],
 ) -> None:
     """Refuses a step to a category that no item shows, where that step itself would fill it.
 
@@ -224,24 +238,24 @@ def refuse_surplus_steps(
     """
     reached = int(np.flatnonzero(counts.any(axis=0)).max(initial=0))
     for cell, n in zip(cells, counts):
-        if (item := cell.item).name not in held or item.name in with_codes:
+        if (item := cell.item).name not in known_items or item.name in with_codes:
             continue
-        own = held[item.name]
-        rise = own.steps.get(reached + 1, np.nan) - own.steps.get(reached, np.nan)
+        known = known_items[item.name]
+        rise = known.steps.get(reached + 1, np.nan) - known.steps.get(reached, np.nan)
         ratio = min(1.0, n[reached] / n[reached - 1]) if n[reached - 1] else 0.0
         if n[reached] * ratio > _DUE * np.exp(np.minimum(rise, 50)):
-            labels, kind = item.coding.labels, next(reversed(own.implied))
+            labels, kind = item.coding.labels, next(reversed(known.implied))
             levels = f"{item.name}," * ("item" in kind.split("*")) + str(reached + 1)
             cause = f"the known values include `{kind}[{levels}]`"
-            if any(reached + 1 in implied for implied in own.implied.values()):
-                total = -own.steps[reached + 1]
+            if any(reached + 1 in implied for implied in known.implied.values()):
+                total = -known.steps[reached + 1]
                 cause = f"the known steps sum to {total:.3g}, so they need `{kind}[{levels}]` too"
             raise refusal(
                 "suspected-missing-code",
                 f"{cause}, but no item has a response in that category, though `{item.name}` has "
                 f"{n[reached]:,.0f} just below it",
-                own.span,
+                known.span,
                 "code the item as it was calibrated, with steps that sum to 0; if nobody reached "
-                f"that category, write `codes {labels[0]} to {labels[own.count - 1]} "
+                f"that category, write `codes {labels[0]} to {labels[known.count - 1]} "
                 f"! items({item.name});`",
             )

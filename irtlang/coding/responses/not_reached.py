@@ -21,43 +21,48 @@ NOT_REACHED, NOT_GIVEN = "not reached", "not given"
 
 
 def timed_parts(
-    spec: Spec, seen: Seen, recoded: Mapping[str, Recoding]
+    spec: Spec, observed: Seen, recoded: Mapping[str, Recoding]
 ) -> tuple[tuple[TimedPart, ...], dict[str, Recoding]]:
     """The `unreached` statements, and the recodings with the codes that they make."""
-    sources, table, held = list(seen.answers), seen.table, dict[str, Unreached]()
+    sources, table, statement_of = list(observed.answers), observed.table, dict[str, Unreached]()
     recoded, parts = dict(recoded), []
     for statement in spec.unreached:
         items = tuple(dict.fromkeys(names.scope(statement, sources)))
         part = TimedPart(items, codes_of(statement.codes), statement.except_first)
         if statement.by:
             name = names.named(statement.by, table.columns, "column")
-            part = _with_booklets(part, columns.describe(spec, table, name), seen, recoded)
+            part = _with_booklets(part, columns.describe(spec, table, name), observed, recoded)
         reasons = {mark(r): r for r in (NOT_REACHED, *[NOT_GIVEN] * bool(statement.by))}
         for item in items:
-            if held.setdefault(item, statement) is not statement:
-                raise names.contradiction(f"item `{item}`", held[item].span, statement.span)
+            if statement_of.setdefault(item, statement) is not statement:
+                raise names.contradiction(f"item `{item}`", statement_of[item].span, statement.span)
             recoded[item] = replace(recoded[item], missing=recoded[item].missing | reasons)
         parts.append(part)
     return tuple(parts), recoded
 
 
 def _with_booklets(
-    part: TimedPart, column: Column, seen: Seen, recoded: Mapping[str, Recoding]
+    part: TimedPart, column: Column, observed: Seen, recoded: Mapping[str, Recoding]
 ) -> TimedPart:
-    """An item was given in a booklet if anyone answered it, or has a code for omitting it."""
-    found = columns.labels(seen.table, column)
+    """The part with the items that each booklet lacks.
+
+    An item was given in a booklet if anyone answered it, or has a code for omitting it.
+    """
+    labelled = columns.labels(observed.table, column)
     column_contents.refuse_as_levels(
-        column.name, found.labels, np.bincount(found.index + 1)[1:], None
+        column.name, labelled.labels, np.bincount(labelled.index + 1)[1:], None
     )
-    column = columns.with_levels(seen.table, column, found, found.index >= 0)
-    booklet = columns.positions(found, column.levels)
-    given = np.zeros((len(column.levels) + 1, len(part.items)), bool)
+    column = columns.with_levels(observed.table, column, labelled, labelled.index >= 0)
+    booklet = columns.positions(labelled, column.levels)
+    administered = np.zeros((len(column.levels) + 1, len(part.items)), bool)
     for i, item in enumerate(part.items):
         unseen = {BLANK, *unanswered(recoded[item]).keys() - set(part.codes)}
-        given[booklet[seen.answers[item].rows][~seen.answers[item].among(unseen)], i] = True
+        administered[
+            booklet[observed.answers[item].rows][~observed.answers[item].among(unseen)], i
+        ] = True
     not_given = {
         level: tuple(item for item, was in zip(part.items, row) if not was)
-        for level, row in zip(column.levels, given.tolist())
+        for level, row in zip(column.levels, administered.tolist())
     }
     return replace(part, booklet=column, not_given=not_given)
 
@@ -65,7 +70,7 @@ def _with_booklets(
 def mark_unreached(
     part: TimedPart, sources: dict[str, Answers], known: Mapping[str, Known], sittings: Sittings
 ) -> list[Note]:
-    """Changes `sources`."""
+    """Marks the responses in `sources` that were not reached or not given, in place."""
     items, n_not_given = [item for item in part.items if item in sources], 0
     last = np.full(len(sittings), -1, np.int32)  # the position of the last response
     for position, item in enumerate(items):
@@ -103,8 +108,8 @@ def mark_unreached(
 def _booklets(column: Column, sittings: Sittings, responded: Flags) -> Ints:
     """Each row's booklet; -1 only where there is no response to need one."""
     table = sittings.persons.table
-    found = columns.labels(table, column)
-    booklet = columns.positions(found, column.levels)
+    labelled = columns.labels(table, column)
+    booklet = columns.positions(labelled, column.levels)
     rows = sittings.by_row(responded)
     if (blank := rows & (booklet == -1)).any():
         message = f"`{column.name}` is missing in {columns.places(table, np.flatnonzero(blank))}"
@@ -116,7 +121,7 @@ def _booklets(column: Column, sittings: Sittings, responded: Flags) -> Ints:
 
 
 def _booklet_caution(part: TimedPart, items: Sequence[str], last: Ints) -> list[Note]:
-    """Time runs out at different items for different persons; a booklet ends at one for all."""
+    """Cautions where many persons stop at one item, as at the end of a booklet."""
     if part.booklet or BLANK not in part.codes or len(items) < 3:
         return []
     stops = np.bincount(last[last >= 0], minlength=len(items))

@@ -27,6 +27,8 @@ NOT_DETERMINABLE = "not determinable"
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
+    """The answers once `unreached`, `combine` and `drop` have run, and whom `require` drops."""
+
     answers: dict[str, Answers]  # of the items
     subtasks: dict[str, Answers]
     too_few: Flags  # (persons,)
@@ -34,28 +36,33 @@ class Prepared:
 
 
 def source_codings(
-    lineup: Lineup, seen: Seen, recoded: Mapping[str, Recoding]
+    composites: Lineup, observed: Seen, recoded: Mapping[str, Recoding]
 ) -> dict[str, Coding]:
-    """Of subtasks, whose categories are wrong and right, and of dropped items, which have none."""
-    found, odd = {}, []
-    for name in (name for name in lineup.sources if name in lineup.dropped):
-        found[name] = Coding({}, recoded[name].missing, (), ())
-    for name in (name for subtasks in lineup.combined.values() for name in subtasks):
-        own = recoded[name]
-        unseen = {} if own.complete else {c: c for c in "01" if c not in unanswered(own)}
-        values = unseen | dict.fromkeys(own.wrong, "0") | own.values
+    """The codings of subtasks, which are wrong or right, and of dropped items."""
+    codings, invalid = {}, []
+    for name in (name for name in composites.sources if name in composites.dropped):
+        codings[name] = Coding({}, recoded[name].missing, (), ())
+    for name in (name for subtasks in composites.combined.values() for name in subtasks):
+        recoding = recoded[name]
+        unseen = {} if recoding.complete else {c: c for c in "01" if c not in unanswered(recoding)}
+        values = unseen | dict.fromkeys(recoding.wrong, "0") | recoding.values
         points = {code: int(value) for code, value in values.items() if value in ("0", "1")}
-        odd += [(name, code) for code in seen.counts[name] if code in values.keys() - points]
-        found[name] = Coding(points, own.missing, (0.0, 1.0), ("0", "1"), {}, True, own.wrong)
+        invalid += [
+            (name, code) for code in observed.counts[name] if code in values.keys() - points
+        ]
+        codings[name] = Coding(
+            points, recoding.missing, (0.0, 1.0), ("0", "1"), {}, True, recoding.wrong
+        )
     hint = "give the subtasks a `key` or `recode` them; if it means no response, `missing {code};`"
-    refuse_any(seen.complaints(odd, "of a subtask is neither 0 nor 1", hint))
-    return found
+    refuse_any(observed.complaints(invalid, "of a subtask is neither 0 nor 1", hint))
+    return codings
 
 
 def combined_recoding(subtasks: Sequence[Coding]) -> Recoding:
+    """The codes of a combined item: each number right, and each reason for having none."""
     sums = {str(k): str(k) for k in range(len(subtasks) + 1)}
-    missing = [reason for own in subtasks for reason in own.missing.values()]
-    wrong = [reason for own in subtasks for reason in own.wrong.values()]
+    missing = [reason for subtask in subtasks for reason in subtask.missing.values()]
+    wrong = [reason for subtask in subtasks for reason in subtask.wrong.values()]
     return Recoding(
         sums,
         {mark(reason): reason for reason in ("blank", *missing, NOT_DETERMINABLE)},
@@ -68,18 +75,18 @@ def combined_recoding(subtasks: Sequence[Coding]) -> Recoding:
 
 def prepare(
     preparation: Preparation,
-    given: Mapping[str, Answers],
+    raw: Mapping[str, Answers],
     known: Mapping[str, Known],
     persons: Persons,
     layout: tuple[Rows, Sequence[Column]],
 ) -> Prepared:
-    """`given` has the sources that the data hold, and `known` all sources and combined items."""
-    sources, notes = dict(given), []
+    """Runs the four statements. `raw` has the data's sources, and `known` combined items too."""
+    sources, notes = dict(raw), []
     joins = preparation.timed or preparation.combined
     sittings = Sittings.of(persons, *layout) if joins else Sittings(persons, None)
     for part in preparation.timed:
         notes += mark_unreached(part, sources, known, sittings)
-    answers = {name: own for name, own in sources.items() if name not in preparation.codings}
+    answers = {name: source for name, source in sources.items() if name not in preparation.codings}
     subtasks: dict[str, Answers] = {}
     for item, parts in preparation.combined.items():
         if present := {name: sources[name] for name in parts if name in sources}:
@@ -89,15 +96,15 @@ def prepare(
                 raise refusal(
                     "missing-value", message, hint="give all of the item's columns, or none"
                 )
-            own = [(sources.get(name), preparation.codings[name]) for name in parts]
-            answers[item], subtasks = _combined(own, sittings), subtasks | present
+            scored = [(sources.get(name), preparation.codings[name]) for name in parts]
+            answers[item], subtasks = _combined(scored, sittings), subtasks | present
     notes += _item_notes(preparation, answers, known)
 
     too_few = np.zeros(len(persons), bool)
     if least := preparation.least_responses:
         valid = np.zeros(persons.table.n_rows, np.int32)
-        for item, own_answers in answers.items():
-            valid[own_answers.rows] += ~own_answers.among(unanswered(known[item]))
+        for item, item_answers in answers.items():
+            valid[item_answers.rows] += ~item_answers.among(unanswered(known[item]))
         too_few = np.bincount(persons.of_row, valid, len(persons)) < least
         words = f"Left out for {too_few_words(least)}: {counted(too_few.sum(), 'person')}."
         notes.append(Note("coding", words))
@@ -109,7 +116,10 @@ def too_few_words(least: int) -> str:
 
 
 def _combined(subtasks: Sequence[tuple[Answers | None, Coding]], sittings: Sittings) -> Answers:
-    """In long data, an absent row is a blank, and the item takes the row of its first subtask."""
+    """The number right.
+
+    In long data, an absent row is a blank, and the item takes the row of its first subtask.
+    """
     recoding = combined_recoding([coding for _, coding in subtasks])
     codes = (*recoding.values, *recoding.wrong, *filter(None, recoding.missing), BLANK)
     number = {code: k for k, code in enumerate(codes)}
@@ -117,28 +127,32 @@ def _combined(subtasks: Sequence[tuple[Answers | None, Coding]], sittings: Sitti
     missing, wrong = np.zeros((2, len(sittings)), np.int16)  # numbers of codes, or 0 for none
     row = np.full(len(sittings) * (sittings.of_row is not None), -1)
 
-    def by_sitting(given: Answers | None, values: Mapping[str, int], absent: int = 0) -> Ints:
-        found = np.full(len(sittings), absent, np.int16)
-        if given is not None:
-            found[sittings.at(given)] = given.mapped(values) - 1
-        return found.clip(0)
+    def by_sitting(answers: Answers | None, values: Mapping[str, int], absent: int = 0) -> Ints:
+        numbers = np.full(len(sittings), absent, np.int16)
+        if answers is not None:
+            numbers[sittings.at(answers)] = answers.mapped(values) - 1
+        return numbers.clip(0)
 
     def agreed(so_far: Ints, new: Ints, mixed: int) -> Ints:
         return np.where((so_far == 0) | (so_far == new), new, np.where(new == 0, so_far, mixed))
 
-    for given, coding in reversed(subtasks):
-        if given is not None and not isinstance(given.rows, slice):
-            order = np.argsort(~given.among(coding.missing))  # a response overwrites an empty twin
-            given = Answers(given.codes, given.index[order], given.rows[order])
-            row[sittings.at(given)] = given.rows
-        right += by_sitting(given, coding.categories)
+    for answers, coding in reversed(subtasks):
+        if answers is not None and not isinstance(answers.rows, slice):
+            order = np.argsort(
+                ~answers.among(coding.missing)
+            )  # a response overwrites an empty twin
+            answers = Answers(answers.codes, answers.index[order], answers.rows[order])
+            row[sittings.at(answers)] = answers.rows
+        right += by_sitting(answers, coding.categories)
         reasons = {code: number[mark(reason)] for code, reason in coding.missing.items()}
-        own = by_sitting(given, reasons, number[BLANK])
-        missing = agreed(missing, own, number[mark(NOT_DETERMINABLE)])
+        reason = by_sitting(answers, reasons, number[BLANK])
+        missing = agreed(missing, reason, number[mark(NOT_DETERMINABLE)])
         if coding.wrong:
-            own = by_sitting(given, {c: number[mark(r, True)] for c, r in coding.wrong.items()})
-            wrong = agreed(wrong, own, number[mark(NOT_DETERMINABLE, True)])
-            n_unanswered += own > 0
+            reason = by_sitting(
+                answers, {c: number[mark(r, True)] for c, r in coding.wrong.items()}
+            )
+            wrong = agreed(wrong, reason, number[mark(NOT_DETERMINABLE, True)])
+            n_unanswered += reason > 0
     all_wrong = (n_unanswered == len(subtasks)) & (right == 0)
     index = np.where(missing > 0, missing, np.where(all_wrong, wrong, right))
     index = narrowed(np.where(index == number[BLANK], -1, index), len(codes))

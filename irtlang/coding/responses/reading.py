@@ -1,4 +1,4 @@
-"""The first stage of binding, which needs no model to be estimable: who gave which responses."""
+"""Reads who gave which responses, and each column that the spec names. It needs no model."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ MOST_GROUPS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Read:
+    """A table as its spec reads it: the coded responses, the persons, and the items' structure."""
+
     spec: Spec  # with its lists of items resolved
     rows: Rows
     preparation: Preparation
@@ -67,93 +69,102 @@ class Read:
 
 
 def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
-    """Unless it is `for_model`, a missing facet, group or covariate is not refused."""
+    """Reads a table by a spec. A missing facet, group or covariate is refused only `for_model`."""
     rows, item_columns = roles.rows_and_items(spec, table)
     conditions = selection.conditions(spec, table)
     selected = selection.select(table, conditions, rows)
     table = selected.table
-    given = read_answers(table, rows, {name: name for name in item_columns})
+    raw_answers = read_answers(table, rows, {name: name for name in item_columns})
     if rows.item:
-        long_format.refuse_unclear_order(spec, given)
-    lineup = line_up(spec, list(given))
-    spec, items = resolved(spec, lineup), lineup.items
+        long_format.refuse_unclear_order(spec, raw_answers)
+    composites = line_up(spec, list(raw_answers))
+    spec, items = resolved(spec, composites), composites.items
     families = item_structure.families(spec, items)
     dimensions, dimensions_of = item_structure.dimensions(spec, items)
     properties = item_structure.properties(spec, items)
     terms = item_structure.terms(spec, table, properties, items)
     design = item_structure.design(spec.design, table, items)
-    facets, of_groups = roles.facets(spec, table, rows, terms, design), roles.of_groups(spec, table)
+    facets, group_columns = (
+        roles.facets(spec, table, rows, terms, design),
+        roles.of_groups(spec, table),
+    )
     formula = read_formula(spec, table)
-    grouping = *facets, *of_groups
+    grouping = *facets, *group_columns
     roles.refuse_double_roles(spec, rows, item_columns, terms, grouping, formula.columns)
 
-    raw = Seen(table, given, {name: answers.counts() for name, answers in given.items()})
-    timed, recoded = timed_parts(spec, raw, recodings(spec, raw, lineup.dropped))
+    raw = Seen(
+        table, raw_answers, {name: answers.counts() for name, answers in raw_answers.items()}
+    )
+    timed, recoded = timed_parts(spec, raw, recodings(spec, raw, composites.dropped))
     preparation = Preparation(
-        lineup.sources if spec.combines or spec.drops else (),
+        composites.sources if spec.combines or spec.drops else (),
         conditions,
         timed,
-        lineup.combined,
-        lineup.dropped,
-        source_codings(lineup, raw, recoded),
+        composites.combined,
+        composites.dropped,
+        source_codings(composites, raw, recoded),
         spec.require.responses if spec.require else 0,
     )
-    for item, subtasks in lineup.combined.items():
+    for item, subtasks in composites.combined.items():
         recoded[item] = combined_recoding([preparation.codings[name] for name in subtasks])
     missing = {name: recoding.missing for name, recoding in recoded.items()}
-    persons = find_persons(table, rows, facets, answered_rows(given, missing, table.n_rows))
+    persons = find_persons(table, rows, facets, answered_rows(raw_answers, missing, table.n_rows))
     persons = replace(persons, selected=selected.rows)
-    prepared = prepare(preparation, given, recoded, persons, (rows, facets))
+    prepared = prepare(preparation, raw_answers, recoded, persons, (rows, facets))
     answers = {item: prepared.answers[item] for item in items}
-    counts = {i: raw.counts[i] if a is given.get(i) else a.counts() for i, a in answers.items()}
-    seen = Seen(table, answers, counts)
+    counts = {
+        i: raw.counts[i] if a is raw_answers.get(i) else a.counts() for i, a in answers.items()
+    }
+    observed = Seen(table, answers, counts)
 
-    def heeded(described: Sequence[Column]) -> list[Column]:
-        parts = (part for column in described for part in column.crossed or (column,))
+    def heeded(used: Sequence[Column]) -> list[Column]:
+        parts = (part for column in used for part in column.crossed or (column,))
         return [column for column in parts if for_model or column.blank == "drop"]
 
     answered = answered_rows(answers, missing, table.n_rows)
     usable = answered & ~prepared.too_few[persons.of_row]
     weights = read_weights(persons, rows.weight, rows.frequencies, persons.any(usable))
     numbers = person_numbers(persons, heeded(formula.columns))
-    described = heeded(facets), heeded(of_groups), heeded(formula.columns)
-    present = presence(persons, rows, usable, *described, numbers, weights > 0, prepared.too_few)
-    weights = weights * persons.any(present.rows)
+    by_role = heeded(facets), heeded(group_columns), heeded(formula.columns)
+    included = presence(persons, rows, usable, *by_role, numbers, weights > 0, prepared.too_few)
+    weights = weights * persons.any(included.rows)
     if not (active := weights > 0).any():
         hint = "check `missing`, the weights, and any `require` or `missing=drop`"
         raise refusal(
             "no-responses", f"no person in {table.name} has a response that counts", hint=hint
         )
     if rows.senate:
-        group = distinct_rows(*(person_levels(persons, column).index for column in of_groups))[0]
+        group = distinct_rows(*(person_levels(persons, column).index for column in group_columns))[
+            0
+        ]
         weights = senate_weights(weights, group)
-    row_counts = (weights if rows.frequencies else 1.0 * active)[persons.of_row] * present.rows
+    row_counts = (weights if rows.frequencies else 1.0 * active)[persons.of_row] * included.rows
     if (row_counts != answered).any():
-        counts = {item: own.counts(row_counts) for item, own in answers.items()}
+        counts = {item: a.counts(row_counts) for item, a in answers.items()}
     for item in items if spec.kind == "classes" else ():
         if any(text.number(value) is None for value in recoded[item].values.values()):
             families[item] = "nominal"  # classes need no order of categories
     share_steps = any(term.has_steps and "item" not in term.sources for term in terms)
-    held = held_items(spec, items, terms, properties)
+    known = held_items(spec, items, terms, properties)
     listed = {item for item in items if recoded[item].complete}
     listed |= {item for s in spec.scores if s.codes for item in names.scope(s, items)}
     coded, notes = codings(
-        spec, seen, {i: recoded[i] for i in items}, counts, families, held, share_steps
+        spec, observed, {i: recoded[i] for i in items}, counts, families, known, share_steps
     )
-    notes += _all_omitted(seen, coded, persons, row_counts > 0, rows)
-    notes += _absent_rows(seen, coded, persons) if rows.item else []
+    notes += _all_omitted(observed, coded, persons, row_counts > 0, rows)
+    notes += _absent_rows(observed, coded, persons) if rows.item else []
     return Read(
         spec,
         rows,
         preparation,
         persons,
-        present,
+        included,
         weights,
         row_counts,
-        seen,
+        observed,
         prepared.subtasks,
         coded,
-        held,
+        known,
         frozenset(listed),
         families,
         dimensions,
@@ -162,23 +173,23 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         terms,
         design,
         facets,
-        of_groups,
+        group_columns,
         formula,
         dict(numbers),
-        [*selected.notes, *prepared.notes, *present.notes, *notes],
+        [*selected.notes, *prepared.notes, *included.notes, *notes],
     )
 
 
 def _all_omitted(
-    seen: Seen, coded: Mapping[str, Coding], persons: Persons, in_use: Flags, rows: Rows
+    observed: Seen, coded: Mapping[str, Coding], persons: Persons, in_use: Flags, rows: Rows
 ) -> list[Note]:
-    """Where omissions are wrong, someone who was absent seems to have failed every item."""
+    """Cautions on rows of nothing but omissions scored as wrong: an absentee seems to fail all."""
     if not any(coding.wrong for coding in coded.values()):
         return []
-    silent = {item: unanswered(coding) for item, coding in coded.items()}
-    heard = answered_rows(seen.answers, silent, len(in_use))
-    heard = persons.any(heard)[persons.of_row] if rows.item else heard
-    if not len(empty := np.flatnonzero(in_use & ~heard)):
+    no_response = {item: unanswered(coding) for item, coding in coded.items()}
+    responded = answered_rows(observed.answers, no_response, len(in_use))
+    responded = persons.any(responded)[persons.of_row] if rows.item else responded
+    if not len(empty := np.flatnonzero(in_use & ~responded)):
         return []
     remedy = "delete those rows" if rows.per else "write `require ! responses=1;`"
     words = (
@@ -188,12 +199,12 @@ def _all_omitted(
     return [Note("caution", words)]
 
 
-def _absent_rows(seen: Seen, coded: Mapping[str, Coding], persons: Persons) -> list[Note]:
-    """Exports of long data often have no row for an omission."""
+def _absent_rows(observed: Seen, coded: Mapping[str, Coding], persons: Persons) -> list[Note]:
+    """Cautions where blanks are scored but long data have no row for an omission."""
     scoring = [item for item, coding in coded.items() if BLANK in coding.wrong]
-    if not scoring or any(counts[BLANK] for counts in seen.counts.values()):
+    if not scoring or any(counts[BLANK] for counts in observed.counts.values()):
         return []
-    if all(persons.any(seen.answers[item].rows).all() for item in scoring):
+    if all(persons.any(observed.answers[item].rows).all() for item in scoring):
         return []
     words = (
         "The spec scores blanks, but no row has one. An item without a row counts as not given; "
@@ -210,18 +221,18 @@ def counted_rows(read: Read) -> Flags:
 
 
 def split(read: Read, by: str | None) -> Levels:
-    """The persons' groups for a table: one without `by`. Missing values make a level."""
+    """The persons' levels of `by`, or a single level without it. Missing values make a level."""
     persons = read.persons
     if by is None:
         return Levels(("",), np.zeros(len(persons), np.int8))
     name = text.find(by, persons.table.columns, "column", where=f" in {persons.table.name}")
     column = columns.describe(read.spec, persons.table, name, "level")
-    found = person_levels(persons, column)
-    if len(found.labels) > MOST_GROUPS:
+    labelled = person_levels(persons, column)
+    if len(labelled.labels) > MOST_GROUPS:
         raise refusal(
             "too-large",
-            f"`{name}` has {len(found.labels):,} levels, and the most is {MOST_GROUPS:,}",
+            f"`{name}` has {len(labelled.labels):,} levels, and the most is {MOST_GROUPS:,}",
             hint="name a column that sorts the persons into groups",
         )
     levels = learn_levels(persons, column, np.ones(len(persons), bool)).levels
-    return Levels(levels, columns.positions(found, levels))
+    return Levels(levels, columns.positions(labelled, levels))

@@ -31,24 +31,24 @@ _PERSONS, _PER_ITEM, _MOST_ITEMS, _MOST_CELLS, _LEAST_VARYING = 500, 4, 600, 500
 
 
 def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span | None) -> None:
-    """`sizes` counts the persons at each label."""
+    """Refuses an id or a measurement as a factor. `sizes` counts the persons at each label."""
     if (count := np.count_nonzero(sizes)) <= FEW_LEVELS:
         return
-    some = [labels[k] for k in np.flatnonzero(sizes)[:1000]]
-    values = [text.number(label) for label in some]
+    examples = [labels[k] for k in np.flatnonzero(sizes)[:1000]]
+    values = [text.number(label) for label in examples]
     fractions = sum(not value.is_integer() for value in values if value is not None)
     is_thin = count > _MOST_FRACTIONS and np.median(sizes[sizes > 0]) < 10
     if None not in values and 2 * fractions > len(values) and is_thin:
         raise refusal(
             "suspect-data",
-            f"`{name}` has {count:,} different values, such as {some[0]}, and looks continuous",
+            f"`{name}` has {count:,} different values, such as {examples[0]}, and looks continuous",
             span,
             f"use it as a number, as in `regression {name};`, or cut it into a few groups"
             f"{_IF_NAMES}",
         )
     # Measurements tie by chance, a few at a time. Schools and raters may have one person each.
     may_measure = np.count_nonzero(sizes >= 10) < 5 and (
-        None not in values or all(map(_DATE_OR_AMOUNT.fullmatch, some))
+        None not in values or all(map(_DATE_OR_AMOUNT.fullmatch, examples))
     )
     if (alone := np.count_nonzero(sizes == 1)) > (0.25 if may_measure else 0.9) * sizes.sum():
         raise refusal(
@@ -62,7 +62,7 @@ def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span |
 
 
 def refuse_as_text(name: str, labels: Sequence[str], span: Span | None) -> None:
-    """A covariate of dates or amounts would get a coefficient for each one."""
+    """Refuses a covariate of dates or amounts, which would get a coefficient for each one."""
     if len(labels) > FEW_LEVELS // 2 and all(map(_DATE_OR_AMOUNT.fullmatch, labels[:1000])):
         raise refusal(
             "suspect-data",
@@ -85,8 +85,8 @@ def dependent_items(
     if len(names) > _MOST_ITEMS or len(values) > _MOST_CELLS:
         return
     responses = responses[:: max(1, responses.shape[0] // (_PERSONS + _PER_ITEM * len(names)))]
-    item, given = item_of[responses.indices], values[responses.indices, responses.data - 1]
-    parts = np.nan_to_num(given), item, responses.indptr
+    item, scores = item_of[responses.indices], values[responses.indices, responses.data - 1]
+    parts = np.nan_to_num(scores), item, responses.indptr
     codes = sparse.csr_array(parts, shape=(responses.shape[0], len(names))).toarray()
     names, spread = [f"`{name}`" for name in names], codes.std(axis=0)
     # A total of all the others may have been left blank or corrected in a few rows.
@@ -100,7 +100,7 @@ def dependent_items(
 
     # An item that hardly varies can follow others by chance, as all can among few persons.
     counts = np.zeros((len(names), values.shape[1]), int)
-    np.add.at(counts, (item, responses.data - 1), ~np.isnan(given))
+    np.add.at(counts, (item, responses.data - 1), ~np.isnan(scores))
     varying = np.flatnonzero(counts.sum(axis=1) - counts.max(axis=1) >= _LEAST_VARYING)
     if len(codes) < len(varying) + 2 * _LEAST_VARYING:
         return
@@ -130,10 +130,10 @@ def dependent_cells(
     if len(cells) > _MOST_CELLS:
         return
     values = np.zeros((len(cells), int(responses.data.max(initial=0))))
-    for own, cell, its_steps in zip(values, cells, steps):
-        for position, k in enumerate(its_steps.categories[: len(own)]):
+    for row, cell, cell_steps in zip(values, cells, steps):
+        for position, k in enumerate(cell_steps.categories[: len(row)]):
             value = text.number(cell.item.coding.labels[k])
-            own[position] = k if value is None else value
+            row[position] = k if value is None else value
     items, item_of = [item.name for item in schema.items], item_numbers(schema, cells)
     where = span_of(next(iter(spec.items), None))
     yield from dependent_items(items, responses, values, item_of, where)
@@ -151,23 +151,25 @@ def _total(names: Sequence[str], total: int, span: Span | None) -> Refusal:
 
 
 def refuse_two_spellings(schema: Schema, cells: Sequence[Cell], responses: Sparse) -> None:
-    """In long data. `a` and `A` are two items, as in a test of letters, if one sitting has both."""
+    """Refuses two spellings of one item in long data. `a` and `A` pass if one sitting has both."""
     sittings: dict[tuple[str, ...], int] = {}
 
-    def given(item: Item) -> Sparse:
+    def responses_to(item: Item) -> Sparse:
         """(persons, the levels of the facets)"""
-        own = [
+        sitting_of = [
             sittings.setdefault((*c.levels.values(),), len(sittings))
             if c.item.name == item.name
             else -1
             for c in cells
         ]
-        return responses @ membership(np.array(own), len(cells))
+        return responses @ membership(np.array(sitting_of), len(cells))
 
-    seen: dict[str, Item] = {}
+    by_spelling: dict[str, Item] = {}
     for item in schema.items if schema.rows.item else ():
-        if (other := seen.setdefault(re.sub(*RESPELLED, text.folded(item.name)), item)) is not item:
-            first, second = given(other), given(item)
+        if (
+            other := by_spelling.setdefault(re.sub(*RESPELLED, text.folded(item.name)), item)
+        ) is not item:
+            first, second = responses_to(other), responses_to(item)
             if first.sum() and second.sum() and not first.multiply(second).sum():
                 raise refusal(
                     "ambiguous",

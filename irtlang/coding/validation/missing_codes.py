@@ -37,8 +37,8 @@ def missing_codes(
         return []
     distinct, position = np.unique(numbers, return_inverse=True)
     sizes = np.bincount(position, None if counts is None else np.asarray(counts, float))
-    shown = ~np.isnan(distinct) & (sizes > 0)
-    distinct, sizes = distinct[shown], sizes[shown]
+    present = ~np.isnan(distinct) & (sizes > 0)
+    distinct, sizes = distinct[present], sizes[present]
     suspect = np.isin(distinct, candidates)
     if suspect.all() and len(distinct):  # a scale such as 7 to 9 starts nearest to 0
         suspect[np.abs(distinct).argmin()] = False

@@ -31,6 +31,7 @@ def ends(table: Table, depth: int) -> Ints:
 
 
 def is_alone(table: Table, column: str, label: str) -> bool:
+    """Whether the label occurs just once in the column."""
     return bool(among(table.text(column), [label]).true_count == 1)
 
 
@@ -47,7 +48,7 @@ def holding(table: Table, column: str, label: str) -> str:
 
 
 def refuse_summaries(table: Table, can_select: bool = True) -> None:
-    """Each would pass for one more person. An empty row or a footnote may lie beyond it."""
+    """Refuses a key or a total among the first or last two rows, which would pass for a person."""
     rows = ends(table, 2)
     edge = table.take(rows)
     for k, row in enumerate(rows.tolist() if table.n_rows > 2 else ()):

@@ -55,6 +55,7 @@ class Anchors:
 
 
 def anchor_table(file: File) -> Table:
+    """The table of an `anchor`: a file, or the `parameters.csv` of a result folder."""
     if file.rows is not None:
         return read_rows(file.path, file.rows)
     path = file.path / "parameters.csv" if file.path.is_dir() else file.path
@@ -74,8 +75,8 @@ def item_rows(file: File) -> list[tuple[Reference, float]]:
 
 
 def _estimates(rows: Sequence[tuple[Value, str]]) -> list[Value]:
-    kept = (value for value, status in rows if status not in _NO_ESTIMATES)
-    return _without_derived([value for value in kept if value[0].kind[0] not in SCALE_ROWS])
+    estimated = (value for value, status in rows if status not in _NO_ESTIMATES)
+    return _without_derived([value for value in estimated if value[0].kind[0] not in SCALE_ROWS])
 
 
 def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
@@ -85,7 +86,7 @@ def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
         for column in ("name", "estimate")
     )
     statuses = [table.text(c).to_pylist() for c in text.matches("status", table.columns)]
-    found = []
+    result = []
     rows = zip(table.text(name).to_pylist(), table.numbers(estimate))
     for row, (written, value) in enumerate(rows):
         status, parts = statuses[0][row] if statuses else "", _NAME.fullmatch(written or "")
@@ -102,27 +103,27 @@ def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
             levels = tuple(x.strip() for x in next(csv.reader([parts["levels"] or ""]), []))
             where = span or Span(Source(table.name, written), 0, len(written))
             reference = Reference(kind, levels, parts["group"], span=where)
-            found.append(((reference, float(value), origin), status))
-    return found
+            result.append(((reference, float(value), origin), status))
+    return result
 
 
 def _without_derived(values: Sequence[Value]) -> list[Value]:
-    """One that comes without its source stays, to be used or refused."""
+    """Drops the values that follow from others. One without its source stays, to be checked."""
 
     def identity(reference: Reference, kind: str) -> tuple[object, ...]:
         return kind, reference.levels[: 1 if kind == "item" else 2], reference.group
 
-    given = {identity(r, text.folded("*".join(r.kind))) for r, _, _ in values}
+    present = {identity(r, text.folded("*".join(r.kind))) for r, _, _ in values}
     return [
         (r, value, origin)
         for r, value, origin in values
         if not (source := _DERIVED_FROM.get(text.folded(r.kind[0])))
-        or identity(r, source) not in given
+        or identity(r, source) not in present
     ]
 
 
 def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
-    """The facets' effects count only where the constraints are left `by_default`."""
+    """Reads and checks one `anchor`. Facets' effects count only under constraints `by_default`."""
     table, items = anchor_table(file), [item.name for item in schema.items]
     chosen = set(names.scope(file, items))
     shared = {"design", "step"}
@@ -161,7 +162,7 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
         if status == "not estimable" and text.folded("*".join(reference.kind)) in kinds
         for item in chosen.intersection(text.matches(item_of(reference) or "", items))
     ]
-    anew = {str(wanted.owner) for wanted in unestimated} - anchored
+    anew = {str(p.owner) for p in unestimated} - anchored
     if not anchors or (file.items is not None and chosen - anchored - anew):
         lacking = names.runs(chosen - anchored - anew or chosen, items)
         hint = "name each value as `parameters.csv` does, such as `item[q3]`"
@@ -184,9 +185,9 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     words += f"; not its {listed(unused)}, as that describes no item" if unused else ""
     words += f". Not estimable there, and so free here: {names.runs(anew, items)}" * bool(anew)
     notes = [Note("constraint", f"{words}."), *_slope_cautions(schema, anchored, anchors)]
-    every = [value for value, _ in rows]
-    groups = dict.fromkeys(r.group for r, _, _ in every if r.group and r.kind == ("mean",))
-    scales = earlier.scales if earlier else _listed_scales(every, file.span)
+    all_values = [value for value, _ in rows]
+    groups = dict.fromkeys(r.group for r, _, _ in all_values if r.group and r.kind == ("mean",))
+    scales = earlier.scales if earlier else _listed_scales(all_values, file.span)
     return Anchors(
         file, anchors, unestimated, tuple(groups), scales, earlier, notes, effects=effects
     )
@@ -204,11 +205,11 @@ def _test_effects(
     for term in schema.location_terms:
         if term.sources != {"column"} or term.factors[1:] or term.factors[0].numeric:
             continue
-        then, role = before.get(text.folded(term.kind)), facets.role_of(schema, term)
-        if earlier and then and role is None:  # one rater a person now, where they had several
-            role = facets.role_of(earlier, then)
+        old, role = before.get(text.folded(term.kind)), facets.role_of(schema, term)
+        if earlier and old and role is None:  # one rater a person now, where they had several
+            role = facets.role_of(earlier, old)
         effects += [
-            (pattern(schema, reference), value * term.sign * (then or term).sign)
+            (pattern(schema, reference), value * term.sign * (old or term).sign)
             for reference, value in rows
             if role == "test" and text.matches("*".join(reference.kind), [term.kind])
         ]
@@ -216,20 +217,22 @@ def _test_effects(
 
 
 def with_effects(schema: Schema, anchors: Sequence[Anchors]) -> Schema:
-    """Each facet with its levels' earlier effects. Those of several files are averaged."""
+    """The schema with the earlier effects of each facet's levels, averaged over the files."""
     earlier: dict[str, dict[str, list[float]]] = {}
-    for named, value in (effect for own in anchors for effect in own.effects):
+    for named, value in (effect for file in anchors for effect in file.effects):
         level = text.code(named.levels[0] or "")
         earlier.setdefault(named.kind, {}).setdefault(level, []).append(value)
-    told = (
-        replace(f, anchored={x: float(np.mean(own)) for x, own in earlier.get(f.name, {}).items()})
+    updated = (
+        replace(
+            f, anchored={x: float(np.mean(values)) for x, values in earlier.get(f.name, {}).items()}
+        )
         for f in schema.facets
     )
-    return replace(schema, facets=tuple(told)) if earlier else schema
+    return replace(schema, facets=tuple(updated)) if earlier else schema
 
 
 def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
-    """A facet's effect is skipped, but not a row that was meant for an item."""
+    """Refuses a row of an unknown kind that seems meant for an item. A facet's effect passes."""
     kind, items = "*".join(reference.kind), [item.name for item in schema.items]
     if "numeric(" in text.folded(kind) or text.matches(kind, [term.kind for term in schema.terms]):
         return
@@ -259,17 +262,21 @@ def _refuse_other_model(schema: Schema, reference: Reference, origin: str) -> No
 
 
 def earlier_schema(file: File) -> Schema | None:
+    """The schema of the result that a file belongs to, if it lies in one."""
     folder = file.path if file.path.is_dir() else file.path.parent
     is_result = file.rows is None and (file.path.is_dir() or file.path.name == "parameters.csv")
     return read_schema(folder) if is_result and (folder / "model.json").is_file() else None
 
 
 def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
-    """A copy of `parameters.csv` keeps the scale of its folder, though not the levels."""
-    found: dict[str, dict[str, float]] = {}
+    """The reporting scales that a copy of `parameters.csv` lists. It has no levels."""
+    by_dimension: dict[str, dict[str, float]] = {}
     for reference, value, _ in (row for row in rows if row[0].kind[0] in SCALE_ROWS):
-        found.setdefault("".join(reference.levels), {})[reference.kind[0]] = value
-    lines = {name: [own.get(kind, np.nan) for kind in SCALE_ROWS] for name, own in found.items()}
+        by_dimension.setdefault("".join(reference.levels), {})[reference.kind[0]] = value
+    lines = {
+        name: [entries.get(kind, np.nan) for kind in SCALE_ROWS]
+        for name, entries in by_dimension.items()
+    }
     if not all(np.isfinite(line).all() and line[1] > 0 for line in lines.values()):
         message = "the anchors' reporting scale is incomplete"
         raise refusal(
@@ -279,24 +286,24 @@ def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
 
 
 def _anchor(schema: Schema, reference: Reference, item: str | None, origin: str) -> Pattern:
-    """A slope that was named with its dimension suits a model that has only one."""
-    found = replace(pattern(schema, reference), origin=origin, owner=item)
+    """The pattern of an anchor. A slope named with its dimension suits a model with only one."""
+    result = replace(pattern(schema, reference), origin=origin, owner=item)
     is_nominal = any(own.name == item and own.family == "nominal" for own in schema.items)
-    if found.kind == "slope" and len(schema.dimensions) == 1 and not is_nominal:
-        return replace(found, levels=found.levels[:1])
-    return found
+    if result.kind == "slope" and len(schema.dimensions) == 1 and not is_nominal:
+        return replace(result, levels=result.levels[:1])
+    return result
 
 
 def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> None:
-    """Points of a reporting scale, or a code for no value, would be fitted as if they were real."""
+    """Refuses locations too far apart for logits: points of a scale, or a code for no value."""
     rasch = {item.name: item for item in schema.items if item.family == "rasch"}
-    found: dict[tuple[str, ...], list[tuple[float, Pattern]]] = {}
+    by_dimensions: dict[tuple[str, ...], list[tuple[float, Pattern]]] = {}
     for named, value in anchors:
         if named.kind == "item" and named.owner in rasch:
-            found.setdefault(rasch[named.owner].dimensions, []).append((value, named))
-    for own in found.values():
-        own.sort(key=lambda pair: pair[0])
-        (low, first), (high, last) = own[0], own[-1]
+            by_dimensions.setdefault(rasch[named.owner].dimensions, []).append((value, named))
+    for located in by_dimensions.values():
+        located.sort(key=lambda pair: pair[0])
+        (low, first), (high, last) = located[0], located[-1]
         coding = rasch[str(last.owner)].coding
         scores = [*coding.scores, *(x for each in coding.dimension_scores.values() for x in each)]
         if (high - low) * min(filter(None, map(abs, scores)), default=0) > _WIDEST:
@@ -314,7 +321,7 @@ def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> N
 def _check_families(
     schema: Schema, file: File, anchors: Sequence[tuple[Pattern, float]], result: Schema | None
 ) -> None:
-    """Graded and partial credit steps have the same names, but not the same meaning."""
+    """Refuses graded steps for a partial credit item, and the reverse: only their names agree."""
     earlier = {item.name: item.family for item in result.items} if result else {}
     step_kinds = {term.kind for term in schema.step_terms}
     stepped = {level for p, _ in anchors if p.kind in step_kinds for level in p.levels}
@@ -333,7 +340,7 @@ def _check_families(
 def _check_meanings(
     schema: Schema, file: File, anchors: Sequence[tuple[Pattern, float]], result: Schema
 ) -> None:
-    """A value keeps its name where the sign, the scores or the merged categories have changed."""
+    """Refuses anchors whose sign, scores or merged categories have changed since calibration."""
     signs, kinds = {term.kind: term.sign for term in result.terms}, {p.kind for p, _ in anchors}
     for term in schema.terms:
         if term.kind in kinds and signs.get(term.kind, term.sign) != term.sign:
@@ -345,16 +352,16 @@ def _check_meanings(
     codings = {text.folded(item.name): item.coding for item in result.items}
     owners = {p.owner for p, _ in anchors}
     for item in (item for item in schema.items if item.name in owners):
-        now, then = item.coding, codings.get(text.folded(item.name), item.coding)
-        if np.ptp([a - b for a, b in zip(now.scores, then.scores)]) > 1e-9:
-            old, new = (listed(f"{x:g}" for x in own.scores) for own in (then, now))
+        now, old_coding = item.coding, codings.get(text.folded(item.name), item.coding)
+        if np.ptp([a - b for a, b in zip(now.scores, old_coding.scores)]) > 1e-9:
+            old, new = (listed(f"{x:g}" for x in coding.scores) for coding in (old_coding, now))
             raise refusal(
                 "anchor-mismatch",
                 f"`{item.name}` was calibrated with the scores {old}, and has {new} here",
                 file.span,
                 "give it the same `score` statement as then",
             )
-        (first, before), (start, after) = _merges(then, now), _merges(now, then)
+        (first, before), (start, after) = _merges(old_coding, now), _merges(now, old_coding)
         if first == start and before and after and before != after:
             raise refusal(
                 "anchor-mismatch",
@@ -369,13 +376,14 @@ def _merges(coding: Coding, other: Coding) -> tuple[str, str]:
     """The lowest code, and which of the codes of both share a category; none under a key."""
     codes = text.in_level_order(coding.categories.keys() - coding.wrong.keys())
     shared = [code for code in codes if code in other.categories]
-    groups = [list(own) for _, own in itertools.groupby(shared, coding.categories.get)]
-    order = [coding.categories[own[0]] for own in groups]
-    merged = (f"({', '.join(own)})" for own in groups if own[1:] and order == sorted(order))
+    groups = [list(group) for _, group in itertools.groupby(shared, coding.categories.get)]
+    order = [coding.categories[group[0]] for group in groups]
+    merged = (f"({', '.join(group)})" for group in groups if group[1:] and order == sorted(order))
     return "".join(codes[:1]), " ".join(merged)
 
 
 def item_of(reference: Reference) -> str | None:
+    """The item that a parameter's name holds, if any."""
     kind = [text.folded(part) for part in reference.kind if not part.startswith("numeric(")]
     if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, "prob", "slip", "effect"):
         kind = ["item"]
@@ -388,7 +396,7 @@ def _slope_cautions(
     with_slope = {
         text.folded(p.levels[0] or "") for p, _ in anchors if p.kind == "slope" and p.levels
     }
-    loose = [
+    slopeless = [
         item.name
         for item in schema.items
         if item.name in anchored
@@ -396,11 +404,11 @@ def _slope_cautions(
         and text.folded(item.name) not in with_slope
     ]
     words = (
-        f"The anchors give no slope for {names.runs(loose, [i.name for i in schema.items])}. A "
+        f"The anchors give no slope for {names.runs(slopeless, [i.name for i in schema.items])}. A "
         "location is slope × difficulty, so it does not hold the difficulty unless the slope is "
         "fixed too."
     )
-    return [Note("caution", words)] if loose else []
+    return [Note("caution", words)] if slopeless else []
 
 
 def anchored_values(
@@ -409,32 +417,32 @@ def anchored_values(
     """Each anchor with its parameter. An anchored item must have the anchor's steps."""
     step_kinds = {term.kind for term in schema.step_terms}
 
-    def parameter(wanted: Pattern) -> int:
-        found = finder.find(wanted)
-        if not found and wanted.kind in step_kinds:
+    def parameter(anchor: Pattern) -> int:
+        matches = finder.find(anchor)
+        if not matches and anchor.kind in step_kinds:
             raise refusal(
                 "unknown-name",
-                f"the data give no step `{wanted}`{wanted.origin}",
-                wanted.span,
+                f"the data give no step `{anchor}`{anchor.origin}",
+                anchor.span,
                 "code the item as it was calibrated, and leave no category out of `codes`",
             )
-        if len(found := found or finder.require(wanted)) > 1:
-            example = finder.parameters[found[0]].key
+        if len(matches := matches or finder.require(anchor)) > 1:
+            example = finder.parameters[matches[0]].key
             raise refusal(
                 "ambiguous",
-                f"`{wanted}` could be several parameters{wanted.origin}",
-                wanted.span,
+                f"`{anchor}` could be several parameters{anchor.origin}",
+                anchor.span,
                 f"name it in full, as `{example}`",
             )
-        return found[0]
+        return matches[0]
 
-    def is_idle(wanted: Pattern, value: float) -> bool:
+    def is_idle(anchor: Pattern, value: float) -> bool:
         """Printed tables have a step of 0 for category 0, or as the only one of a 0/1 item."""
         is_void = (
-            wanted.kind in step_kinds and value == 0 and not {"0", "1"}.isdisjoint(wanted.levels)
+            anchor.kind in step_kinds and value == 0 and not {"0", "1"}.isdisjoint(anchor.levels)
         )
-        is_dropped = bool(schema.dropped.keys() & set(wanted.levels))
-        return is_dropped or (is_void and not finder.find(wanted))
+        is_dropped = bool(schema.dropped.keys() & set(anchor.levels))
+        return is_dropped or (is_void and not finder.find(anchor))
 
     used = [(p, value) for p, value in anchors if not is_idle(p, value)]
     values = [(i, *anchor) for i, anchor in zip(names.each(parameter, (p for p, _ in used)), used)]
@@ -445,8 +453,8 @@ def anchored_values(
 def _refuse_lacking_steps(
     schema: Schema, parameters: Sequence[Parameter], values: Sequence[tuple[int, Pattern, float]]
 ) -> None:
-    """Steps sum to 0, so a table may leave out the last. Those that do so already leave none."""
-    held = {i: value for i, _, value in values}
+    """Refuses anchors that lack a step, unless it is the last and follows from a sum of 0."""
+    value_of = {i: value for i, _, value in values}
     located = {
         parameters[i].item: p
         for i, p, _ in values
@@ -454,20 +462,23 @@ def _refuse_lacking_steps(
     }
     places = {t.kind: t.place("step") for t in schema.step_terms if "column" not in t.sources}
     sets: dict[tuple[object, ...], list[int]] = {}
-    for i, own in enumerate(parameters):
-        if (at := places.get(own.key.kind)) is not None and own.key.group is None:
-            others = own.key.levels[:at] + own.key.levels[at + 1 :]
-            sets.setdefault((own.key.kind, *others), []).append(i)
+    for i, parameter in enumerate(parameters):
+        if (at := places.get(parameter.key.kind)) is not None and parameter.key.group is None:
+            others = parameter.key.levels[:at] + parameter.key.levels[at + 1 :]
+            sets.setdefault((parameter.key.kind, *others), []).append(i)
     for steps in sets.values():
-        given, lacking = [held[i] for i in steps if i in held], [i for i in steps if i not in held]
-        is_closed = len(given) > 1 and abs(sum(given)) <= rounding(given, len(given))
+        anchored, lacking = (
+            [value_of[i] for i in steps if i in value_of],
+            [i for i in steps if i not in value_of],
+        )
+        is_closed = len(anchored) > 1 and abs(sum(anchored)) <= rounding(anchored, len(anchored))
         item = parameters[steps[0]].item
         if lacking and (is_closed or (item and item in located and lacking != steps[-1:])):
-            wanted = located.get(item) or next(p for i, p, _ in values if i in steps)
+            anchor = located.get(item) or next(p for i, p, _ in values if i in steps)
             raise refusal(
                 "anchor-mismatch",
                 f"{f'`{item}` is' if item else 'the steps are'} anchored, but the anchors lack "
                 f"the step `{parameters[lacking[0]].key}`",
-                wanted.span,
+                anchor.span,
                 "code the item as it was calibrated, or add the step to the file; steps sum to 0",
             )

@@ -59,6 +59,7 @@ def constrain(
     design: Design,
     anchors: Sequence[tuple[Pattern, float]],
 ) -> Constrained:
+    """The graph of an item response model under the stated and the default constraints."""
     parameters, finder = model.parameters, Finder(model.parameters)
     check_size(spec, parameters)
     stated = statements.restrictions(spec, schema, finder, anchors)
@@ -66,10 +67,10 @@ def constrain(
     kind = spec.constraint.kind if spec.constraint else "cases"
     means, units = defaults.population_rules(schema, model, kind)
     origins = defaults.location_sums(schema, model, cells[0], kind) + means
-    usual = Defaults(defaults.step_sums(schema, model, *cells), origins, units)
-    needed = still_needed(usual, stated, design)
-    kept = usual if spec.constraint else needed
-    active = [eq for eq in kept.every if lifted.isdisjoint(eq.weights)]
+    default = Defaults(defaults.step_sums(schema, model, *cells), origins, units)
+    needed = still_needed(default, stated, design)
+    in_force = default if spec.constraint else needed
+    active = [eq for eq in in_force.every if lifted.isdisjoint(eq.weights)]
 
     solution = solve(parameters, stated.equations + active)
     constraints = replace(solution.constraints, correlations=stated.correlations)
@@ -88,13 +89,15 @@ def constrain(
         return "not estimable" if forced else "fixed"
 
     in_use = set(map(id, active))
-    freed = tuple(eq for eq in usual.every if id(eq) not in in_use and not _holds(eq, constraints))
+    freed = tuple(
+        eq for eq in default.every if id(eq) not in in_use and not _holds(eq, constraints)
+    )
     replaced = [eq for eq in units if eq not in needed.units]
     binding = _binding_scales(parameters, stated.equations, replaced, active)
-    binding += _binding_locations(schema, stated.equations, usual, active, design)
+    binding += _binding_locations(schema, stated.equations, default, active, design)
     binding = [eq for eq in binding if eq.rule != SHARING]  # the schema holds those
     sentences = [
-        *_about_defaults(usual, freed, lifted),
+        *_about_defaults(default, freed, lifted),
         *_about_direction(schema, graph),
         *about_statements(spec),
     ]
@@ -106,16 +109,16 @@ def constrain(
     return Constrained(graph, statuses, notes, tuple(written), freed)
 
 
-def still_needed(usual: Defaults, restrictions: Restrictions, design: Design) -> Defaults:
-    """Without the defaults whose work the stated equations already do."""
+def still_needed(default: Defaults, restrictions: Restrictions, design: Design) -> Defaults:
+    """The defaults without those whose work the stated equations already do."""
     if not (stated := restrictions.equations):
-        return usual
-    model, origins = design.model, usual.origins
+        return default
+    model, origins = design.model, default.origins
     pinned = {i for eq in stated if len(eq.weights) == 1 for i in eq.weights}
     defining = [eq for eq in origins if eq.defining and not pinned.issuperset(eq.weights)]
-    alone = solve(model.parameters, stated + usual.steps + defining).constraints
+    alone = solve(model.parameters, stated + default.steps + defining).constraints
     if any(_is_additive(eq, model.parameters) for eq in stated):
-        unstated = solve(model.parameters, usual.steps + defining).constraints
+        unstated = solve(model.parameters, default.steps + defining).constraints
         before, after = (
             _needed(origins, design.null_space(c, slopes_alike=True)) for c in (unstated, alone)
         )
@@ -126,7 +129,7 @@ def still_needed(usual: Defaults, restrictions: Restrictions, design: Design) ->
             if i in after
             or not (pinned.issuperset(eq.weights) or (eq.rule in eased and not eq.defining))
         ]
-    return Defaults(usual.steps, origins, _units_needed(usual.units, restrictions, design))
+    return Defaults(default.steps, origins, _units_needed(default.units, restrictions, design))
 
 
 def _units_needed(
@@ -162,16 +165,20 @@ def _binding_scales(
 
 
 def _binding_locations(
-    schema: Schema, stated: list[Equation], usual: Defaults, active: list[Equation], design: Design
+    schema: Schema,
+    stated: list[Equation],
+    default: Defaults,
+    active: list[Equation],
+    design: Design,
 ) -> list[Equation]:
     """The equations that restrict the model, where others only choose an origin."""
     model, in_use = design.model, set(map(id, active))
     additive = [eq for eq in stated if _is_additive(eq, model.parameters)]
     if not additive and _has_intercept(schema):
         return []
-    origins = [eq for eq in usual.origins if id(eq) in in_use]
-    unstated = solve(model.parameters, usual.steps).constraints
-    left = solve(model.parameters, usual.steps + additive + origins).constraints.free
+    origins = [eq for eq in default.origins if id(eq) in in_use]
+    unstated = solve(model.parameters, default.steps).constraints
+    left = solve(model.parameters, default.steps + additive + origins).constraints.free
     if len(unstated.free) - len(left) <= design.null_space(unstated).shape[1]:
         return []
     needed = _needed(additive + origins, design.null_space(unstated, slopes_alike=True))
@@ -208,33 +215,39 @@ def _holds(equation: Equation, constraints: Constraints) -> bool:
 def spelled(
     equation: Equation, parameters: Sequence[Parameter], correlations: frozenset[int]
 ) -> str:
+    """An equation as text, by which the constraints of two fits can be compared."""
     terms = (f"{weight:+.9g} {parameters[i].key}" for i, weight in sorted(equation.weights.items()))
     scale = "" if correlations.isdisjoint(equation.weights) else " as correlation"
     return f"{' '.join(terms)} = {equation.value:.9g}{scale}"
 
 
-def _about_defaults(usual: Defaults, freed: Sequence[Equation], lifted: set[int]) -> Iterator[str]:
-    for rule, count in Counter(equation.rule for equation in usual.every).items():
-        if not (own := [equation for equation in freed if equation.rule == rule]):
+def _about_defaults(
+    default: Defaults, freed: Sequence[Equation], lifted: set[int]
+) -> Iterator[str]:
+    for rule, count in Counter(equation.rule for equation in default.every).items():
+        if not (of_rule := [equation for equation in freed if equation.rule == rule]):
             yield f"{rule[0].upper()}{rule[1:]}."
             continue
-        asked = any(not lifted.isdisjoint(eq.weights) for eq in own)
+        asked = any(not lifted.isdisjoint(eq.weights) for eq in of_rule)
         why = "as `free` asks" if asked else "as the stated values take its place"
-        some = f" in {len(own)} of {count} cases" * (len(own) < count)
-        yield f"Freed{some}, {why}: the default that {rule}."
+        share = f" in {len(of_rule)} of {count} cases" * (len(of_rule) < count)
+        yield f"Freed{share}, {why}: the default that {rule}."
 
 
 def _about_direction(schema: Schema, graph: ModelGraph) -> Iterator[str]:
-    """A dimension can be mirrored unless a loading is fixed."""
+    """Says which way a dimension points where no fixed loading keeps it from being mirrored."""
     n_dimensions = graph.latent.n_dimensions
     loadings = graph.cells.coefficients(graph.constraints.offset)[:, :, 1:]
-    mirrored = [d.name for d, own in zip(schema.dimensions, loadings.T) if not own.any()]
+    mirrored = [
+        d.name for d, on_dimension in zip(schema.dimensions, loadings.T) if not on_dimension.any()
+    ]
     if mirrored and graph.varies[graph.roles == "slope"].any():
         subject = "The scale" if n_dimensions == 1 else f"The scale of {listed(mirrored)}"
         yield f"{subject} points the way in which its slopes have a positive sum."
 
 
 def about_statements(spec: Spec) -> Iterator[str]:
+    """The `fix` and `equal` statements, quoted."""
     written = sorted((*spec.fixes, *spec.equals), key=lambda statement: statement.span.start)
     for statement in written[:_MOST_QUOTED]:
         yield f"As stated: {' '.join(statement.span.text.split()).rstrip(';')}."

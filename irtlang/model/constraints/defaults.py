@@ -23,15 +23,15 @@ _Member = tuple[str, object, Parameter]  # a rule, the sum within it, and a para
 def step_sums(
     schema: Schema, model: Predictors, cells: Sequence[Cell], steps: Sequence[Steps]
 ) -> list[Equation]:
-    """These define what a location means, so they hold under every `constraint`."""
+    """Each set of steps sums to 0. That defines a location, so it holds under any `constraint`."""
 
     def members() -> Iterator[_Member]:
-        for cell, own in zip(cells, steps):
-            for term, categories in own.sets.items():
+        for cell, cell_steps in zip(cells, steps):
+            for term, categories in cell_steps.sets.items():
                 for pair in itertools.pairwise(categories) if len(categories) > 2 else ():
                     parameter = term_parameter(cell, term, label := step_label(*pair))
                     yield f"`{term.kind}` sums to 0 over the steps", cell.key(term), parameter
-                    for parent in filter(own.sets.__contains__, schema.parents[term]):
+                    for parent in filter(cell_steps.sets.__contains__, schema.parents[term]):
                         yield _over(term, parent), cell.key(parent, label), parameter
 
     return _sums(model, members())
@@ -40,12 +40,14 @@ def step_sums(
 def location_sums(
     schema: Schema, model: Predictors, cells: Sequence[Cell], kind: Kind
 ) -> list[Equation]:
-    """In the order in which they are kept when fixed values make some unnecessary."""
+    """The sums of 0 over locations, in the order that they are kept when some prove needless."""
     if kind == "none":
         return []
-    plain = [term for term in schema.location_terms if not any(f.numeric for f in term.factors)]
+    categorical = [
+        term for term in schema.location_terms if not any(f.numeric for f in term.factors)
+    ]
     anchored = {facet.name: facet for facet in schema.facets if facet.anchored}
-    first = next((term for term in plain if term.kind not in anchored), None)
+    first = next((term for term in categorical if term.kind not in anchored), None)
     wide = {dimension.name for dimension in schema.dimensions if not dimension.nested}
     in_population = {Factor(name, "column") for name in with_own_means(schema)}
 
@@ -63,7 +65,7 @@ def location_sums(
             parameter = term_parameter(cell, term)
             for parent in parents:
                 yield _over(term, parent), cell.key(parent), parameter
-            if parents or term not in plain or (term == first and kind == "cases"):
+            if parents or term not in categorical or (term == first and kind == "cases"):
                 continue
             if by_dimension:
                 for name in wide.intersection(cell.item.dimensions):
@@ -87,16 +89,16 @@ def location_sums(
     ]
 
 
-def _as_calibrated(model: Predictors, usual: Equation, facet: Column) -> Equation:
-    """In place of a facet's `usual` sum of 0: its known levels average what they did before.
+def _as_calibrated(model: Predictors, default: Equation, facet: Column) -> Equation:
+    """Replaces a facet's `default` sum of 0: its known levels average what they did before.
 
     A few harsh raters out of the pool would otherwise count as average, and lower every score.
     """
-    levels = {i: model.parameters[i].key.levels[0] for i in sorted(usual.weights)}
+    levels = {i: model.parameters[i].key.levels[0] for i in sorted(default.weights)}
     known = {i: x for i, x in levels.items() if text.code(x) in facet.anchored}
     mean = fmean([facet.anchored[text.code(x)] for x in known.values()] or facet.anchored.values())
     if known == levels and abs(mean) < 1e-9:
-        return usual
+        return default
     rule = f"`{facet.name}` averages {round(mean, 3) + 0.0:g}" + (
         f" over {listed(known.values(), 6)}, as in the anchors' calibration"
         if known
@@ -158,5 +160,5 @@ def _sums(model: Predictors, members: Iterator[_Member]) -> list[Equation]:
     for rule, within, parameter in members:
         sums.setdefault(rule, {}).setdefault(within, {})[index[parameter]] = 1.0
     return [
-        Equation(weights, rule=rule) for rule, found in sums.items() for weights in found.values()
+        Equation(weights, rule=rule) for rule, by_set in sums.items() for weights in by_set.values()
     ]

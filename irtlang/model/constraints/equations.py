@@ -34,6 +34,7 @@ class Solution:
 
 
 def solve(parameters: Sequence[Parameter], equations: Iterable[Equation]) -> Solution:
+    """Every parameter as a linear function of the free ones. Refuses a contradiction."""
     solved: dict[int, Equation] = {}  # parameter = Σ weight × earlier parameter + value
     # The user's come first, so that their values hold exactly and any rounding falls on a rule.
     for equation in sorted(equations, key=lambda equation: equation.span is None):
@@ -67,6 +68,7 @@ def solve(parameters: Sequence[Parameter], equations: Iterable[Equation]) -> Sol
 def _eliminate(
     parameters: Sequence[Parameter], solved: dict[int, Equation], equation: Equation
 ) -> None:
+    """Adds an equation to those `solved`, unless it follows from them."""
     weights, value = dict(equation.weights), equation.value
     waiting, other = [-i for i in weights], None
     heapq.heapify(waiting)
@@ -86,8 +88,8 @@ def _eliminate(
     name = f"`{parameters[max(equation.weights)].key}`"
     if equation.span and abs(value) > 1e-9:
         raise names.contradiction(name, other, equation.span)
-    held = [solved[i].value for i in equation.weights if i in solved and solved[i].span]
-    if abs(value) > (rounding(held, len(equation.weights)) if len(equation.weights) > 1 else 1e-9):
+    fixed = [solved[i].value for i in equation.weights if i in solved and solved[i].span]
+    if abs(value) > (rounding(fixed, len(equation.weights)) if len(equation.weights) > 1 else 1e-9):
         is_steps = "steps" in equation.rule
         raise refusal(
             "impossible-values",

@@ -15,6 +15,8 @@ from irtlang.model.constraints.equations import Equation, solve
 
 @dataclass
 class Extension:
+    """The parameters, equations and priors to add to a `base` graph."""
+
     base: ModelGraph
     parameters: list[Parameter] = field(default_factory=list)
     equations: list[Equation] = field(default_factory=list)
@@ -35,10 +37,10 @@ class Extension:
         return place
 
     def graph(self, design: Sparse | None = None) -> ModelGraph:
-        """`design` says what the new parameters add to the cells."""
+        """The extended graph. `design` says what the new parameters add to the cells."""
         base, constraints = self.base, self.base.constraints
         rows = constraints.matrix.tolil()
-        held = [
+        existing = [
             Equation(
                 {i: 1.0}
                 | dict(zip(constraints.free[rows.rows[i]].tolist(), np.negative(rows.data[i]))),
@@ -47,7 +49,7 @@ class Extension:
             for i in np.setdiff1d(np.arange(len(base.parameters)), constraints.free).tolist()
         ]
         parameters = (*base.parameters, *self.parameters)
-        solved = solve(parameters, held + self.equations).constraints
+        solved = solve(parameters, existing + self.equations).constraints
         widened = sparse.csr_array(base.cells.design, copy=True)
         widened.resize(widened.shape[0], len(parameters))
         return replace(

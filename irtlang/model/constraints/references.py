@@ -51,9 +51,9 @@ class Pattern:
 
     @property
     def precision(self) -> int:
-        """Of two statements about one parameter, the more precise holds."""
-        given = sum(level is not None for level in self.levels)
-        return 2 * (given + (self.group is not None)) + (self.items is not None)
+        """How much the name specifies. Of two statements on a parameter, the more precise holds."""
+        named = sum(level is not None for level in self.levels)
+        return 2 * (named + (self.group is not None)) + (self.items is not None)
 
     def __str__(self) -> str:
         kind = "correlation" if self.as_correlation else self.kind
@@ -61,6 +61,7 @@ class Pattern:
 
 
 def pattern(schema: Schema, reference: Reference, statement: Scoped | None = None) -> Pattern:
+    """Resolves a name against the model's terms, within the items of its `statement`."""
     items = None
     if statement is not None and statement.items is not None:
         items = frozenset(names.scope(statement, [item.name for item in schema.items]))
@@ -69,8 +70,8 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
         factors = [text.folded(str(factor)) for factor in term.factors]
         if sorted(factors) == sorted(kind):
             named = [part for part in kind if not part.startswith("numeric(")]
-            given = dict(zip(named, reference.levels))
-            levels = tuple(given.get(factor) for factor in factors if factor in named)
+            level_of = dict(zip(named, reference.levels))
+            levels = tuple(level_of.get(factor) for factor in factors if factor in named)
             levels += reference.levels[len(named) :]
             return Pattern(term.kind, levels, reference.group, items, reference.span)
     kinds = _KINDS if schema.kind == "irt" else _DISCRETE_KINDS[schema.kind]
@@ -82,14 +83,16 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
         raise refusal(
             "unknown-name", f"the model has no parameter `{written}`", reference.span, hint
         )
-    found = Pattern(kind[0], reference.levels, reference.group, items, reference.span)
+    result = Pattern(kind[0], reference.levels, reference.group, items, reference.span)
     if kind[0] == "correlation":
-        return replace(found, kind="covariance", as_correlation=True)
-    return found
+        return replace(result, kind="covariance", as_correlation=True)
+    return result
 
 
 @dataclass(frozen=True)
 class Finder:
+    """Looks up the positions of the parameters that a `Pattern` matches."""
+
     parameters: Sequence[Parameter]
     every_group: bool = False  # no value is common to the classes, so `item[q7]` is each one's
 
@@ -104,53 +107,58 @@ class Finder:
                 index.setdefault((key.kind, place, text.code(level)), []).append(i)
         return index
 
-    def find(self, wanted: Pattern) -> list[int]:
-        found = self._in_order(wanted)
-        if wanted.kind == "covariance" and wanted.levels:
-            mirrored = replace(wanted, levels=(*wanted.levels, None)[:2][::-1] + wanted.levels[2:])
-            found = sorted({*found, *self._in_order(mirrored)})
-        return found
+    def find(self, target: Pattern) -> list[int]:
+        matches = self._in_order(target)
+        if target.kind == "covariance" and target.levels:
+            mirrored = replace(target, levels=(*target.levels, None)[:2][::-1] + target.levels[2:])
+            matches = sorted({*matches, *self._in_order(mirrored)})
+        return matches
 
-    def require(self, wanted: Pattern) -> list[int]:
-        if found := self.find(wanted):
-            return found
+    def require(self, target: Pattern) -> list[int]:
+        """As `find`, but refuses a pattern that matches nothing."""
+        if matches := self.find(target):
+            return matches
         same_kind = [
-            str(self.parameters[i].key) for i in self._index.get((wanted.kind, -1, ""), ())
+            str(self.parameters[i].key) for i in self._index.get((target.kind, -1, ""), ())
         ]
-        hint = suggestion(str(wanted), same_kind, f"`{wanted.kind}` parameters")
+        hint = suggestion(str(target), same_kind, f"`{target.kind}` parameters")
         if not same_kind:
             hint = "`irtlang check SPEC DATA` lists the parameters"
-            hint = hint if self.every_group else _WHERE_FROM.get(wanted.kind, hint)
-        if " to " in (first := "".join(filter(None, wanted.levels[:1]))):
-            hint = f"a name holds one item; for several, write `{wanted.kind} ... ! items({first})`"
-        elif wanted.levels[1:] and all(
-            self.find(replace(wanted, levels=(x,))) for x in wanted.levels
+            hint = hint if self.every_group else _WHERE_FROM.get(target.kind, hint)
+        if " to " in (first := "".join(filter(None, target.levels[:1]))):
+            hint = f"a name holds one item; for several, write `{target.kind} ... ! items({first})`"
+        elif target.levels[1:] and all(
+            self.find(replace(target, levels=(x,))) for x in target.levels
         ):
             hint = "a name holds one level of each factor; write a name for each, or `! items(...)`"
-        among = " for these items" * (wanted.items is not None)
+        among = " for these items" * (target.items is not None)
         raise refusal(
             "unknown-name",
-            f"the model has no parameter `{wanted}`{among}{wanted.origin}",
-            wanted.span,
+            f"the model has no parameter `{target}`{among}{target.origin}",
+            target.span,
             hint,
         )
 
-    def _in_order(self, wanted: Pattern) -> list[int]:
-        given = [(place, level) for place, level in enumerate(wanted.levels) if level is not None]
-        found = set(self._index.get((wanted.kind, -1, ""), ())) if not given else None
-        for place, level in given:
-            alike = self._index.get((wanted.kind, place, text.code(level)), [])
-            exact = [i for i in alike if self.parameters[i].key.levels[place] == level]
-            found = set(exact or alike) if found is None else found.intersection(exact or alike)
+    def _in_order(self, target: Pattern) -> list[int]:
+        named = [(place, level) for place, level in enumerate(target.levels) if level is not None]
+        matches = set(self._index.get((target.kind, -1, ""), ())) if not named else None
+        for place, level in named:
+            same_code = self._index.get((target.kind, place, text.code(level)), [])
+            exact = [i for i in same_code if self.parameters[i].key.levels[place] == level]
+            matches = (
+                set(exact or same_code)
+                if matches is None
+                else matches.intersection(exact or same_code)
+            )
 
         def fits(parameter: Parameter) -> bool:
             group = parameter.key.group
-            if wanted.group is not None:
+            if target.group is not None:
                 in_group = group is not None and text.cell_code(group) == text.cell_code(
-                    wanted.group
+                    target.group
                 )
             else:  # `item[q7]` is the common value, and not those of groups that have their own
-                in_group = self.every_group or None in (group, parameter.item) or not given
-            return in_group and (wanted.items is None or parameter.item in wanted.items)
+                in_group = self.every_group or None in (group, parameter.item) or not named
+            return in_group and (target.items is None or parameter.item in target.items)
 
-        return sorted(i for i in found or () if fits(self.parameters[i]))
+        return sorted(i for i in matches or () if fits(self.parameters[i]))

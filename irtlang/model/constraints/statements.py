@@ -39,12 +39,14 @@ _RANGES |= dict.fromkeys(("probability", "share"), (0.0, 1.0))
 
 @dataclass(frozen=True, slots=True)
 class Restrictions:
+    """The stated equations, and the covariances that they state as correlations."""
+
     equations: list[Equation]
     correlations: frozenset[int]
 
 
 def pinning(spec: Spec, schema: Schema) -> list[Pattern]:
-    """All references that keep a parameter finite."""
+    """The patterns of `fix`, `equal` and `prior`, which keep a parameter finite."""
     references = [(r, fix) for fix in spec.fixes for _, r in fix.terms]
     references += [(r, equal) for equal in spec.equals for r in equal.parameters]  # type: ignore[misc]
     references += [(p.parameter, p) for p in spec.priors if p.distribution != "flat"]  # type: ignore[misc]
@@ -54,12 +56,13 @@ def pinning(spec: Spec, schema: Schema) -> list[Pattern]:
 def restrictions(
     spec: Spec, schema: Schema, finder: Finder, anchors: Sequence[tuple[Pattern, float]]
 ) -> Restrictions:
+    """The equations of `fix`, `equal`, the anchors, and levels that share their values."""
     single = [(pattern(schema, f.terms[0][1], f), f.value) for f in spec.fixes if len(f.terms) == 1]
-    fixed = [(i, *held) for i, held in _most_precise(schema, finder, single).items()]
+    fixed = [(i, *statement) for i, statement in _most_precise(schema, finder, single).items()]
     fixed += anchored_values(schema, finder, anchors)
-    relations = [([(1.0, i, wanted)], value, wanted.span) for i, wanted, value in fixed]
-    for i, wanted, value in fixed:
-        _check_range(finder, i, wanted, value)
+    relations = [([(1.0, i, target)], value, target.span) for i, target, value in fixed]
+    for i, target, value in fixed:
+        _check_range(finder, i, target, value)
     for fix in (f for f in spec.fixes if len(f.terms) > 1):
         patterns = [(weight, pattern(schema, reference, fix)) for weight, reference in fix.terms]
         relations.append(
@@ -83,11 +86,11 @@ def restrictions(
     equations, scale = [], dict[int, Pattern]()
     for terms, value, span in relations:
         weights: dict[int, float] = {}
-        for weight, i, wanted in terms:
+        for weight, i, target in terms:
             weights[i] = weights.get(i, 0.0) + weight
-            if scale.setdefault(i, wanted).as_correlation != wanted.as_correlation:
+            if scale.setdefault(i, target).as_correlation != target.as_correlation:
                 raise names.contradiction(f"`{finder.parameters[i].key}`", scale[i].span, span)
-        kinds = {_kind(finder, i, wanted) for _, i, wanted in terms}
+        kinds = {_kind(finder, i, target) for _, i, target in terms}
         if len({"location" if kind in ADDITIVE else kind for kind in kinds}) > 1:
             message = f"one constraint cannot join parameters of the kinds {listed(sorted(kinds))}"
             raise refusal(
@@ -97,27 +100,29 @@ def restrictions(
     sharing = next((free.span for free in spec.frees if free.shared), span_of(spec.population))
     equations += shared_values(schema, finder.parameters, sharing)
     return Restrictions(
-        equations, frozenset(i for i, wanted in scale.items() if wanted.as_correlation)
+        equations, frozenset(i for i, target in scale.items() if target.as_correlation)
     )
 
 
 def _members(schema: Schema, finder: Finder, equal: Equal) -> list[tuple[int, Pattern]]:
-    """Refuses names that read like a pairing, but would give one value to them all."""
+    """The parameters of an `equal`. Refuses names that read like a pairing but would join all."""
     patterns = [pattern(schema, reference, equal) for reference in equal.parameters]
-    found = names.each(finder.require, patterns)
+    matches = names.each(finder.require, patterns)
     step_places = {term.kind: term.place("step") for term in schema.step_terms}
-    several = [(wanted, own) for wanted, own in zip(patterns, found) if len(own) > 1]
-    for wanted, own in several:
-        is_ladder = wanted.kind in step_places and wanted.levels[step_places[wanted.kind]] is None
-        if is_ladder or len(several) > 1:
+    several = [(target, hits) for target, hits in zip(patterns, matches) if len(hits) > 1]
+    for target, hits in several:
+        is_all_steps = (
+            target.kind in step_places and target.levels[step_places[target.kind]] is None
+        )
+        if is_all_steps or len(several) > 1:
             raise refusal(
                 "invalid-value",
-                f"`{wanted}` is {len(own)} parameters, and `equal` would give them all one value",
-                wanted.span,
-                f"name each in full, as `{finder.parameters[own[0]].key}`, with one `equal` for "
-                "each value" + "; a `step` term gives items the same steps" * is_ladder,
+                f"`{target}` is {len(hits)} parameters, and `equal` would give them all one value",
+                target.span,
+                f"name each in full, as `{finder.parameters[hits[0]].key}`, with one `equal` for "
+                "each value" + "; a `step` term gives items the same steps" * is_all_steps,
             )
-    return [(i, wanted) for wanted, own in zip(patterns, found) for i in own]
+    return [(i, target) for target, hits in zip(patterns, matches) for i in hits]
 
 
 def released(spec: Spec, schema: Schema, finder: Finder, stated: Sequence[Equation]) -> set[int]:
@@ -125,18 +130,18 @@ def released(spec: Spec, schema: Schema, finder: Finder, stated: Sequence[Equati
     pinned = {i: eq.span for eq in stated if len(eq.weights) == 1 for i in eq.weights}
 
     def parameters(reference: Reference) -> list[int]:
-        found = finder.require(pattern(schema, reference))
+        matches = finder.require(pattern(schema, reference))
         # Beside a written `constraint`, only `free` makes room for a fixed value.
-        if all(i in pinned for i in found) and spec.constraint is None:
-            name = f"`{finder.parameters[found[0]].key}`"
-            raise names.contradiction(name, pinned[found[0]], reference.span)
-        return found
+        if all(i in pinned for i in matches) and spec.constraint is None:
+            name = f"`{finder.parameters[matches[0]].key}`"
+            raise names.contradiction(name, pinned[matches[0]], reference.span)
+        return matches
 
-    return {i for found in names.each(parameters, spec.released) for i in found}
+    return {i for matches in names.each(parameters, spec.released) for i in matches}
 
 
 def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
-    """Values that are each in range can still be impossible together."""
+    """Refuses values that are each in range but impossible together."""
     constraints = graph.constraints
     spans = {i: eq.span for eq in stated for i in eq.weights}
     for i in (i for i in spans if graph.roles[i] in _RANGES):
@@ -159,7 +164,7 @@ def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
 
 
 def _is_possible(covariance: Floats, is_correlation: Flags) -> bool:
-    """NaN stands for a free entry."""
+    """Whether a covariance matrix can have these entries. NaN stands for a free one."""
     sd = np.sqrt(np.diag(covariance))
     with np.errstate(invalid="ignore", divide="ignore"):
         scaled = covariance / np.outer(sd, sd)
@@ -173,73 +178,76 @@ def _is_possible(covariance: Floats, is_correlation: Flags) -> bool:
 def priors(
     spec: Spec, schema: Schema, finder: Finder, constraints: Constraints
 ) -> tuple[tuple[Prior, ...], list[Note]]:
+    """The stated priors and the 3PL's default ones, with notes that list them."""
     stated = [(pattern(schema, p.parameter, p), (p.distribution, p.arguments)) for p in spec.priors]
     chosen = _most_precise(schema, finder, stated)
     guessing = {item.name for item in schema.items if item.family == "3pl"}
-    found: dict[object, Prior] = {}
+    by_value: dict[object, Prior] = {}
     by_prior: dict[str, list[str]] = {}
-    idle: dict[Pattern | None, None] = {
+    unused: dict[Pattern | None, None] = {
         p: None for p, (name, _) in chosen.values() if name != "flat"
     }
     for i, parameter in enumerate(finder.parameters):
         default = _DEFAULT_PRIORS.get(parameter.role) if parameter.item in guessing else None
-        wanted, prior = chosen.get(i, (None, default))
+        target, prior = chosen.get(i, (None, default))
         if prior is None or prior[0] == "flat":
             continue
-        if wanted:
-            _check_prior(wanted, parameter.role, prior[0])
+        if target:
+            _check_prior(target, parameter.role, prior[0])
         row = constraints.matrix[[i]]
         if row.nnz:  # parameters that are equal are one, and have the prior once
             same = row.indices.tobytes(), row.data.tobytes(), constraints.offset[i]
-            found.setdefault(same, Prior(i, prior[0], prior[1]))
+            by_value.setdefault(same, Prior(i, prior[0], prior[1]))
             words = f"{prior[0]}({', '.join(f'{x:g}' for x in prior[1])})"
             words = (
-                f"{wanted} ~ {words}" if wanted else f"{parameter.role} ~ {words}, the 3PL default"
+                f"{target} ~ {words}" if target else f"{parameter.role} ~ {words}, the 3PL default"
             )
             by_prior.setdefault(words, []).append(parameter.item or "")
-            idle.pop(wanted, None)
+            unused.pop(target, None)
     items = [item.name for item in schema.items]
     notes = [
         Note(
-            "constraint", f"Prior: {words}{f', for {names.runs(own, items)}' if all(own) else ''}."
+            "constraint",
+            f"Prior: {words}{f', for {names.runs(members, items)}' if all(members) else ''}.",
         )
-        for words, own in by_prior.items()
+        for words, members in by_prior.items()
     ]
-    notes += [Note("caution", f"The prior on {p} does nothing, as that is fixed.") for p in idle]
-    return tuple(found.values()), notes
+    notes += [Note("caution", f"The prior on {p} does nothing, as that is fixed.") for p in unused]
+    return tuple(by_value.values()), notes
 
 
-def _check_prior(wanted: Pattern, role: str, distribution: str) -> None:
-    if wanted.as_correlation:
+def _check_prior(target: Pattern, role: str, distribution: str) -> None:
+    if target.as_correlation:
         raise refusal(
             "invalid-value",
             "a correlation takes no prior",
-            wanted.span,
+            target.span,
             "put it on the `covariance`",
         )
     support, roles = _SUPPORTS.get(distribution, ("", (role,)))
     if role not in roles:
         raise refusal(
             "invalid-value",
-            f"a {distribution} prior is for values {support}, which `{wanted}` need not be",
-            wanted.span,
+            f"a {distribution} prior is for values {support}, which `{target}` need not be",
+            target.span,
             "use `normal(mean, sd)`",
         )
 
 
 def starts(spec: Spec, schema: Schema, finder: Finder) -> dict[int, float]:
+    """The stated starting values, by parameter. A correlation becomes its covariance."""
     stated = [(pattern(schema, start.parameter, start), start.value) for start in spec.starts]
     chosen = _most_precise(schema, finder, stated)
-    for i, (wanted, value) in chosen.items():
-        _check_range(finder, i, wanted, value, strictly=True)
+    for i, (target, value) in chosen.items():
+        _check_range(finder, i, target, value, strictly=True)
     variances = {p.key: chosen[i][1] for i, p in enumerate(finder.parameters) if i in chosen}
 
     def start_of(i: int) -> float:
         key = finder.parameters[i].key
         if not chosen[i][0].as_correlation:
             return chosen[i][1]
-        own = (variances.get(Key("variance", (d,), key.group), 1.0) for d in key.levels)
-        return float(chosen[i][1] * np.sqrt(math.prod(own)))
+        of_pair = (variances.get(Key("variance", (d,), key.group), 1.0) for d in key.levels)
+        return float(chosen[i][1] * np.sqrt(math.prod(of_pair)))
 
     return {i: start_of(i) for i in chosen}
 
@@ -248,34 +256,38 @@ def _most_precise(
     schema: Schema, finder: Finder, stated: Sequence[tuple[Pattern, Meaning]]
 ) -> dict[int, tuple[Pattern, Meaning]]:
     """For each parameter, the statement that names it most precisely."""
-    held: dict[int, tuple[Pattern, Meaning]] = {}
+    chosen: dict[int, tuple[Pattern, Meaning]] = {}
 
     def apply(statement: tuple[Pattern, Meaning]) -> None:
-        wanted, meaning = statement
-        if not finder.find(wanted) and schema.dropped.keys() & {
-            *wanted.levels,
-            *(wanted.items or ()),
+        target, meaning = statement
+        if not finder.find(target) and schema.dropped.keys() & {
+            *target.levels,
+            *(target.items or ()),
         }:
             return  # the notes say why that item has no parameters
-        for i in finder.require(wanted):
-            if i in held and held[i][0].precision == wanted.precision and held[i][1] != meaning:
+        for i in finder.require(target):
+            if (
+                i in chosen
+                and chosen[i][0].precision == target.precision
+                and chosen[i][1] != meaning
+            ):
                 raise names.contradiction(
-                    f"`{finder.parameters[i].key}`", held[i][0].span, wanted.span
+                    f"`{finder.parameters[i].key}`", chosen[i][0].span, target.span
                 )
-            held[i] = statement
+            chosen[i] = statement
 
     names.each(apply, sorted(stated, key=lambda statement: statement[0].precision))
-    return held
+    return chosen
 
 
-def _kind(finder: Finder, i: int, wanted: Pattern) -> str:
-    return "correlation" if wanted.as_correlation else finder.parameters[i].role
+def _kind(finder: Finder, i: int, target: Pattern) -> str:
+    return "correlation" if target.as_correlation else finder.parameters[i].role
 
 
 def _check_range(
-    finder: Finder, i: int, wanted: Pattern, value: float, strictly: bool = False
+    finder: Finder, i: int, target: Pattern, value: float, strictly: bool = False
 ) -> None:
-    kind = _kind(finder, i, wanted)
+    kind = _kind(finder, i, target)
     low, high = _RANGES.get(kind, (-math.inf, math.inf))
     if (
         not low <= value <= high
@@ -285,7 +297,7 @@ def _check_range(
         span = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
         raise refusal(
             "invalid-value",
-            f"`{wanted}` cannot be {value:g}{wanted.origin}",
-            wanted.span,
+            f"`{target}` cannot be {value:g}{target.origin}",
+            target.span,
             f"a {kind} lies {span}",
         )

@@ -31,6 +31,8 @@ _RESPONSES_IN_A_ROW = 6  # at first, so that long tests give sparse equations to
 
 @dataclass(frozen=True)
 class Correlations:
+    """The correlations between responses as a function of the parameters, at given `values`."""
+
     cells: Cells
     latent: LatentSpace
     sample: Sample
@@ -69,9 +71,9 @@ class Correlations:
         """Persons whose correlations show the change."""
 
         def showing(responses: Sparse, group: Ints) -> Iterator[Ints]:
-            for some in person_batches(responses, self._batch):
-                rows = self._rows(rows_of(responses, some), group[some], rng)
-                yield some.start + without_rounding(rows, sparse.csr_array(change)).nonzero()[0]
+            for batch in person_batches(responses, self._batch):
+                rows = self._rows(rows_of(responses, batch), group[batch], rng)
+                yield batch.start + without_rounding(rows, sparse.csr_array(change)).nonzero()[0]
 
         sample, tally = self.sample, self.sample.tally
         shape = sample.n_groups, len(self.cells)
@@ -87,16 +89,16 @@ class Correlations:
     def _rows(self, responses: Sparse, group: Ints, rng: np.random.Generator) -> Sparse:
         """(persons, parameters): the gradient of a random sum of each person's correlations."""
         parts = []
-        for some in person_batches(responses, self._batch):
-            given = rows_of(responses, some)
-            person = np.repeat(np.arange(given.shape[0]), np.diff(given.indptr))
-            of_person = membership(person, given.shape[0])
-            cell, its_group = given.indices, group[some][person]
+        for batch in person_batches(responses, self._batch):
+            in_batch = rows_of(responses, batch)
+            person = np.repeat(np.arange(in_batch.shape[0]), np.diff(in_batch.indptr))
+            of_person = membership(person, in_batch.shape[0])
+            cell, response_group = in_batch.indices, group[batch][person]
             mix = rng.normal(size=(len(cell), len(self._mix))) * self._mix
             loading = np.einsum("rw,rwd->rd", mix, self._loadings[cell])
             others = (of_person.T @ loading)[person] - loading
-            covariance, gradient = self._covariance(its_group, cell, mix, others)
-            gradient -= sparse.diags_array(covariance) @ self.log_sd(its_group, cell)
+            covariance, gradient = self._covariance(response_group, cell, mix, others)
+            gradient -= sparse.diags_array(covariance) @ self.log_sd(response_group, cell)
             parts.append(of_person.T @ gradient)
         return sparse.vstack(parts, format="csr")
 
@@ -110,14 +112,14 @@ class Correlations:
         i, j, index = self._entries
         parts = []
         covariances = np.zeros(len(cell))
-        for some in batches(len(cell), self._batch):
-            loading = np.einsum("rw,rwd->rd", mix[some], self._loadings[cell[some]])
-            entries = index[group[some]]
-            pulled = (self._spreads[entries] * other[some, j]) @ membership(i, other.shape[1])
-            covariances[some] = (loading * pulled).sum(axis=1)
-            places = self._places[cell[some]]
-            by_slopes = _sparse(mix[some, :, None] * pulled[:, None], places, self.cells.constant)
-            by_spreads = _sparse(loading[:, i] * other[some, j] / 2, entries, self.values)
+        for batch in batches(len(cell), self._batch):
+            loading = np.einsum("rw,rwd->rd", mix[batch], self._loadings[cell[batch]])
+            entries = index[group[batch]]
+            pulled = (self._spreads[entries] * other[batch, j]) @ membership(i, other.shape[1])
+            covariances[batch] = (loading * pulled).sum(axis=1)
+            places = self._places[cell[batch]]
+            by_slopes = _sparse(mix[batch, :, None] * pulled[:, None], places, self.cells.constant)
+            by_spreads = _sparse(loading[:, i] * other[batch, j] / 2, entries, self.values)
             parts.append(by_slopes @ self.cells.design + by_spreads @ self._d_spreads)
         return covariances, sparse.vstack(parts, format="csr")
 

@@ -29,6 +29,8 @@ _SMALLEST_GROUP = 5
 
 @dataclass(frozen=True)
 class Identification:
+    """The checks of a model against who answered what."""
+
     spec: Spec
     schema: Schema
     graph: ModelGraph
@@ -36,6 +38,7 @@ class Identification:
     design: Design
 
     def check(self) -> None:
+        """Runs all the checks but that of the groups' sizes."""
         column_contents.refuse_two_spellings(self.schema, self.cells, self.design.sample.responses)
         self._check_dimensions()
         self.check_scale()
@@ -45,12 +48,12 @@ class Identification:
         self._check_teams()
 
     def check_scale(self) -> None:
-        """A prior that the spec states holds its parameter, provided that some data touch it."""
+        """Refuses undetermined parameters. A stated prior determines one that some data touch."""
         graph, stated = self.graph, {folded(p.parameter.kind[0]) for p in self.spec.priors}
         refuse_untouched(self.spec, graph, self.design.sample)
-        held = [p.parameter for p in graph.priors]
-        held = [i for i in held if graph.roles[i] != "slope" or "slope" in stated]
-        if not (changes := self.design.undetermined(graph.constraints, held)).size:
+        with_prior = [p.parameter for p in graph.priors]
+        with_prior = [i for i in with_prior if graph.roles[i] != "slope" or "slope" in stated]
+        if not (changes := self.design.undetermined(graph.constraints, with_prior)).size:
             return
         if np.isin(graph.roles[changes.any(axis=1)], ADDITIVE).any():
             raise self._confounded(np.flatnonzero(moved_by(changes)))
@@ -67,7 +70,7 @@ class Identification:
             )
 
     def check_group_sizes(self, place: Callable[[int], str]) -> None:
-        """`place` tells where a group first occurs."""
+        """Refuses a group too small for its variance. `place` tells where one first occurs."""
         graph, sample, groups = self.graph, self.design.sample, self.schema.groups
         weights = sample.weights if self.schema.rows.frequencies else None
         sizes = np.bincount(sample.group, weights, sample.n_groups)
@@ -94,7 +97,7 @@ class Identification:
             )
 
     def _check_extreme_groups(self) -> None:
-        """As with an item, no finite mean suits a group in which everyone has full or no marks."""
+        """Refuses a group in which everyone has full or no marks: its mean is infinite."""
         graph, sample, tally = self.graph, self.design.sample, self.design.sample.tally
         if sample.n_groups == 1 or graph.priors or self.spec.equals:
             return
@@ -169,8 +172,8 @@ class Identification:
         teams: dict[int, list[str]] = {}
         for k in np.unique(level_of).tolist():
             teams.setdefault(label[k], []).append(facet.levels[k])
-        held = itertools.compress(self.graph.parameters, ~self.graph.varies)
-        fixed = {p.key.levels[0] for p in held if p.key.kind == facet.name}
+        constant = itertools.compress(self.graph.parameters, ~self.graph.varies)
+        fixed = {p.key.levels[0] for p in constant if p.key.kind == facet.name}
         if all(fixed.intersection(team) for team in teams.values()):
             return []
         return [f"({listed(team, 4)})" for team in teams.values()]
@@ -188,9 +191,9 @@ class Identification:
     def _linked(self, of_cell: Ints, count: int) -> Ints:
         """A label for each of `count` things, shared by those that persons join."""
         responses = self.design.sample.responses
-        for some in (responses[:: 1 + responses.shape[0] // 5000], responses):
-            first = np.repeat(some.indices[some.indptr[:-1]], np.diff(some.indptr))
-            label = components(count, of_cell[first], of_cell[some.indices])
+        for rows in (responses[:: 1 + responses.shape[0] // 5000], responses):
+            first = np.repeat(rows.indices[rows.indptr[:-1]], np.diff(rows.indptr))
+            label = components(count, of_cell[first], of_cell[rows.indices])
             if not np.ptp(label[of_cell]):
                 break
         return label
@@ -211,7 +214,7 @@ class Identification:
         return [*[anchored] * bool(anchored), *loose] if loose else []
 
     def _check_covariate_links(self) -> None:
-        """A covariate that only tells who took which set is as unlinked as a group would be."""
+        """Refuses a covariate that only tells who took which of the unlinked sets of items."""
         spec, sample = self.spec, self.design.sample
         is_tied = spec.equals or spec.priors or any(fix.terms[1:] for fix in spec.fixes)
         has_items = any(term.kind == "item" for term in self.schema.terms)
@@ -251,6 +254,7 @@ class Identification:
         return listed((f"`{self.graph.parameters[i].key}`" for i in indices), 5)
 
     def _confounded(self, involved: Ints) -> Refusal:
+        """The refusal for locations and means that can move together."""
         spec, tally = self.spec, self.design.sample.tally
         by_kind: dict[str, list[int]] = {}
         for i in involved:
@@ -291,9 +295,11 @@ class Identification:
                     "too few levels show the same categories for the term that they share; "
                     "collapse rare categories, or take one of these terms out of `model`"
                 )
-        parts = [self._names(found) for found in by_kind.values()]
-        told = " from ".join([parts[0], listed(parts[1:])]) if parts[1:] else f"{parts[0]} apart"
-        fault = f"no data can tell {told}" if len(involved) > 1 else f"{parts[0]} has no effect"
+        parts = [self._names(positions) for positions in by_kind.values()]
+        confused = (
+            " from ".join([parts[0], listed(parts[1:])]) if parts[1:] else f"{parts[0]} apart"
+        )
+        fault = f"no data can tell {confused}" if len(involved) > 1 else f"{parts[0]} has no effect"
         return refusal(
             "not-identified",
             f"the model is not identified: {fault}",

@@ -53,15 +53,15 @@ def _untouched(graph: ModelGraph, sample: Sample) -> Ints:
         return np.zeros(0, int)
     touched = np.ones(len(graph.parameters) + 1, bool)
     touched[latent.mean_index[:, 0]] = touched[latent.factor_index] = False
-    for some in (slice(None, None, 1 + len(sample) // 5000), slice(None)):
-        took = (sample.responses[some].astype(bool) @ graph.cells.loads) * 1.0
-        for g, members in enumerate(members_of(sample.group[some], sample.n_groups)):
+    for rows in (slice(None, None, 1 + len(sample) // 5000), slice(None)):
+        took = (sample.responses[rows].astype(bool) @ graph.cells.loads) * 1.0
+        for g, members in enumerate(members_of(sample.group[rows], sample.n_groups)):
             both = took[members].T @ took[members] > 0
             touched[latent.mean_index[g, 0, both.diagonal()]] = True
             touched[latent.factor_index[g][both]] = True
-        if (seen := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
+        if (informed := abs(graph.constraints.matrix).T @ touched[:-1] > 0).all():
             break
-    return np.asarray(graph.constraints.free[~seen])
+    return np.asarray(graph.constraints.free[~informed])
 
 
 def refuse_untested(
@@ -77,8 +77,8 @@ def refuse_untested(
     with_prior = [prior.parameter for prior in graph.priors]
     for (g, members), block in itertools.product(enumerate(sample.members), graph.discrete.blocks):
         took = 1.0 * tested[np.ix_(members, block.skills)]
-        apart = np.argwhere(np.triu(took.T @ took == 0)).tolist()
-        for unseen in sorted(map(set, apart), key=len):
+        never_together = np.argwhere(np.triu(took.T @ took == 0)).tolist()
+        for unseen in sorted(map(set, never_together), key=len):
             change = _unseen_change(graph, block, g, sorted(unseen))
             is_allowed = np.allclose(constraints.matrix @ change[constraints.free], change)
             if change.any() and is_allowed and not change[with_prior].any():
@@ -121,7 +121,7 @@ def _untested(spec: Spec, skills: Sequence[str], group: str | None) -> Refusal:
 def unset_scale(
     spec: Spec, schema: Schema, graph: ModelGraph, design: Design, changes: Floats
 ) -> Refusal:
-    """`changes` (parameters, some) are what no data of this design could show."""
+    """The refusal for `changes` (parameters, nullity) of the scale that no data could show."""
     if not (exact := design.keeping_variances(graph.constraints, changes)).size:
         return _too_few_items(spec, schema, graph, moved_by(changes))
     variances = exact[graph.roles == "variance"]
@@ -145,11 +145,13 @@ def _slopes(graph: ModelGraph, dimension: int) -> Ints:
 
 
 def _dimensions(graph: ModelGraph, moved: Flags) -> list[int]:
-    """Those with a slope, a variance or a covariance among the `moved`; the latter come last."""
+    """The dimensions with a slope or variance among the `moved`, then those with a covariance."""
     spreads = np.asarray(np.append(moved, False)[graph.latent.factor_index].any(axis=0))
-    every = range(graph.latent.n_dimensions)
-    own = [d for d in every if spreads[d, d] or moved[_slopes(graph, d)].any()]
-    return own + [d for d in every if d not in own and (spreads[d].any() or spreads[:, d].any())]
+    dimensions = range(graph.latent.n_dimensions)
+    direct = [d for d in dimensions if spreads[d, d] or moved[_slopes(graph, d)].any()]
+    return direct + [
+        d for d in dimensions if d not in direct and (spreads[d].any() or spreads[:, d].any())
+    ]
 
 
 def _no_unit(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
@@ -215,7 +217,7 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> R
 
 
 def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) -> Refusal:
-    """The shortest dimension is at fault, as a testlet of two is beside the general one."""
+    """The refusal for too few items. It blames the shortest dimension, such as a testlet of two."""
     used = [item for item in schema.items if item.name not in schema.dropped]
     counts = [sum(x.name in item.dimensions for item in used) for x in schema.dimensions]
     d = min(_dimensions(graph, moved), key=counts.__getitem__)

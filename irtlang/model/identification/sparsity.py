@@ -21,7 +21,10 @@ _REFUSED, _MENTIONED = 0.15, 0.05
 
 
 def check_responses_per_location(spec: Spec, graph: ModelGraph, sample: Sample) -> list[Note]:
-    """A bias within twice the sampling error of a variance is the small sample's, and passes."""
+    """Cautions on, or refuses, too few responses for each location.
+
+    A bias within twice the sampling error of a variance is the small sample's, and passes.
+    """
     free = np.setdiff1d(graph.constraints.free, [prior.parameter for prior in graph.priors])
     kinds = Counter(graph.parameters[i].key.kind for i in free[graph.roles[free] == "location"])
     if not (kinds and np.isin(graph.roles[graph.constraints.free], ("variance", "slope")).any()):

@@ -36,36 +36,36 @@ class Design:
     sample: Sample
 
     def null_space(
-        self, constraints: Constraints, slopes_alike: bool = False, held: Collection[int] = ()
+        self, constraints: Constraints, slopes_alike: bool = False, fixed: Collection[int] = ()
     ) -> Floats:
         """The changes of locations and means that move no cell for any group that took it.
 
         With `slopes_alike`, also those that only differences between slopes would show, weakly.
         """
-        moves = self._moves(constraints, _LOCATIONS, held)
+        moves = self._moves(constraints, _LOCATIONS, fixed)
         slopes = arbitrary_values(constraints)
         slopes = 1.0 * (slopes != 0) if slopes_alike else slopes
         design = locations(self.model.cells, self.model.latent, self.sample, slopes).design
         return np.asarray(moves @ sparse_null_space(without_rounding(design, moves)))
 
-    def scale_null_space(self, constraints: Constraints, held: Collection[int] = ()) -> Floats:
+    def scale_null_space(self, constraints: Constraints, fixed: Collection[int] = ()) -> Floats:
         """The changes of slopes, variances and covariances that move no correlation."""
-        moves = self._moves(constraints, _SCALES, held)
+        moves = self._moves(constraints, _SCALES, fixed)
         return self._correlations(constraints).null_space(moves)
 
-    def undetermined(self, constraints: Constraints, held: Collection[int] = ()) -> Floats:
+    def undetermined(self, constraints: Constraints, fixed: Collection[int] = ()) -> Floats:
         """The changes that nothing shows. Those of locations alone are given if there are any."""
-        if (shifts := self.null_space(constraints, held=held)).size:
+        if (shifts := self.null_space(constraints, fixed=fixed)).size:
             return shifts
-        if not (stretches := self.scale_null_space(constraints, held)).size:
+        if not (stretches := self.scale_null_space(constraints, fixed)).size:
             return stretches
         # The means can still tell: by fixed locations, or by how groups and covariates move them.
         changes = sparse.hstack(
-            [self._moves(constraints, (*_LOCATIONS, "regression"), held), stretches], format="csr"
+            [self._moves(constraints, (*_LOCATIONS, "regression"), fixed), stretches], format="csr"
         )
-        every = range(self.model.latent.mean_index.shape[1])
+        all_terms = range(self.model.latent.mean_index.shape[1])
         terms = sorted(
-            {*every[: 1 + _COVARIATES_TRIED], *self._tied(constraints)[:_COVARIATES_TRIED]}
+            {*all_terms[: 1 + _COVARIATES_TRIED], *self._tied(constraints)[:_COVARIATES_TRIED]}
         )
         means = sparse.vstack([self._standardised_means(constraints, term) for term in terms])
         design = without_rounding(means, changes).tocsc()
@@ -80,8 +80,8 @@ class Design:
         tally = self.sample.tally
         log_sd = self._correlations(constraints).log_sd(tally.group, tally.cell)
         moves = sparse.csr_array(changes)
-        kept = sparse.csr_array(sparse_null_space(without_rounding(log_sd, moves)))
-        return np.asarray(without_rounding(moves, kept).toarray())
+        null = sparse.csr_array(sparse_null_space(without_rounding(log_sd, moves)))
+        return np.asarray(without_rounding(moves, null).toarray())
 
     def _correlations(self, constraints: Constraints) -> Correlations:
         values = arbitrary_values(constraints)
@@ -89,15 +89,15 @@ class Design:
         return Correlations(cells, latent, self.sample, values, constraints.correlations)
 
     def _moves(
-        self, constraints: Constraints, roles: Collection[Role], held: Collection[int]
+        self, constraints: Constraints, roles: Collection[Role], fixed: Collection[int]
     ) -> Sparse:
         """(parameters, some): a basis of the changes that are allowed in these roles."""
         chosen = [self.model.parameters[i].role in roles for i in constraints.free.tolist()]
         moves = constraints.matrix[:, np.flatnonzero(chosen)]
-        if not (touching := np.unique(moves[list(held)].indices)).size:
+        if not (touching := np.unique(moves[list(fixed)].indices)).size:
             return moves
         rest = np.setdiff1d(np.arange(moves.shape[1]), touching)
-        balanced = sparse.csr_array(sparse_null_space(moves[list(held)][:, touching]))
+        balanced = sparse.csr_array(sparse_null_space(moves[list(fixed)][:, touching]))
         return sparse.hstack([moves[:, rest], moves[:, touching] @ balanced], format="csr")
 
     def _tied(self, constraints: Constraints) -> list[int]:
@@ -130,5 +130,6 @@ class Design:
 
 
 def slope_design(cells: Cells, dimension: int, chosen: Ints | slice) -> Sparse:
+    """The rows of the design matrix that give the chosen cells' slopes on a dimension."""
     rows = np.arange(cells.constant.size).reshape(cells.constant.shape)
     return cells.design[rows[chosen, :, 1 + dimension].ravel()]
