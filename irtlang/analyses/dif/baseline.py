@@ -17,28 +17,28 @@ _OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
 
 
 def without_dif(spec: Spec, table: Table, by: Sequence[str] = ()) -> Spec:
-    """Without the terms of the columns `by`, and of any that describe persons and cross items."""
-    crossed = [own for term in _terms(spec) if "item" in (own := _factors(spec, term))]
-    columns = [c for c in table.columns if any(text.folded(c) in own for own in crossed)]
+    """The spec without the terms of `by`, or of any column of persons crossed with items."""
+    crossed = [factors for term in _terms(spec) if "item" in (factors := _factors(spec, term))]
+    columns = [c for c in table.columns if any(text.folded(c) in factors for factors in crossed)]
     return without_columns(spec, [*by, *(c for c in columns if _is_of_persons(spec, table, c))])
 
 
 def without_columns(spec: Spec, columns: Iterable[str]) -> Spec:
-    """Without the terms and the `free` of these columns, or statements on their parameters."""
-    gone = set(map(text.folded, columns))
+    """The spec without these columns' terms and `free`, or statements on their parameters."""
+    removed = set(map(text.folded, columns))
 
     def is_other(*by: Word) -> bool:
-        return gone.isdisjoint(text.folded(x) for w in by for x in (w.text, *w.text.split("*")))
+        return removed.isdisjoint(text.folded(x) for w in by for x in (w.text, *w.text.split("*")))
 
     frees = tuple(free for free in spec.frees if is_other(free.by))
     groups = spec.population.columns if spec.population else ()
     searched = (spec.misfit.by,) if spec.misfit and spec.misfit.by else groups
-    terms = tuple(term for term in _terms(spec) if gone.isdisjoint(_factors(spec, term)))
+    terms = tuple(term for term in _terms(spec) if removed.isdisjoint(_factors(spec, term)))
 
     def stays(reference: Reference) -> bool:
         kind = [text.folded(x).removeprefix("numeric(").removesuffix(")") for x in reference.kind]
-        is_own = reference.group is not None and kind[0] not in _OF_POPULATION
-        return gone.isdisjoint(kind) and not (is_own and spec.frees and not frees)
+        is_group_specific = reference.group is not None and kind[0] not in _OF_POPULATION
+        return removed.isdisjoint(kind) and not (is_group_specific and spec.frees and not frees)
 
     return replace(
         spec,
@@ -56,7 +56,7 @@ def without_columns(spec: Spec, columns: Iterable[str]) -> Spec:
 
 def stated_anchors(spec: Spec, column: str, items: Sequence[str]) -> list[str]:
     """The items of `fix item*sex = 0 ! items(...)` and of `fix item*sex[q1] = 0`."""
-    found = set[str]()
+    anchors = set[str]()
     for fix in spec.fixes:
         reference = fix.terms[0][1]
         kind = [text.folded(part) for part in reference.kind]
@@ -64,8 +64,8 @@ def stated_anchors(spec: Spec, column: str, items: Sequence[str]) -> list[str]:
             fix.terms[1:] or fix.value
         ):
             chosen, named = names.scope(fix, items), dict(zip(kind, reference.levels))
-            found.update(text.matches(named["item"], chosen) if "item" in named else chosen)
-    return [item for item in items if item in found]
+            anchors.update(text.matches(named["item"], chosen) if "item" in named else chosen)
+    return [item for item in items if item in anchors]
 
 
 def _terms(spec: Spec) -> tuple[Term, ...]:
@@ -79,7 +79,7 @@ def _factors(spec: Spec, term: Term) -> set[str]:
 
 
 def _is_of_persons(spec: Spec, table: Table, column: str) -> bool:
-    """A rater, unlike a sex, can differ between the rows of one id."""
+    """Whether the column is constant within each person, as a sex is and a rater is not."""
     if spec.id is None:
         return True
     if any(text.matches(word.text, [column]) for word in spec.id.per):

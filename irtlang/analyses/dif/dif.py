@@ -1,11 +1,11 @@
-"""`dif`: does any item work differently for persons of equal ability in different groups?"""
+"""`dif`: tests each item for differences between groups of equal ability."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,15 @@ import pandas as pd
 
 from irtlang import text
 from irtlang.analyses.calibration.fit import conclude, estimate, final_model
-from irtlang.analyses.comparison.compare import likelihood_ratio
 from irtlang.analyses.dif import notes, statistics
 from irtlang.analyses.dif.baseline import stated_anchors, without_columns
-from irtlang.analyses.dif.groups import SMALLEST_LEVEL, Grouping, grouping
+from irtlang.analyses.dif.fitting import NestedFit, Options, fit_nested, model_row, with_settings
+from irtlang.analyses.dif.groups import SMALLEST_LEVEL, GroupedModel, Grouping, grouping
 from irtlang.analyses.dif.homogeneity import Homogeneity, check_request
-from irtlang.analyses.dif.models import Nested, Split, dif_model, main_model, slope_model
+from irtlang.analyses.dif.models import dif_model, main_model, slope_model
 from irtlang.analyses.dif.purification import purified
 from irtlang.analyses.dif.relative_invariance import relative_differences
-from irtlang.analyses.dif.result import NOT_CONVERGED, Dif
-from irtlang.analyses.dif.statistics import Fitted
+from irtlang.analyses.dif.result import Dif, Rows, rows_of
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.backends import BackendName
 from irtlang.coding import names
@@ -38,7 +37,7 @@ from irtlang.results.fit import Fit
 from irtlang.spec.values import Spec
 from irtlang.threads import serial_blas
 
-Rows = Iterator[tuple[str, Mapping[Any, Any]]]  # each with the name of its table
+Start = Mapping[str, float]  # estimates by name
 
 
 def dif(
@@ -54,61 +53,53 @@ def dif(
     backend: BackendName = "jax",
     progress: Progress | None = None,
 ) -> Dif:
-    """The DIF study for each column of `by`, in turn.
+    """Runs a DIF study for each column of `by`, in turn.
 
-    The `anchor` items are taken to be free of DIF; without any, the items are so on average,
-    and the `purified` columns measure against those that show none.
-    Each difference is tested against 0 and against the `negligible` size, in logits. A column that
-    cannot be analysed is in the result's `failures`; if none can, that is a `Refusal`.
+    The `anchor` items are taken to be free of DIF; without any, the items are so on average, and
+    the `purified` columns measure against those that show none. Each difference is tested against 0
+    and against the `negligible` size, in logits. A column that cannot be analysed is in the
+    result's `failures`; if none can, that is a `Refusal`.
 
-    With `classes`, as many latent classes are fitted to everyone and within each group; a
-    `mixture` keeps an ability within each class. With `relative`, items are also compared at equal
-    positions within the groups.
+    With `classes`, as many latent classes are fitted to everyone and within each group; a `mixture`
+    keeps an ability within each class. With `relative`, items are also compared at equal positions
+    within the groups.
     """
     parsed = read_spec(spec)
     table = read_table(data, named_columns(parsed))
-    options: dict[str, Any] = {"classes": classes, "mixture": mixture, "relative": relative}
-    options |= {"backend": backend}
-    found = study(
-        parsed, table, by, anchor=anchor, negligible=negligible, progress=progress, **options
-    )
-    if found.models.empty:
+    options = Options(negligible, progress or (lambda _: None), backend, classes, mixture, relative)
+    result = study(parsed, table, by, options, anchor)
+    if result.models.empty:
         refuse_any(
             Diagnostic("not-converged", f"no results for `{c}`: {why}")
-            for c, why in found.failures.items()
+            for c, why in result.failures.items()
         )
-    return found
+    return result
 
 
 def study(
     spec: Spec,
     table: Table,
     by: str | Sequence[str],
-    base: Fit | Callable[[], Fit] | None = None,
-    *,
+    options: Options,
     anchor: str | Sequence[str] = (),
-    negligible: float = 0.4,
-    classes: int | None = None,
-    mixture: bool = False,
-    relative: bool = False,
-    backend: BackendName = "jax",
-    progress: Progress | None = None,
+    base: Callable[[], Fit] | None = None,
 ) -> Dif:
-    """`dif` on a table that has been read, starting from the `base` fit of a like model.
+    """Runs `dif` on a table that has been read.
 
-    A function that gives the fit is called only once the columns have passed their checks.
+    `base` gives a fit of the model without DIF to start from. It is called only once the columns
+    have passed their checks.
     """
-    say = progress or (lambda _: None)
+    negligible, backend, say = options.negligible, options.backend, options.say
     if not 0 <= negligible < math.inf:
         hint = "give a difference in logits, such as 0.4"
         raise refusal("invalid-value", f"the negligible size cannot be {negligible:g}", hint=hint)
-    if not (columns := _found(by, table.columns, "column")):
+    if not (columns := _matching_names(by, table.columns, "column")):
         raise refusal(
             "incomplete", "a DIF study needs a column to make its groups", hint="name one, as `sex`"
         )
     bound = final_model(without_columns(spec, columns), table, backend, say)[0]
     bound.schema.require_abilities("a DIF study")
-    check_request(bound.schema, classes, mixture)
+    check_request(bound.schema, options.classes, options.mixture)
     if all(item.family == "nominal" for item in bound.schema.items):
         raise refusal(
             "unsupported",
@@ -117,177 +108,125 @@ def study(
             f"`free ! items(...), by={columns[0]};`, and `compare` the two",
         )
     items = [item.name for item in bound.schema.items]
-    anchors = _found(anchor, items, "item")
+    anchors = _matching_names(anchor, items, "item")
     if len(anchors) == len(items):
         raise refusal(
             "no-responses", "every item is an anchor, so none is left to test", hint="name fewer"
         )
-    if idle := [item for item in anchors if item in bound.schema.dropped]:
-        message = f"`{idle[0]}` cannot be an anchor: {bound.schema.dropped[idle[0]]}"
+    if dropped := [item for item in anchors if item in bound.schema.dropped]:
+        message = f"`{dropped[0]}` cannot be an anchor: {bound.schema.dropped[dropped[0]]}"
         raise refusal("invalid-value", message, hint="choose another item")
     groupings = names.each(lambda column: grouping(bound, column), columns)
 
     if base is None:
-        maximum = estimate(_settled(bound, "none"), backend, say, confirm=False)
+        maximum = estimate(with_settings(bound, stderr="none"), backend, say, confirm=False)
         if maximum.failure:
             conclude(bound, maximum)  # raises `NotConverged`
         start = {str(p.key): x for p, x in zip(bound.graph.parameters, maximum.values.tolist())}
     else:
-        start = (base if isinstance(base, Fit) else base()).values
+        start = base().values
     tables: dict[str, list[Mapping[str, Any]]] = {}
     for groups in groupings:
-        own = anchors or stated_anchors(spec, groups.column, items)
-        variable = _Variable(
-            bound, groups, own, negligible, backend, say, classes, mixture, relative
-        )
-        for name, row in variable.rows(start):
+        anchored = anchors or stated_anchors(spec, groups.column, items)
+        for name, row in _variable_rows(bound, groups, anchored, start, options):
             tables.setdefault(name, []).append({"variable": groups.column, **row})
     return Dif.of(tables, negligible, spec.title, spec.text)
 
 
-def _found(given: str | Sequence[str], candidates: Sequence[str], noun: str) -> list[str]:
-    words = [given] if isinstance(given, str) else given
+def _matching_names(wanted: str | Sequence[str], candidates: Sequence[str], noun: str) -> list[str]:
+    words = [wanted] if isinstance(wanted, str) else wanted
     return list(dict.fromkeys(names.each(lambda x: text.find(str(x), candidates, noun), words)))
 
 
-def _settled(bound: Bound, stderr: Any, **settings: Any) -> Bound:
-    settled = replace(bound.spec.settings, stderr=stderr, **settings)
-    return replace(bound, spec=replace(bound.spec, settings=settled))
-
-
-@dataclass(frozen=True)
-class _Variable:
-    everyone: Bound
-    groups: Grouping
-    anchors: Sequence[str]
-    negligible: float
-    backend: BackendName
-    say: Progress
-    classes: int | None
-    mixture: bool
-    relative: bool
-
-    def rows(self, start: Mapping[str, float]) -> Rows:
-        groups, failure = self.groups, None
-        for level, size in zip(groups.levels, groups.sizes):
-            yield "groups", {"level": level, "n_persons": round(size)}
-        yield from (("notes", note) for note in notes.about_persons(groups))
-        try:
-            yield from list(self._results(start))
-        except Refusal as refused:
-            failure = _in_words(refused)
-        yield (
-            "variables",
-            {
-                "n_levels": len(groups.levels),
-                "n_persons": round(groups.sizes.sum()),
-                "n_missing": groups.n_missing,
-                "n_in_small_levels": sum(size for size, _ in groups.small.values()),
-                "failure": failure,
-            },
-        )
-
-    def _results(self, start: Mapping[str, float]) -> Rows:
-        split, values = self._split(start)
-        model, copies = main_model(split)
-        values = np.append(values, np.zeros(len(model.graph.parameters) - len(values)))
-        values[list(copies)] = values[list(copies.values())]
-        main = self._fit("main effect", split, model, values)
-        uniform = self._fit("DIF", split, dif_model(split, model), main.maximum.values)
-        fits, slope_failure = [main, uniform], None
-        if steeper := slope_model(split, uniform.model):
-            try:
-                fits.append(self._fit("slope DIF", split, steeper, uniform.maximum.values))
-            except Refusal as refused:
-                slope_failure = _in_words(refused)
-        # Idle BLAS threads would spin through the next fit, so only large tests get any.
-        with nullcontext() if len(uniform.maximum.values) > 2000 else serial_blas():
-            yield from self._statistics(fits)
-        yield from (("notes", n) for n in notes.about_models(self.everyone, fits, slope_failure))
-        if self.classes:
-            bic = min(_compared(None, fit)["bic"] for fit in fits)
-            asked = self.classes, self.mixture, self.everyone.spec.settings
-            yield from Homogeneity(split, *asked, self.backend, self.say).rows(bic)
-
-    def _statistics(self, fits: Sequence[Fitted]) -> Rows:
-        main, uniform = fits[:2]
-        items = statistics.item_differences(main, uniform, self.negligible)
-        effects = pd.DataFrame(statistics.ability_effects(uniform))
-        items, effects = purified(main, uniform, items, effects, self.negligible)
-        frames = [("items", items)]
-        frames += [("slopes", statistics.slope_differences(fit)) for fit in fits[2:]]
-        if self.relative:
-            absolute = frames[0][1], dict(frames).get("slopes")
-            frames.append(("relative", relative_differences(uniform, fits[-1], *absolute)))
-        if len(main.split.shares) > 2:
-            kinds = zip(fits[1:], ("difficulty", "slope"))
-            frames += [("joint", statistics.joint_tests(*pair)) for pair in kinds]
-        yield from ((name, row) for name, frame in frames for row in frame.to_dict("records"))
-        yield from (("models", _compared(*pair)) for pair in zip([None, *fits], fits))
-        yield from (("effects", row) for row in statistics.ability_effects(main))
-        yield from (("effects", row) for row in effects.to_dict("records"))
-
-    def _split(self, start: Mapping[str, float]) -> tuple[Split, Floats]:
-        """The spec on the persons who are in a level, and its values to start from."""
-        bound, groups = self.everyone, self.groups
-        while len(groups.levels) > 1 and (groups.index < 0).any():
-            persons = bound.encoded.persons
-            rows = np.flatnonzero(np.isin(persons.of_row, bound.calibrating[groups.index >= 0]))
-            bound = bind(replace(bound.spec, selects=()), persons.table.take(rows))
-            groups = grouping(bound, groups.column)
-        if len(groups.levels) < 2:
-            raise refusal(
-                "too-few-persons",
-                f"`{groups.column}` has {counted(len(groups.levels), 'level')} with "
-                f"{SMALLEST_LEVEL} persons or more, and a comparison needs two",
-            )
-        # No difference between levels depends on the origin, so the covariates stay centred.
-        origin, warm = choose_origin(bound.graph, bound.sample), warmed(bound.graph, start).warm
-        assert warm is not None
-        values = np.where(np.isnan(warm), np.nan, origin.centred(np.nan_to_num(warm)))
-        bound = replace(bound, graph=replace(bound.graph, starts={}), sample=origin.sample)
-        stated = bound.spec.settings.stderr == "sandwich"
-        is_robust = stated or bound.has_sampling_weights or bound.design
-        bound = _settled(bound, "sandwich" if is_robust else "observed", starts=1)
-        return Split(bound, groups, self.anchors), values
-
-    def _fit(self, name: str, split: Split, model: Nested, earlier: Floats) -> Fitted:
-        """Each model has the parameters of the one before, and then its own, which start at 0."""
-        warm = np.pad(earlier, (0, len(model.graph.parameters) - len(earlier)))
-        bound = replace(split.bound, graph=replace(model.graph, warm=warm), sample=model.sample)
-        where = f"{self.groups.column}, {name} model"
-        maximum = estimate(bound, self.backend, lambda words: self.say(f"{where}: {words}"))
-        if maximum.failure:
-            raise refusal(
-                "not-converged", f"{NOT_CONVERGED} in the {name} model: {maximum.failure}"
-            )
-        return Fitted(name, split, model, maximum)
-
-
-def _compared(smaller: Fitted | None, fit: Fitted) -> dict[str, Any]:
-    bound, deviance = fit.split.bound, fit.maximum.deviance
-    row = {
-        "model": fit.name,
-        "n_parameters": fit.n_parameters,
-        "deviance": deviance,
-        "aic": deviance + 2 * fit.n_parameters,
-        "bic": deviance + math.log(bound.n_persons) * fit.n_parameters,
+def _variable_rows(
+    everyone: Bound, groups: Grouping, anchors: Sequence[str], start: Start, options: Options
+) -> Rows:
+    """The study of one column. If it fails, only its groups and the reason are given."""
+    for level, size in zip(groups.levels, groups.sizes):
+        yield "groups", {"level": level, "n_persons": round(size)}
+    yield from notes.about_persons(groups)
+    row: dict[str, Any] = {
+        "n_levels": len(groups.levels),
+        "n_persons": round(groups.sizes.sum()),
+        "n_missing": groups.n_missing,
+        "n_in_small_levels": sum(size for size, _ in groups.small.values()),
     }
-    if smaller is None:
-        return row
-    wald, df, p = fit.test(fit.model.added)
-    return (
-        row
-        | ({"wald": wald, "wald_df": df, "wald_p": p} if df else {})
-        | likelihood_ratio(
-            f"the {smaller.name} model",
-            (smaller.maximum.deviance, deviance),
-            fit.n_parameters - smaller.n_parameters,
-            bound.has_sampling_weights or bound.design is not None,
-            bool(fit.model.graph.priors),
-            fit.effects(),
+    try:
+        grouped = GroupedModel(*_within_levels(everyone, groups), anchors)
+        yield from list(_ability_rows(everyone, grouped, start, options))
+    except Refusal as refused:
+        row["failure"] = _in_words(refused)
+    yield "variables", row
+
+
+def _within_levels(bound: Bound, groups: Grouping) -> tuple[Bound, Grouping]:
+    """Binds the spec anew to the persons who are in a level."""
+    while len(groups.levels) > 1 and (groups.index < 0).any():
+        persons = bound.encoded.persons
+        rows = np.flatnonzero(np.isin(persons.of_row, bound.calibrating[groups.index >= 0]))
+        bound = bind(replace(bound.spec, selects=()), persons.table.take(rows))
+        groups = grouping(bound, groups.column)
+    if len(groups.levels) < 2:
+        raise refusal(
+            "too-few-persons",
+            f"`{groups.column}` has {counted(len(groups.levels), 'level')} with "
+            f"{SMALLEST_LEVEL} persons or more, and a comparison needs two",
         )
-    )
+    is_robust = bound.spec.settings.stderr == "sandwich" or bound.has_sampling_weights
+    stderr = "sandwich" if is_robust or bound.design else "observed"
+    return with_settings(bound, stderr=stderr, starts=1), groups
+
+
+def _ability_rows(everyone: Bound, grouped: GroupedModel, start: Start, options: Options) -> Rows:
+    """Fits the main effect, DIF and slope DIF models, and gives their tables."""
+    grouped, values = _centred(grouped, start)
+    model, copies = main_model(grouped)
+    values = np.append(values, np.zeros(len(model.graph.parameters) - len(values)))
+    values[list(copies)] = values[list(copies.values())]
+    main = fit_nested("main effect", grouped, model, values, options)
+    uniform = fit_nested("DIF", grouped, dif_model(grouped, model), main.maximum.values, options)
+    fits, slope_failure = [main, uniform], None
+    if steeper := slope_model(grouped, uniform.model):
+        try:
+            fits.append(fit_nested("slope DIF", grouped, steeper, uniform.maximum.values, options))
+        except Refusal as refused:
+            slope_failure = _in_words(refused)
+    # Idle BLAS threads would spin through the next fit, so only large tests get any.
+    with nullcontext() if len(uniform.maximum.values) > 2000 else serial_blas():
+        yield from _ability_tables(fits, options)
+    yield from notes.about_models(everyone, fits, slope_failure)
+    if options.classes:
+        bic = min(model_row(None, fit)["bic"] for fit in fits)
+        yield from Homogeneity(grouped, options.classes, everyone.spec.settings, options).rows(bic)
+
+
+def _centred(grouped: GroupedModel, start: Start) -> tuple[GroupedModel, Floats]:
+    """Centres the covariates and the start. No difference between levels depends on the origin."""
+    bound = grouped.bound
+    origin, warm = choose_origin(bound.graph, bound.sample), warmed(bound.graph, start).warm
+    assert warm is not None
+    values = np.where(np.isnan(warm), np.nan, origin.centred(np.nan_to_num(warm)))
+    bound = replace(bound, graph=replace(bound.graph, starts={}), sample=origin.sample)
+    return replace(grouped, bound=bound), values
+
+
+def _ability_tables(fits: Sequence[NestedFit], options: Options) -> Rows:
+    main, uniform = fits[:2]
+    items = statistics.item_differences(main, uniform, options.negligible)
+    effects = pd.DataFrame(statistics.ability_effects(uniform))
+    items, effects = purified(main, uniform, items, effects, options.negligible)
+    yield from rows_of("items", items)
+    slopes = statistics.slope_differences(fits[2]) if fits[2:] else None
+    if slopes is not None:
+        yield from rows_of("slopes", slopes)
+    if options.relative:
+        yield from rows_of("relative", relative_differences(uniform, fits[-1], items, slopes))
+    if len(main.grouped.shares) > 2:
+        for fit, kind in zip(fits[1:], ("difficulty", "slope")):
+            yield from rows_of("joint", statistics.joint_tests(fit, kind))
+    yield from (("models", model_row(*pair)) for pair in zip([None, *fits], fits))
+    yield from (("effects", row) for row in statistics.ability_effects(main))
+    yield from rows_of("effects", effects)
 
 
 def _in_words(refused: Refusal) -> str:

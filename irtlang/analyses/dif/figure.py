@@ -21,18 +21,18 @@ def dif_intervals(
     x_label: str = "Difference in difficulty (logits), with its 95% interval",
     reach: float | None = None,
 ) -> Picture:
-    """A row for each item, and a panel for each pair of groups. The first limit is shaded.
+    """Draws a row for each item, and a panel for each pair of groups, shading the first limit.
 
-    `frame` holds one variable's rows of `Dif.items`. An item is marked where its difference is
-    past the first limit and more than chance. The axis runs to ± `reach`.
+    `frame` holds one variable's rows of `Dif.items`. An item is marked where its difference is past
+    the first limit and more than chance. The axis runs to ± `reach`.
     """
     items = pd.Index(frame["item"].unique())
     names, pairs = labels(items), list(frame.groupby(["focal", "reference"], sort=False))
     reach = reach or dif_reach(frame, limits)
     left, across = 0.15 + canvas.extent(names), min(ACROSS, max(1, len(pairs)))
     width, height = (canvas.WIDTH - left) / across - _GAP, _ROW * (len(items) + 0.4)
-    whole = -(-len(pairs) // across) * (height + 0.65)
-    figure = Picture((canvas.WIDTH, whole + 0.27))
+    panels_height = -(-len(pairs) // across) * (height + 0.65)
+    figure = Picture((canvas.WIDTH, panels_height + 0.27))
     ticks = round_numbers(-reach, reach, 10 if across == 1 else 6)
     variable = "".join(f"{name}: " for name in labels(frame.get("variable", [])[:1], 20))
 
@@ -52,8 +52,8 @@ def dif_intervals(
                 figure.write(left - 0.06, at, name, ha="right", size=canvas.SMALL)
         axes.axvspan(-limits[0], limits[0], color="#eef2f5", linewidth=0, zorder=0)
         axes.hlines(range(len(items)), -reach, reach, canvas.PALE, linewidth=0.4, zorder=1)
-        further = [sign * limit for limit in limits[1:] for sign in (-1, 1)]
-        axes.vlines(further, -1, len(items), canvas.GREY, "dotted", linewidth=0.6)
+        outer_limits = [sign * limit for limit in limits[1:] for sign in (-1, 1)]
+        axes.vlines(outer_limits, -1, len(items), canvas.GREY, "dotted", linewidth=0.6)
         axes.vlines([0], -1, len(items), canvas.GREY, linewidth=0.6)
 
         at_row = items.get_indexer(pd.Index(rows["item"]))
@@ -71,12 +71,12 @@ def dif_intervals(
             if chosen.any():
                 place = value[chosen].clip(-reach, reach), at_row[chosen]
                 axes.plot(*place, linestyle="", clip_on=False, zorder=3, **look)
-    figure.write((left + canvas.WIDTH - _GAP) / 2, whole + 0.12, x_label)
+    figure.write((left + canvas.WIDTH - _GAP) / 2, panels_height + 0.12, x_label)
     return figure
 
 
 def dif_reach(frame: pd.DataFrame, limits: Sequence[float]) -> float:
-    """Far enough for every interval, unless an item that few answered would crush the rest."""
+    """The half-width of an axis that holds every interval, but for extremely wide ones."""
     ends = frame["difference"].abs() + 1.96 * frame["se"].fillna(0)
     widest = min(ends.max(), max(3.0, 2 * ends.median())) if ends.notna().any() else 0.0
     return 1.08 * float(max(widest, *limits, 0.1))

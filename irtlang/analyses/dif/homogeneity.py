@@ -1,8 +1,7 @@
-"""Are the groups of a DIF study homogeneous? Latent classes in everyone, and within each group."""
+"""Tests whether the groups of a DIF study are homogeneous, by latent classes within each."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,11 +13,11 @@ from scipy import optimize, sparse, special
 from irtlang.analyses.calibration.fit import estimate
 from irtlang.analyses.comparison.compare import likelihood_ratio
 from irtlang.analyses.comparison.wald import Estimates, two_sided
-from irtlang.analyses.dif.models import Split
-from irtlang.backends import BackendName
+from irtlang.analyses.dif.fitting import Options, information_criteria
+from irtlang.analyses.dif.groups import GroupedModel
+from irtlang.analyses.dif.result import Rows, caution
 from irtlang.coding.schema import Groups, Schema
 from irtlang.estimation.mml import Maximum
-from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, membership
 from irtlang.graph.discrete import Block, Shares
@@ -26,8 +25,6 @@ from irtlang.graph.states import space_of
 from irtlang.model.build import Bound
 from irtlang.model.discrete import constraints
 from irtlang.spec.values import Settings, Spec
-
-Rows = Iterator[tuple[str, dict[str, Any]]]  # each with the name of its table
 
 MOST_CLASSES = 12
 _SHARED, _BY_GROUP, _WITHIN = "same classes", "shares by group", "classes by group"
@@ -48,12 +45,12 @@ class _Classes:
 
     @property
     def places(self) -> Ints:
-        """(groups, classes): of the shares among the values."""
+        """(groups, classes): the places of the shares among the values."""
         assert isinstance(self.block.structure, Shares)
         return self.block.structure.index
 
     @property
-    def size(self) -> int:
+    def n_parameters(self) -> int:
         return len(self.bound.graph.constraints.free)
 
     @cached_property
@@ -68,69 +65,74 @@ class _Classes:
 
 @dataclass(frozen=True)
 class Homogeneity:
-    split: Split
+    """The class models of one column."""
+
+    grouped: GroupedModel
     n_classes: int
-    mixture: bool  # whether the spec's items and ability hold within each class
     settings: Settings
-    backend: BackendName
-    say: Progress
+    options: Options
 
     def rows(self, dif_bic: float) -> Rows:
-        """`dif_bic` is the lowest among the study's models of ability."""
+        """The tables of the class models, or a caution if they cannot be fitted.
+
+        `dif_bic` is the lowest among the study's models of ability.
+        """
         try:
             yield from list(self._rows(dif_bic))
         except Refusal as refused:
-            yield _caution(f"No classes could be fitted: {refused.diagnostics[0].message}.")
+            yield caution(f"No classes could be fitted: {refused.diagnostics[0].message}.")
 
     def _rows(self, dif_bic: float) -> Rows:
-        levels, index = self.split.grouping.levels, self.split.grouping.index
+        levels, index = self.grouped.grouping.levels, self.grouped.grouping.index
         everyone = np.arange(len(index))
         shared = self._fit(everyone, self.n_classes, "everyone")
         by_group = self._fit(everyone, self.n_classes, _BY_GROUP, shared)
         yield from self._enumeration(None, everyone, shared)
         yield from _profiles(None, shared, np.arange(self.n_classes))
         yield from _odds_ratios(
-            levels, by_group.places[:, _aligned(shared, by_group)[0]], by_group.maximum, self.split
+            levels,
+            by_group.places[:, _aligned(shared, by_group)[0]],
+            by_group.maximum,
+            self.grouped,
         )
         within = {}
         for g, level in enumerate(levels):
             try:
-                own = self._fit(members := np.flatnonzero(index == g), self.n_classes, level)
+                of_level = self._fit(members := np.flatnonzero(index == g), self.n_classes, level)
             except Refusal as refused:
                 why = refused.diagnostics[0].message
-                yield _caution(f"No classes could be fitted within {level}: {why}.")
-                own = None
-            yield from _shares(level, g, shared, by_group, own)
-            if own is not None:
-                within[level] = own
-                yield from self._enumeration(level, members, own)
-                yield from _profiles(level, own, _aligned(shared, own)[0])
+                yield caution(f"No classes could be fitted within {level}: {why}.")
+                of_level = None
+            yield from _shares(level, g, shared, by_group, of_level)
+            if of_level is not None:
+                within[level] = of_level
+                yield from self._enumeration(level, members, of_level)
+                yield from _profiles(level, of_level, _aligned(shared, of_level)[0])
         models = {_SHARED: [shared], _BY_GROUP: [by_group]}
         models |= {_WITHIN: list(within.values())} if len(within) == len(levels) else {}
         compared = list(self._compared(models))
         yield from (("class_models", row) for row in compared)
         if dif_bic < min(row["bic"] for row in compared):
-            doubt = (
-                "chance" if self.mixture else "mere levels of ability; `--mixture` allows for that"
-            )
-            yield _caution(
+            doubt = "mere levels of ability; `--mixture` allows for that"
+            doubt = "chance" if self.options.mixture else doubt
+            yield caution(
                 f"Ability alone explains the responses better than {self.n_classes} classes do, by "
                 f"BIC, so the classes may be {doubt}."
             )
         named = [("everyone", shared), *within.items()]
-        if alone := [
-            name for name, own in named if own.maximum.recurred == 1 < len(own.maximum.starts)
+        if unconfirmed := [
+            name for name, fit in named if fit.maximum.recurred == 1 < len(fit.maximum.starts)
         ]:
-            yield _caution(
-                f"The best classes of {listed(alone)} were reached from one start only; try "
+            yield caution(
+                f"The best classes of {listed(unconfirmed)} were reached from one start only; try "
                 "`estimate ! starts=100;`."
             )
 
     def _fit(
         self, persons: Ints, n_classes: int, label: str, common: _Classes | None = None
     ) -> _Classes:
-        """On the study's own coding. Given the `common` classes, each level has its own shares."""
-        base, grouping = self.split.bound, self.split.grouping
+        """Fits classes on the study's coding. Given `common` ones, each level gets its shares."""
+        base, grouping = self.grouped.bound, self.grouped.grouping
         sample = base.sample.take(persons)
         cells = np.unique(sample.responses.indices)
         groups = Groups(cells=tuple((x,) for x in grouping.levels)) if common else Groups()
@@ -141,10 +143,10 @@ class Homogeneity:
             n_groups=len(groups.cells),
             covariates=np.zeros((len(persons), 0)),
         )
-        plain = tuple(replace(item, family="categorical") for item in base.schema.items)
+        categorical = tuple(replace(item, family="categorical") for item in base.schema.items)
         schema = replace(
             base.schema,
-            items=base.schema.items if self.mixture else plain,
+            items=base.schema.items if self.options.mixture else categorical,
             n_classes=n_classes,
             groups=groups,
             covariates=(),
@@ -162,42 +164,42 @@ class Homogeneity:
         graph = constraints.constrain(spec, schema, encoded).graph
         constraints.check(spec, schema, graph, encoded, sample)
         if common:
-            own = common.maximum.values
-            values = np.append(
-                own[: common.places.min()], np.tile(own[common.places], sample.n_groups)
-            )
+            pooled = common.maximum.values
+            shares = np.tile(pooled[common.places], sample.n_groups)
+            values = np.append(pooled[: common.places.min()], shares)
             graph = replace(graph, starts=dict(enumerate(values.tolist())))
         bound = replace(base, spec=spec, schema=schema, encoded=encoded, graph=graph, sample=sample)
         bound = replace(bound, design=base.design and base.design.take(persons))
         where = f"{grouping.column}, {n_classes} classes, {label}"
-        maximum = estimate(bound, self.backend, lambda words: self.say(f"{where}: {words}"))
+        maximum = estimate(bound, self.options.backend, lambda x: self.options.say(f"{where}: {x}"))
         if maximum.failure:
             raise refusal("not-converged", f"not converged: {maximum.failure}")
         return _Classes(bound, maximum, cells)
 
     def _enumeration(self, level: str | None, persons: Ints, largest: _Classes) -> Rows:
-        """From one class on. Within a level, sampling weights count as for its own size."""
-        base = self.split.bound
+        """Fits each number of classes. Within a level, weights count as for its own size."""
+        base = self.grouped.bound
         n_persons = largest.bound.n_persons if base.schema.rows.frequencies else len(persons)
         scale = n_persons / largest.bound.sample.weights.sum()
         for count in range(1, self.n_classes + 1):
-            try:
-                fit = (
-                    largest
-                    if count == self.n_classes
-                    else self._fit(persons, count, level or "everyone")
-                )
-            except Refusal:
-                continue
-            row = _criteria(scale * fit.maximum.deviance, fit.size, n_persons)
+            fit = largest
+            if count < self.n_classes:
+                try:
+                    fit = self._fit(persons, count, level or "everyone")
+                except Refusal:
+                    continue
+            row = information_criteria(scale * fit.maximum.deviance, fit.n_parameters, n_persons)
             smallest = fit.maximum.values[fit.places].min()
             yield "enumeration", {"level": level, "n_classes": count, **row, "smallest": smallest}
 
     def _compared(self, models: dict[str, list[_Classes]]) -> Iterator[dict[str, Any]]:
-        base, last = self.split.bound, None
+        base, last = self.grouped.bound, None
         for name, fits in models.items():
-            deviance, size = sum(f.maximum.deviance for f in fits), sum(f.size for f in fits)
-            row = {"model": name, **_criteria(deviance, size, base.n_persons)}
+            deviance, size = (
+                sum(f.maximum.deviance for f in fits),
+                sum(f.n_parameters for f in fits),
+            )
+            row = {"model": name, **information_criteria(deviance, size, base.n_persons)}
             if last is not None:
                 deviances, df = (last["deviance"], deviance), size - last["n_parameters"]
                 is_sampled = base.has_sampling_weights or base.design is not None
@@ -215,38 +217,27 @@ def check_request(schema: Schema, classes: int | None, mixture: bool) -> None:
         raise refusal("unsupported", message, hint="leave out `--mixture`, or simplify the spec")
 
 
-def _caution(words: str) -> tuple[str, dict[str, Any]]:
-    return "notes", {"topic": "caution", "text": words}
-
-
-def _criteria(deviance: float, size: int, n_persons: int) -> dict[str, Any]:
-    return {
-        "n_parameters": size,
-        "deviance": deviance,
-        "aic": deviance + 2 * size,
-        "bic": deviance + math.log(n_persons) * size,
-    }
-
-
-def _aligned(shared: _Classes, own: _Classes) -> tuple[Ints, Floats]:
-    """For each of everyone's classes, the nearest one-to-one match in `own`, and how far it is.
+def _aligned(shared: _Classes, other: _Classes) -> tuple[Ints, Floats]:
+    """For each of everyone's classes, the nearest one-to-one match in `other`, and how far it is.
 
     The distance is the root mean square over the items; on a binary item, of the difference in
     its probability.
     """
-    gaps = shared.probabilities[np.searchsorted(shared.cells, own.cells), :, None]
-    squares = ((gaps - own.probabilities[:, None]) ** 2).sum(axis=3).mean(axis=0) / 2
+    gaps = shared.probabilities[np.searchsorted(shared.cells, other.cells), :, None]
+    squares = ((gaps - other.probabilities[:, None]) ** 2).sum(axis=3).mean(axis=0) / 2
     classes, match = optimize.linear_sum_assignment(squares)
     return match, np.sqrt(squares[classes, match])
 
 
-def _shares(level: str, g: int, shared: _Classes, by_group: _Classes, own: _Classes | None) -> Rows:
+def _shares(
+    level: str, g: int, shared: _Classes, by_group: _Classes, of_level: _Classes | None
+) -> Rows:
     everyone = shared.maximum.values[shared.places[0]]
     share = by_group.maximum.values[by_group.places[g, _aligned(shared, by_group)[0]]]
     within = distance = np.full(len(share), np.nan)
-    if own is not None:
-        match, distance = _aligned(shared, own)
-        within = own.maximum.values[own.places[0, match]]
+    if of_level is not None:
+        match, distance = _aligned(shared, of_level)
+        within = of_level.maximum.values[of_level.places[0, match]]
     names = "overall", "share", "share_within", "distance"
     for c, row in enumerate(zip(everyone, share, within, distance), start=1):
         yield "classes", {"class": c, "level": level, **dict(zip(names, row))}
@@ -271,8 +262,10 @@ def _profiles(level: str | None, fit: _Classes, order: Ints) -> Rows:
                 yield "profiles", {"level": level, "class": c, "item": name, "value": value}
 
 
-def _odds_ratios(levels: Sequence[str], places: Ints, maximum: Maximum, split: Split) -> Rows:
-    """Of each class against the first, in each level against the reference.
+def _odds_ratios(
+    levels: Sequence[str], places: Ints, maximum: Maximum, grouped: GroupedModel
+) -> Rows:
+    """The odds of each class against the first, in each level over those in the reference.
 
     With a share for each level and class, these are the multinomial logit's own.
     """
@@ -281,19 +274,13 @@ def _odds_ratios(levels: Sequence[str], places: Ints, maximum: Maximum, split: S
     estimates = Estimates(values, maximum.jacobian, maximum.covariance)
     for g, c in np.ndindex(len(levels) - 1, places.shape[1] - 1):
         row: dict[str, Any] = {"class": c + 2, "reference": levels[0], "focal": levels[g + 1]}
-        four, signs = places[np.ix_([0, g + 1], [0, c + 1])].ravel(), np.array([1.0, -1, -1, 1])
-        if values[four].min() > 1e-8:
-            gradient = membership(four, len(values), signs / values[four]).sum(axis=0)
-            log, se = (
-                signs @ np.log(values[four]),
-                estimates.errors(sparse.csr_array([gradient]))[0],
-            )
-            df = split.df(np.array(0), np.array(g + 1))
-            ends = np.exp((log + special.stdtrit(df, [0.025, 0.975]) * se).clip(max=700))
-            row |= {
-                "odds_ratio": np.exp(log),
-                "se": np.exp(log) * se,
-                "p": float(two_sided(log / se, df)),
-            }
-            row |= {"lower": ends[0], "upper": ends[1]}
+        corners, signs = places[np.ix_([0, g + 1], [0, c + 1])].ravel(), np.array([1.0, -1, -1, 1])
+        if values[corners].min() > 1e-8:
+            gradient = membership(corners, len(values), signs / values[corners]).sum(axis=0)
+            log = signs @ np.log(values[corners])
+            se = estimates.errors(sparse.csr_array([gradient]))[0]
+            df = grouped.df(np.array(0), np.array(g + 1))
+            lower, upper = np.exp((log + special.stdtrit(df, [0.025, 0.975]) * se).clip(max=700))
+            row |= {"odds_ratio": np.exp(log), "se": np.exp(log) * se}
+            row |= {"lower": lower, "upper": upper, "p": float(two_sided(log / se, df))}
         yield "odds_ratios", row

@@ -1,4 +1,4 @@
-"""The further parts of `irtlang dif`: latent classes, and relative invariance."""
+"""The text of `irtlang dif --classes`."""
 
 from __future__ import annotations
 
@@ -17,54 +17,19 @@ _MEANINGS = {
     "classes by group": "the classes themselves differ between the levels",
 }
 _MOST_COLUMNS = 10  # of profiles in one table
-_MOST_ROWS = 200  # beyond which only the items that differ are printed
 
 
-def further(variable: str, own: Tables) -> list[str]:
-    lines = section(
-        f"Absolute and relative invariance by {variable}", _relative(own.get("relative", ()))
-    )
-    if own.get("class_models"):
-        lines += section(
-            f"Classes within the levels of {variable}", _enumeration(own["enumeration"])
-        )
-        lines += section("Do the levels have the same classes?", _models(own["class_models"]))
-        lines += section(f"Class by {variable}", _membership(own["classes"], own["odds_ratios"]))
-        lines += section(
-            "Aligned profiles: expected share of the score", list(_profiles(own["profiles"]))
-        )
-    return lines
-
-
-def _relative(rows: Sequence[Row]) -> list[str]:
-    if not rows:
+def homogeneity_sections(variable: str, tables: Tables) -> list[str]:
+    if not tables.get("class_models"):
         return []
-    many, is_cut = len({row["focal"] for row in rows}) > 1, len(rows) > _MOST_ROWS
-    kinds = "absolute", "relative", "steepness"
-    body = [
-        [
-            row["item"],
-            f"{row['focal']} less {row['reference']}" * many,
-            *(
-                cell
-                for kind in kinds
-                for cell in (number(row[kind], 2), number(row[f"{kind}_se"], 2))
-            ),
-            row["differs"] or "",
-        ]
-        for row in rows
-        if row["differs"] or not is_cut
+    membership = _membership(tables["classes"], tables["odds_ratios"])
+    profiles = list(_profiles(tables["profiles"]))
+    return [
+        *section(f"Classes within the levels of {variable}", _enumeration(tables["enumeration"])),
+        *section("Do the levels have the same classes?", _models(tables["class_models"])),
+        *section(f"Class by {variable}", membership),
+        *section("Aligned profiles: expected share of the score", profiles),
     ]
-    header = ["item", "pair", *(word for kind in kinds for word in (kind, "se")), "differs"]
-    note = (
-        f"How much harder an item is for {'the first level' if many else rows[0]['focal']}, in "
-        "log-odds: absolute at equal ability, and relative at the mean of one's own group. "
-        "Steepness is the difference in log-odds per SD of one's own group. `differs` is by "
-        "Holm's adjusted p under 0.05. An item that differs only absolutely may be answered by "
-        "comparison with one's own group; a gap in ability makes ordinary items differ relatively."
-    )
-    note += " Only those that differ are printed." * is_cut
-    return [*(table(header, body, left=(0, 1, 8)) if body else []), *paragraph(note)]
 
 
 def _enumeration(rows: Sequence[Row]) -> list[str]:
@@ -126,8 +91,10 @@ def _profiles(rows: Sequence[Row]) -> Iterator[str]:
     columns = [(c, level) for c in classes for level in levels]
     size = _MOST_COLUMNS // len(levels) * len(levels) or _MOST_COLUMNS
     for start in range(0, len(columns), size):
-        some = columns[start : start + size]
-        above = [f"class {c}" * (level is None or k == 0) for k, (c, level) in enumerate(some)]
-        body = [[item, *(number(value.get((*own, item)), 2) for own in some)] for item in items]
+        shown = columns[start : start + size]
+        above = [f"class {c}" * (level is None or k == 0) for k, (c, level) in enumerate(shown)]
+        body = [
+            [item, *(number(value.get((*column, item)), 2) for column in shown)] for item in items
+        ]
         yield from [""] * bool(start)
-        yield from table(["", *above], [["item", *(x or _EVERYONE for _, x in some)], *body])
+        yield from table(["", *above], [["item", *(x or _EVERYONE for _, x in shown)], *body])

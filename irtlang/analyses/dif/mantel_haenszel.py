@@ -15,21 +15,21 @@ from scipy import special
 
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, members_of, membership
 from irtlang.graph.design import SampleDesign
+from irtlang.results.flagging import CHANCE
 
-_DELTA = -2.35
-_LEVEL = 0.05
+_DELTA = -2.35  # from a log odds ratio to the delta scale of ETS
 
 
 @dataclass(frozen=True, slots=True)
-class Tables:
-    """One group of each pair: (pairs, strata, scores)."""
+class CountTables:
+    """The weighted counts of one side of each pair of levels: (pairs, strata, scores)."""
 
     weights: Floats
     squares: Floats  # of sampling weights; otherwise the counts again
 
 
 @dataclass(frozen=True, slots=True)
-class Sampled:
+class DesignedSample:
     """The persons behind the tables, in their sample design."""
 
     design: SampleDesign
@@ -48,12 +48,15 @@ class Sampled:
         return np.asarray(np.minimum(*(counts[side] for side in self.pairs)) < 2)
 
     def variances(self, by_reference: Floats, by_focal: Floats) -> Floats:
-        """(pairs,): of the sum to which a unit of weight adds these (pairs, strata, scores)."""
+        """(pairs,): the variance of a sum to which a unit of weight adds these amounts.
+
+        Both are (pairs, strata, scores).
+        """
         contrasts = np.zeros((self.design.n_totals, len(self.df)))
-        for level, own in enumerate(members_of(self.level, int(self.level.max()) + 1)):
-            cells, place = np.unique(self.cell[own], return_inverse=True)
-            terms = membership(place, len(cells), self.weights[own])
-            rows, totals = self.design.sums(self.persons[own], terms)
+        for level, members in enumerate(members_of(self.level, int(self.level.max()) + 1)):
+            cells, place = np.unique(self.cell[members], return_inverse=True)
+            terms = membership(place, len(cells), self.weights[members])
+            rows, totals = self.design.sums(self.persons[members], terms)
             for side, shares in zip(self.pairs, (by_reference, by_focal)):
                 pairs = np.flatnonzero(side == level)
                 added = shares.reshape(len(side), -1)[np.ix_(pairs, cells)]
@@ -63,7 +66,11 @@ class Sampled:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def mantel_haenszel(
-    reference: Tables, focal: Tables, scores: Floats, weighted: bool, drawn: Sampled | None = None
+    reference: CountTables,
+    focal: CountTables,
+    scores: Floats,
+    weighted: bool,
+    sampled: DesignedSample | None = None,
 ) -> dict[str, Floats]:
     """The columns of `Dif.items`, for each pair. An odds ratio over 1 favours the reference."""
     a, b = reference.weights, focal.weights
@@ -74,7 +81,7 @@ def mantel_haenszel(
     ahead, behind = (per_person * ((a @ x) * b).sum(axis=2) for x in (lead, lag))
     ratio = ahead.sum(axis=1) / behind.sum(axis=1)
     ratio[~np.isfinite(np.log(ratio))] = np.nan
-    weighted, df = weighted or drawn is not None, drawn.df if drawn else np.inf
+    weighted, df = weighted or sampled is not None, sampled.df if sampled else np.inf
     is_classical = len(scores) == 2 and not weighted
 
     if is_classical:  # Robins, Breslow and Greenland
@@ -85,11 +92,11 @@ def mantel_haenszel(
         of_log *= np.ptp(scores) / 2
     else:
         kernel = lead - ratio[:, None, None] * lag
-        of_log = _variance(reference, focal, kernel, per_person, drawn) / ahead.sum(axis=1) ** 2
+        of_log = _variance(reference, focal, kernel, per_person, sampled) / ahead.sum(axis=1) ** 2
 
     excess = np.abs((ahead - behind).sum(axis=1))
     if weighted:
-        variance = _variance(reference, focal, gaps[None], per_person, drawn)
+        variance = _variance(reference, focal, gaps[None], per_person, sampled)
     else:
         spread = (((a + b) @ gaps**2) * (a + b)).sum(axis=2) / 2 * per_person**2
         variance = (n_a * n_b * spread / np.maximum(n_a + n_b - 1, 1)).sum(axis=1)
@@ -101,28 +108,36 @@ def mantel_haenszel(
     p, smd = 2 * special.stdtr(df, -np.sqrt(chi2)), _standardised_difference(a, b, scores)
     if len(scores) == 2:
         size = np.abs(delta)
-        large = (size >= 1.5) & ((size - 1) / error > special.stdtrit(df, 1 - _LEVEL))
-        ets = _classes(p, size, size >= 1, large)
+        large = (size >= 1.5) & ((size - 1) / error > special.stdtrit(df, 1 - CHANCE))
+        ets = _ets_classes(p, size, size >= 1, large)
     else:
-        ets = _classes(p, smd, np.abs(smd) > 0.17, np.abs(smd) > 0.25)
+        ets = _ets_classes(p, smd, np.abs(smd) > 0.17, np.abs(smd) > 0.25)
     names = "mh_odds_ratio", "mh_delta", "mh_delta_se", "mh_chi2", "mh_p", "mh_smd", "ets"
     return dict(zip(names, (ratio, delta, error, chi2, p, smd, ets)))
 
 
 def _variance(
-    reference: Tables, focal: Tables, kernel: Floats, per_person: Floats, drawn: Sampled | None
+    reference: CountTables,
+    focal: CountTables,
+    kernel: Floats,
+    per_person: Floats,
+    sampled: DesignedSample | None,
 ) -> Floats:
-    """Of Σ weight × weight × kernel / size of the stratum, where the kernel has mean 0."""
+    """The variance of Σ weight × weight × kernel / stratum size, where the kernel has mean 0."""
     by_reference = focal.weights @ kernel.mT * per_person[:, :, None]
     by_focal = reference.weights @ kernel * per_person[:, :, None]
     # The two persons' shares each hold the pair's own variance.
-    twice = (((reference.squares @ kernel**2) * focal.squares).sum(axis=2) * per_person**2).sum(1)
-    apart = (reference.squares * by_reference**2 + focal.squares * by_focal**2).sum(axis=(1, 2))
-    if drawn is None:
-        return np.asarray(apart - twice)
-    in_design = drawn.variances(by_reference, by_focal)
-    in_design = np.maximum(in_design - twice, in_design / 2)
-    return np.asarray(np.where(drawn.confined, apart - twice, in_design))
+    counted_twice = (
+        ((reference.squares @ kernel**2) * focal.squares).sum(axis=2) * per_person**2
+    ).sum(1)
+    independent = (reference.squares * by_reference**2 + focal.squares * by_focal**2).sum(
+        axis=(1, 2)
+    )
+    if sampled is None:
+        return np.asarray(independent - counted_twice)
+    in_design = sampled.variances(by_reference, by_focal)
+    in_design = np.maximum(in_design - counted_twice, in_design / 2)
+    return np.asarray(np.where(sampled.confined, independent - counted_twice, in_design))
 
 
 def _standardised_difference(a: Floats, b: Floats, scores: Floats) -> Floats:
@@ -136,7 +151,7 @@ def _standardised_difference(a: Floats, b: Floats, scores: Floats) -> Floats:
     return np.where(np.isfinite(smd), smd, np.nan)
 
 
-def _classes(p: Floats, size: Floats, moderate: Flags, large: Flags) -> Floats:
-    found = np.select([p >= _LEVEL, large, moderate], ["A", "C", "B"], "A").astype(object)
-    found[np.isnan(p) | (np.isnan(size) & (p < _LEVEL))] = None
-    return found
+def _ets_classes(p: Floats, size: Floats, moderate: Flags, large: Flags) -> Floats:
+    classes = np.select([p >= CHANCE, large, moderate], ["A", "C", "B"], "A").astype(object)
+    classes[np.isnan(p) | (np.isnan(size) & (p < CHANCE))] = None
+    return classes

@@ -15,11 +15,11 @@ from scipy import sparse
 
 from irtlang.analyses.calibration.misfit import fewest_links
 from irtlang.analyses.comparison.wald import beyond, holm, two_sided
+from irtlang.analyses.dif.fitting import NestedFit
 from irtlang.analyses.dif.statistics import (
-    Fitted,
     item_slopes,
-    matched_columns,
-    moments_of,
+    level_moments,
+    mantel_haenszel_columns,
     slope_lengths,
 )
 from irtlang.estimation.units import units
@@ -30,11 +30,11 @@ _MOST_ROUNDS = 12
 
 
 def purified(
-    main: Fitted, dif: Fitted, items: pd.DataFrame, effects: pd.DataFrame, negligible: float
+    main: NestedFit, dif: NestedFit, items: pd.DataFrame, effects: pd.DataFrame, negligible: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The model's tables of items and of effects, each with its `purified` columns."""
-    split, wide = dif.split, list(dif.model.graph.latent.primary)
-    first, second = np.triu_indices(len(split.shares), 1)
+    """Adds the `purified` columns to the DIF model's tables of items and of effects."""
+    grouped, primary = dif.grouped, list(dif.model.graph.latent.primary)
+    first, second = grouped.pairs
     n_pairs, scale = len(first), _Scale.of(dif)
 
     def by_pair(table: pd.DataFrame, *names: str) -> Floats:
@@ -45,14 +45,14 @@ def purified(
         by_pair(effects, "difference", "se"),
     )
     left_out, n_tests = np.zeros(of_items.shape[1:], bool), int(items["z"].notna().sum())
-    means = [moments_of(dif, d) for d in wide]
+    means = [level_moments(dif, d) for d in primary]
     for k, (a, b) in enumerate(zip(first.tolist(), second.tolist())):
-        contrasts = dif.chosen(dif.model.added[:, b]) - dif.chosen(dif.model.added[:, a])
-        pair = _Pair(scale, contrasts, np.isfinite(of_items[2, :, k]), split.df(first, second)[k])
-        kept = pair.sound_items(of_items[1, :, k], negligible, CHANCE / max(1, n_tests))
-        if not (pair.tested & ~kept).any():
+        contrasts = dif.selector(dif.model.added[:, b]) - dif.selector(dif.model.added[:, a])
+        pair = _Pair(scale, contrasts, np.isfinite(of_items[2, :, k]), grouped.df(first, second)[k])
+        invariant = pair.invariant_items(of_items[1, :, k], negligible, CHANCE / max(1, n_tests))
+        if not (pair.tested & ~invariant).any():
             continue
-        left_out[:, k], (origin, by_origin) = pair.tested & ~kept, pair.origin(kept)
+        left_out[:, k], (origin, by_origin) = pair.tested & ~invariant, pair.origin(invariant)
         of_items[:, pair.tested, k] = pair.differences(origin, by_origin)[:, pair.tested]
         for j, (moments, gradients, sampled) in enumerate(means):
             gradient = gradients[[b]] - gradients[[a]] - by_origin[[j]] * scale.unit[j]
@@ -61,7 +61,7 @@ def purified(
             difference = (moments[b] - moments[a]) / scale.unit[j] - origin[j]
             of_effects[:, j, k] = difference, np.sqrt(variance) / scale.unit[j]
     difference, se, z = of_items.reshape(3, -1)
-    df = np.tile(split.df(first, second), len(split.items))
+    df = np.tile(grouped.df(first, second), len(grouped.items))
     matched = _rematched(main, np.asarray(left_out.any(axis=1)), items)
     items = items.assign(
         purified=difference,
@@ -74,25 +74,27 @@ def purified(
     return items, effects.assign(purified=of_effects[0].ravel(), purified_se=of_effects[1].ravel())
 
 
-def _rematched(main: Fitted, left_out: Flags, items: pd.DataFrame) -> pd.DataFrame:
+def _rematched(main: NestedFit, left_out: Flags, items: pd.DataFrame) -> pd.DataFrame:
     """Mantel and Haenszel's second stage: the total lacks the items that any pair left out."""
-    split = main.split
-    loads = split.loads[:, list(main.model.graph.latent.primary)]
-    kept = split.is_anchor.copy()
-    for own in loads.T:
-        if (own & left_out).any() and (own & ~left_out).sum() >= fewest_links(own.sum()):
-            kept |= own & ~left_out
-    if np.array_equal(kept, split.is_anchor):
+    grouped = main.grouped
+    loads = grouped.loads[:, list(main.model.graph.latent.primary)]
+    criterion = grouped.is_anchor.copy()
+    for on_dimension in loads.T:
+        if (on_dimension & left_out).any() and (on_dimension & ~left_out).sum() >= fewest_links(
+            on_dimension.sum()
+        ):
+            criterion |= on_dimension & ~left_out
+    if np.array_equal(criterion, grouped.is_anchor):
         return items
-    anchors = [item.name for item, is_kept in zip(split.items, kept) if is_kept]
-    return matched_columns(replace(split, anchors=anchors), main)
+    anchors = [item.name for item, in_total in zip(grouped.items, criterion) if in_total]
+    return mantel_haenszel_columns(replace(grouped, anchors=anchors), main)
 
 
 @dataclass(frozen=True)
 class _Scale:
     """What a logit of each dimension does to the items' log odds."""
 
-    dif: Fitted
+    dif: NestedFit
     unit: Floats  # (dimensions,)
     loadings: Floats  # (items, dimensions); 0 on a dimension that has anchors
     by_loadings: list[Sparse]  # their gradients
@@ -100,14 +102,14 @@ class _Scale:
     by_length: Sparse
 
     @classmethod
-    def of(cls, dif: Fitted) -> _Scale:
-        split, wide = dif.split, list(dif.model.graph.latent.primary)
-        unit, loads = units(split.bound.graph)[wide], split.loads[:, wide]
-        slopes = [own * item_slopes(dif, d) for own, d in zip(unit, wide)]
-        is_rasch = np.array([[item.family == "rasch"] for item in split.items])
-        fitted = np.column_stack([matrix @ dif.maximum.values for matrix in slopes])
-        is_loose = ~loads[split.is_anchor].any(axis=0)
-        loadings = np.where(is_rasch, loads * unit, fitted) * is_loose
+    def of(cls, dif: NestedFit) -> _Scale:
+        grouped, primary = dif.grouped, list(dif.model.graph.latent.primary)
+        unit, loads = units(grouped.bound.graph)[primary], grouped.loads[:, primary]
+        slopes = [size * item_slopes(dif, d) for size, d in zip(unit, primary)]
+        is_rasch = np.array([[item.family == "rasch"] for item in grouped.items])
+        fit = np.column_stack([matrix @ dif.maximum.values for matrix in slopes])
+        lacks_anchors = ~loads[grouped.is_anchor].any(axis=0)
+        loadings = np.where(is_rasch, loads * unit, fit) * lacks_anchors
         return cls(dif, unit, loadings, slopes, *slope_lengths(dif))
 
 
@@ -124,8 +126,8 @@ class _Pair:
     def log_odds(self) -> Floats:
         return np.asarray(self.contrasts @ self.scale.dif.maximum.values)
 
-    def sound_items(self, se: Floats, negligible: float, level: float) -> Flags:
-        """Those whose DIF is negligible or not significant, starting from each median item."""
+    def invariant_items(self, se: Floats, negligible: float, level: float) -> Flags:
+        """The items whose DIF is negligible or not significant, starting from the median one."""
         loadings, length = self.scale.loadings, self.scale.length
         members = self.tested[:, None] & (loadings != 0)
         origin = np.array(list(self._medians(members)))
@@ -133,19 +135,21 @@ class _Pair:
         for _ in range(_MOST_ROUNDS):
             size = np.abs(self.log_odds - loadings @ origin) / length
             differs = (size > negligible) & (two_sided(size / se, self.df) < level)
-            kept = self.tested.copy()
+            invariant = self.tested.copy()
             for i in sorted(np.flatnonzero(differs & members.any(axis=1)), key=lambda i: -size[i]):
-                stay = members[kept].sum(axis=0) > [fewest_links(n) for n in members.sum(axis=0)]
-                kept[i] = not stay[members[i]].all()
-            if any(np.array_equal(kept, earlier) for earlier in tried):
+                stay = members[invariant].sum(axis=0) > [
+                    fewest_links(n) for n in members.sum(axis=0)
+                ]
+                invariant[i] = not stay[members[i]].all()
+            if any(np.array_equal(invariant, earlier) for earlier in tried):
                 break
-            tried.append(kept)
-            origin = self._solver(kept) @ self.log_odds
-        return kept
+            tried.append(invariant)
+            origin = self._solver(invariant) @ self.log_odds
+        return invariant
 
-    def origin(self, kept: Flags) -> tuple[Floats, Sparse]:
-        """(dimensions,) at which the log odds of the `kept` items sum to 0, with its gradient."""
-        solver = self._solver(kept)
+    def origin(self, invariant: Flags) -> tuple[Floats, Sparse]:
+        """(dimensions,): where the `invariant` items' log odds sum to 0, with its gradient."""
+        solver = self._solver(invariant)
         origin = solver @ self.log_odds
         return origin, sparse.csr_array(solver) @ self._by_log_odds(origin)
 
@@ -159,14 +163,18 @@ class _Pair:
         return np.array([difference, se, log_odds / errors(gradients)])
 
     def _medians(self, members: Flags) -> Iterator[float]:
-        for own, loading in zip(members.T, self.scale.loadings.T):
-            alone = own & (members.sum(axis=1) == 1)
-            yield float(np.median(self.log_odds[alone] / loading[alone])) if alone.any() else 0.0
+        for on_dimension, loading in zip(members.T, self.scale.loadings.T):
+            single = on_dimension & (members.sum(axis=1) == 1)
+            yield (
+                float(np.median(self.log_odds[single] / loading[single])) if single.any() else 0.0
+            )
 
-    def _solver(self, kept: Flags) -> Floats:
-        sums = (np.sign(self.scale.loadings) * kept[:, None]).T
+    def _solver(self, invariant: Flags) -> Floats:
+        sums = (np.sign(self.scale.loadings) * invariant[:, None]).T
         return np.asarray(np.linalg.pinv(sums @ self.scale.loadings) @ sums)
 
     def _by_log_odds(self, origin: Floats) -> Sparse:
-        """The gradient of the log odds from an origin that is held."""
-        return self.contrasts - sum(x * own for x, own in zip(origin, self.scale.by_loadings))
+        """The gradient of the log odds, at a fixed origin."""
+        return self.contrasts - sum(
+            x * gradient for x, gradient in zip(origin, self.scale.by_loadings)
+        )

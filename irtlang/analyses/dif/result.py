@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from irtlang import text
-from irtlang.analyses.dif.text import PURIFIED, differential
+from irtlang.analyses.dif.text import PURIFIED, dif_text
 from irtlang.grammar.diagnostics import listed, printable, refusal
 from irtlang.render import html, outputs
 from irtlang.render import tables as tabular
 
 if TYPE_CHECKING:
     from irtlang.render.canvas import Picture
+
+Rows = Iterator[tuple[str, Mapping[Any, Any]]]  # each with the name of its table
 
 NOT_CONVERGED = "not converged"  # how such a failure starts
 
@@ -62,6 +64,14 @@ _TYPES = {
 PROFILES = "profiles.svg"
 
 
+def caution(words: str) -> tuple[str, dict[str, str]]:
+    return "notes", {"topic": "caution", "text": words}
+
+
+def rows_of(name: str, table: pd.DataFrame) -> Rows:
+    return ((name, row) for row in table.to_dict("records"))
+
+
 def as_purified(items: pd.DataFrame) -> pd.DataFrame:
     """Rows of `Dif.items`, with the purified differences in the place of the usual ones."""
     side = items["focal"].where(items["purified"] > 0, items["reference"])
@@ -102,7 +112,7 @@ class Dif:
         title: str | None,
         spec_text: str,
     ) -> Dif:
-        """From the records of each table; what a record lacks is empty."""
+        """Builds the tables from their records. What a record lacks is empty."""
         tables = {}
         for name, words in _COLUMNS.items():
             types = {c: _TYPES.get(c, "float") for c in ("variable", *words.split())}
@@ -111,8 +121,10 @@ class Dif:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        found = {name: getattr(self, name) for name in _COLUMNS}
-        return {name: own for name, own in found.items() if len(own) or name not in _ON_REQUEST}
+        tables = {name: getattr(self, name) for name in _COLUMNS}
+        return {
+            name: table for name, table in tables.items() if len(table) or name not in _ON_REQUEST
+        }
 
     @property
     def failures(self) -> dict[str, str]:
@@ -146,22 +158,19 @@ class Dif:
         """Each purified difference with its interval, for this variable or else the first."""
         from irtlang.analyses.dif.figure import dif_intervals
 
-        analysed = self.items["variable"].unique().tolist()
-        chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
-        rows = as_purified(self.items[self.items["variable"] == chosen])
+        rows = as_purified(_of_variable(self.items, variable))
         return dif_intervals(rows, (self.negligible,))
 
     def plot_profiles(self, variable: str | None = None) -> Picture:
         """A panel for each class, with its profile in everyone and within each level."""
         from irtlang.render.profile_figure import profile_lines
 
-        if not (analysed := self.profiles["variable"].unique().tolist()):
+        if self.profiles.empty:
             raise refusal(
                 "unsupported", "this study has no classes", hint="ask for them, as with `classes=2`"
             )
-        chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
-        rows = self.profiles[self.profiles["variable"] == chosen]
-        line = (f"{chosen} " + rows["level"]).fillna("everyone")
+        rows = _of_variable(self.profiles, variable)
+        line = (rows["variable"] + " " + rows["level"]).fillna("everyone")
         rows = rows.assign(line=line, panel="Class " + rows["class"].astype(str))
         return profile_lines(rows, "Expected share of the item's score", (0, 1))
 
@@ -172,7 +181,14 @@ class Dif:
         return html.notebook(f"DIF by {listed(self.variables['variable'])}", tables, notes)
 
     def __str__(self) -> str:
-        return differential(self.summary)
+        return dif_text(self.summary)
 
     def __repr__(self) -> str:
         return printable(f"<Dif: by {', '.join(self.variables['variable'])}>")
+
+
+def _of_variable(table: pd.DataFrame, variable: str | None) -> pd.DataFrame:
+    """The rows of this variable, or else of the first."""
+    analysed = table["variable"].unique().tolist()
+    chosen = analysed[0] if variable is None else text.find(variable, analysed, "variable")
+    return table[table["variable"] == chosen]

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from irtlang.analyses.dif.homogeneity_text import further
+from irtlang.analyses.dif.homogeneity_text import Row, Tables, homogeneity_sections
 from irtlang.grammar.diagnostics import counted, listed, printable
 from irtlang.render.text import number, p_value, paragraph, section, table
 from irtlang.results.flagging import CHANCE
 
-Row = Mapping[str, Any]
-Tables = Mapping[str, Sequence[Row]]
-
-_APART = 0.3  # logits between two levels, from which a slope can matter
+_DISTANT = 0.3  # logits between two levels, from which a slope can matter
 _MOST_LISTED = 12  # findings of one sort for a variable
 PURIFIED = "se", "p_adjusted", "p_negligible_adjusted", "mh_delta", "mh_delta_se", "ets"
 _MOST_PAIRS = 3  # beyond this, only the pairs that differ are printed
+_MOST_ROWS = 200  # of relative differences, beyond which only the items that differ are printed
 
 
-def differential(summary: Row) -> str:
+def dif_text(summary: Row) -> str:
     negligible, variables = summary["negligible"], [r["variable"] for r in summary["variables"]]
     of_variable = {
         variable: {
@@ -33,15 +30,17 @@ def differential(summary: Row) -> str:
     lines = [printable(f"{summary['title']}: {title}" if summary["title"] else title)]
     findings = [
         line
-        for variable, own in of_variable.items()
-        for words in _findings(own, negligible)
+        for variable, tables in of_variable.items()
+        for words in _findings(tables, negligible)
         for line in paragraph(f"{variable}: {words}", "  - ")
     ]
     nothing = f"Nothing: no item is shown to differ by over {negligible:g} logits."
     lines += section("Needs attention", findings or paragraph(nothing))
-    for variable, own in of_variable.items():
-        if own["models"]:
-            lines += _variable(variable, own, negligible) + further(variable, own)
+    for variable, tables in of_variable.items():
+        if tables["models"]:
+            lines += _variable(variable, tables, negligible) + homogeneity_sections(
+                variable, tables
+            )
     return "\n".join(lines + section("How to read this", _legend(of_variable, negligible)))
 
 
@@ -65,25 +64,30 @@ def _mark(row: Row, negligible: float) -> str:
 
 
 def _stands_out(row: Row, negligible: float) -> bool:
-    """Without a finite difference, only the Mantel-Haenszel test can speak."""
+    """Whether an item needs attention. Without a finite difference, Mantel-Haenszel decides."""
     if row["difference"] is None:
         return row["harder"] is not None and _is_significant(row["mh_p"])
     is_confirmed = row["anchor"] or _is_significant(row["p_adjusted"])
     return bool(_mark(row, negligible)) or (row["ets"] == "C" and is_confirmed)
 
 
-def _findings(own: Tables, negligible: float) -> Iterator[str]:
-    if failure := own["variables"][0]["failure"]:
+def _findings(tables: Tables, negligible: float) -> Iterator[str]:
+    """The sentences under "Needs attention" for one variable."""
+    if failure := tables["variables"][0]["failure"]:
         yield f"no results. {failure[0].upper()}{failure[1:]}."
     worst: dict[str, Row] = {}
-    apart = {(r["reference"], r["focal"]) for r in own["effects"] if abs(r["difference"]) > _APART}
-    for row in sorted(map(_purified, own["items"]), key=lambda row: -abs(row["difference"] or 0)):
+    distant = {
+        (r["reference"], r["focal"]) for r in tables["effects"] if abs(r["difference"]) > _DISTANT
+    }
+    for row in sorted(
+        map(_purified, tables["items"]), key=lambda row: -abs(row["difference"] or 0)
+    ):
         # An anchor has only Mantel-Haenszel's word, which takes an unusual slope for DIF.
-        misled = row["anchor"] and row["free_slope"] and (row["reference"], row["focal"]) in apart
+        misled = row["anchor"] and row["free_slope"] and (row["reference"], row["focal"]) in distant
         if _stands_out(row, negligible) and not misled:
             worst.setdefault(row["item"], row)
     steeper: dict[str, Row] = {}
-    for row in sorted(own["slopes"], key=lambda row: row["p"]):
+    for row in sorted(tables["slopes"], key=lambda row: row["p"]):
         if _is_significant(row["p_adjusted"]):
             steeper.setdefault(row["item"], row)
     for sentences in (
@@ -93,12 +97,12 @@ def _findings(own: Tables, negligible: float) -> Iterator[str]:
         yield from sentences[:_MOST_LISTED]
         if rest := sentences[_MOST_LISTED:]:
             yield f"and {counted(len(rest), 'more item')}, below."
-    if any(not r["free_slope"] and (r["reference"], r["focal"]) in apart for r in worst.values()):
+    if any(not r["free_slope"] and (r["reference"], r["focal"]) in distant for r in worst.values()):
         yield (
             "The levels differ in ability, so an item that is flatter or steeper than the rest can "
             "pass for DIF. `family gpcm;` allows for that."
         )
-    yield from (note["text"] for note in own["notes"] if note["topic"] == "caution")
+    yield from (note["text"] for note in tables["notes"] if note["topic"] == "caution")
 
 
 def _other(row: Row, level: str) -> str:
@@ -126,9 +130,9 @@ def _steeper(row: Row) -> str:
     )
 
 
-def _variable(name: str, own: Tables, negligible: float) -> list[str]:
-    about, many = own["variables"][0], len(own["groups"]) > 2
-    sizes = listed((f"{row['level']} ({row['n_persons']:,})" for row in own["groups"]), 100)
+def _variable(name: str, tables: Tables, negligible: float) -> list[str]:
+    about, many = tables["variables"][0], len(tables["groups"]) > 2
+    sizes = listed((f"{row['level']} ({row['n_persons']:,})" for row in tables["groups"]), 100)
     left_out = [
         f"{about[key]:,} {words}"
         for key, words in (
@@ -139,20 +143,24 @@ def _variable(name: str, own: Tables, negligible: float) -> list[str]:
     ]
     persons = f"{counted(about['n_persons'], 'person')}: {sizes}."
     persons += f" Left out: {listed(left_out)}." if left_out else ""
-    lines = ["", "", printable(f"By {name}"), *paragraph(persons), "", *_models(own["models"])]
-    lines += section(f"Ability by {name}", _effects(own["effects"]))
-    lines += section(f"Items over all levels of {name}", _joint(own["joint"]))
+    lines = ["", "", printable(f"By {name}"), *paragraph(persons), "", *_models(tables["models"])]
+    lines += section(f"Ability by {name}", _effects(tables["effects"]))
+    lines += section(f"Items over all levels of {name}", _joint(tables["joint"]))
 
-    is_cut = len(own["groups"]) * (len(own["groups"]) - 1) > 2 * _MOST_PAIRS
-    first = own["items"][0]
+    is_cut = len(tables["groups"]) * (len(tables["groups"]) - 1) > 2 * _MOST_PAIRS
+    first = tables["items"][0]
     pairs = "" if many else f": {first['focal']} less {first['reference']}"
     pairs += ", for the pairs that stand out (`--out` and `--json` give all)" * is_cut
-    items = [row for row in own["items"] if not is_cut or _stands_out(_purified(row), negligible)]
-    slopes = [row for row in own["slopes"] if not is_cut or _is_significant(row["p_adjusted"])]
-    is_purified = any(row["left_out"] for row in own["items"])
+    items = [
+        row for row in tables["items"] if not is_cut or _stands_out(_purified(row), negligible)
+    ]
+    slopes = [row for row in tables["slopes"] if not is_cut or _is_significant(row["p_adjusted"])]
+    is_purified = any(row["left_out"] for row in tables["items"])
     lines += section(f"Difficulty by {name}{pairs}", _items(items, negligible, many, is_purified))
-    lines += section(f"Not tested by {name}", _untested(own["items"]))
-    return lines + section(f"Slopes by {name}{pairs}", _slopes(slopes, many))
+    lines += section(f"Not tested by {name}", _untested(tables["items"]))
+    lines += section(f"Slopes by {name}{pairs}", _slopes(slopes, many))
+    relative = _relative(tables.get("relative", ()))
+    return lines + section(f"Absolute and relative invariance by {name}", relative)
 
 
 def _pair(row: Row) -> str:
@@ -188,7 +196,7 @@ def _dimension(row: Row, rows: Sequence[Row]) -> str:
 
 
 def _effects(rows: Sequence[Row]) -> list[str]:
-    """Of very many pairs, those with the first level give all the others."""
+    """The differences in ability. Of very many pairs, only those with the first level."""
     is_purified = any(row["purified"] not in (None, row["difference"]) for row in rows)
     shown = [r for r in rows if len(rows) <= 60 or r["reference"] == rows[0]["reference"]]
     cells = [
@@ -216,7 +224,7 @@ def _joint(rows: Sequence[Row]) -> list[str]:
 
 
 def _items(rows: Sequence[Row], negligible: float, many: bool, is_purified: bool) -> list[str]:
-    """The tests are of the purified differences, beside which stand those that sum to 0."""
+    """The items' table. Its tests are of the purified differences."""
     cells = [
         [
             row["item"],
@@ -244,7 +252,7 @@ def _untested(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row["note"] and row["note"] != "anchor":
             items.setdefault(row["note"], {})[row["item"]] = None
-    sentences = (f"{listed(own, 12)}: {reason}." for reason, own in items.items())
+    sentences = (f"{listed(names, 12)}: {reason}." for reason, names in items.items())
     return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
 
 
@@ -267,11 +275,42 @@ def _slopes(rows: Sequence[Row], many: bool) -> list[str]:
     return table([*header, "steeper for", "p"], cells, (0, 1, 2, 7))
 
 
+def _relative(rows: Sequence[Row]) -> list[str]:
+    if not rows:
+        return []
+    many, is_cut = len({row["focal"] for row in rows}) > 1, len(rows) > _MOST_ROWS
+    kinds = "absolute", "relative", "steepness"
+    body = [
+        [
+            row["item"],
+            _pair(row) * many,
+            *(
+                cell
+                for kind in kinds
+                for cell in (number(row[kind], 2), number(row[f"{kind}_se"], 2))
+            ),
+            row["differs"] or "",
+        ]
+        for row in rows
+        if row["differs"] or not is_cut
+    ]
+    header = ["item", "pair", *(word for kind in kinds for word in (kind, "se")), "differs"]
+    note = (
+        f"How much harder an item is for {'the first level' if many else rows[0]['focal']}, in "
+        "log-odds: absolute at equal ability, and relative at the mean of one's own group. "
+        "Steepness is the difference in log-odds per SD of one's own group. `differs` is by "
+        "Holm's adjusted p under 0.05. An item that differs only absolutely may be answered by "
+        "comparison with one's own group; a gap in ability makes ordinary items differ relatively."
+    )
+    note += " Only those that differ are printed." * is_cut
+    return [*(table(header, body, left=(0, 1, 8)) if body else []), *paragraph(note)]
+
+
 def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
-    analysed = {name: own for name, own in of_variable.items() if own["models"]}
+    analysed = {name: tables for name, tables in of_variable.items() if tables["models"]}
     methods: dict[str, list[str]] = {}
-    for name, own in analysed.items():
-        for note in (note for note in own["notes"] if note["topic"] == "method"):
+    for name, tables in analysed.items():
+        for note in (note for note in tables["notes"] if note["topic"] == "method"):
             methods.setdefault(note["text"], []).append(name)
     sentences = [
         "A difference is the whole gap between two levels, in logits on the ability scale. Each "
@@ -283,12 +322,12 @@ def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
             "The purified ones are measured against the items that show no DIF, and the items' "
             "tests and the findings rest on them."
         ]
-        * any(row["left_out"] for own in analysed.values() for row in own["items"]),
+        * any(row["left_out"] for tables in analysed.values() for row in tables["items"]),
         "Mantel-Haenszel delta is negative where the level named first finds the item harder. The "
         "ETS classes are A (negligible), B (moderate) and C (large).",
         *(
-            words if len(own) == len(analysed) else f"{listed(own)}: {words}"
-            for words, own in methods.items()
+            words if len(variables) == len(analysed) else f"{listed(variables)}: {words}"
+            for words, variables in methods.items()
         ),
     ]
     return [line for words in sentences for line in paragraph(words, "  - ")] if analysed else []

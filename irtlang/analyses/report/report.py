@@ -17,6 +17,7 @@ from irtlang.analyses.classical.itanal import item_analysis_of
 from irtlang.analyses.classical.missing_responses import missing_responses
 from irtlang.analyses.dif.baseline import without_dif
 from irtlang.analyses.dif.dif import study
+from irtlang.analyses.dif.fitting import Options
 from irtlang.analyses.dif.result import Dif
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.item_fit.infit_outfit import item_fit, person_fit
@@ -93,7 +94,7 @@ def report(
 
         studied, least = None, chosen["dif"][0]
         if columns:
-            studied = study(written, table, columns, base, negligible=least, progress=say)
+            studied = study(written, table, columns, Options(least, say), base=base)
         fit = base()
         say("item and person statistics")
         evidence = _evidence(fit, plain, table, studied)
