@@ -10,7 +10,6 @@ import numpy as np
 
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.item_structure import check_design
-from irtlang.coding.persons.covariates import refuse_collinear
 from irtlang.coding.persons.identifiers import counting
 from irtlang.coding.persons.sample_design import design_of
 from irtlang.coding.responses.answers import BLANK
@@ -30,6 +29,7 @@ from irtlang.model.constraints.combining import constrain
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.design import predictors
 from irtlang.model.discrete import constraints
+from irtlang.model.identification.collinearity import refuse_collinear
 from irtlang.model.identification.design_checks import Identification
 from irtlang.model.identification.explaining import refuse_untested
 from irtlang.model.identification.sparsity import check_responses_per_location

@@ -12,7 +12,6 @@ from scipy import sparse
 from irtlang.coding import names
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.limits import check_size
-from irtlang.coding.persons.covariates import centred
 from irtlang.coding.schema import Covariate, Note, Part, Schema
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Ints
@@ -34,6 +33,7 @@ from irtlang.model.constraints.references import Finder
 from irtlang.model.design import Predictors
 from irtlang.model.discrete import q_matrix
 from irtlang.model.discrete.design import States, one_class, states
+from irtlang.model.identification.collinearity import centred
 from irtlang.model.identification.design_checks import Identification
 from irtlang.model.identification.latent_classes import undetermined
 from irtlang.model.identification.symmetries import Design

@@ -12,13 +12,13 @@ import numpy as np
 
 from irtlang.coding import names
 from irtlang.coding.cells import Cell, item_numbers
-from irtlang.coding.persons.covariates import dependent_within
 from irtlang.coding.schema import Column, Note, Schema
 from irtlang.coding.validation import column_contents
 from irtlang.grammar.diagnostics import Cause, Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Ints, components
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
+from irtlang.model.identification.collinearity import dependent_within
 from irtlang.model.identification.explaining import moved_by, refuse_untouched, unset_scale
 from irtlang.model.identification.symmetries import Design
 from irtlang.spec.values import Spec, Written, span_of
