@@ -14,7 +14,7 @@ from irtlang.coding.persons.identifiers import counting
 from irtlang.coding.persons.sample_design import design_of
 from irtlang.coding.responses.answers import BLANK
 from irtlang.coding.schema import Note, Schema
-from irtlang.coding.validation import column_contents
+from irtlang.coding.validation.redundant_items import dependent_cells
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
@@ -113,7 +113,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         found += identification.links()
         found += check_responses_per_location(learned.spec, graph, sample)
     if checked:
-        found += column_contents.dependent_cells(
+        found += dependent_cells(
             learned.spec, schema, encoded.cells, encoded.steps, sample.responses
         )
     facets.check_roles(learned.spec, schema, graph)

@@ -23,7 +23,7 @@ from irtlang.coding.responses.codes import unanswered
 from irtlang.coding.responses.not_reached import NOT_GIVEN
 from irtlang.coding.responses.reading import Read, read_responses, split
 from irtlang.coding.schema import Note
-from irtlang.coding.validation import column_contents
+from irtlang.coding.validation.redundant_items import dependent_items
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, Ints, ratio
@@ -118,7 +118,7 @@ def _dependent(read: Read, lines: Sequence[Line], everyone: Responses) -> Iterat
 
     codes = np.array([[value(line, code) for code in line.codes] for line in lines], float)
     items, where = [line.name for line in lines], span_of(next(iter(read.spec.items), None))
-    return column_contents.dependent_items(items, everyone.chosen, codes, everyone.line, where)
+    return dependent_items(items, everyone.chosen, codes, everyone.line, where)
 
 
 def _abilities(read: Read, abilities: ArrayLike | None) -> dict[str | None, Floats]:

@@ -13,7 +13,7 @@ import numpy as np
 from irtlang.coding import names
 from irtlang.coding.cells import Cell, item_numbers
 from irtlang.coding.schema import Column, Note, Schema
-from irtlang.coding.validation import column_contents
+from irtlang.coding.validation.redundant_items import refuse_two_spellings
 from irtlang.grammar.diagnostics import Cause, Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Ints, components
 from irtlang.graph.model import ModelGraph
@@ -39,7 +39,7 @@ class Identification:
 
     def check(self) -> None:
         """Runs all the checks but that of the groups' sizes."""
-        column_contents.refuse_two_spellings(self.schema, self.cells, self.design.sample.responses)
+        refuse_two_spellings(self.schema, self.cells, self.design.sample.responses)
         self._check_dimensions()
         self.check_scale()
         self._check_extreme_groups()
