@@ -23,7 +23,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Parameter, Status
 from irtlang.graph.sample import Sample
 from irtlang.model import description as notes
-from irtlang.model import facets, freeing
+from irtlang.model import facets, misfit_search
 from irtlang.model.anchors.reading import Anchors
 from irtlang.model.constraints.combining import constrain
 from irtlang.model.constraints.equations import Equation
@@ -58,7 +58,7 @@ class Bound:
     freed: tuple[Equation, ...]  # the default constraints that are not in use
     anchors: tuple[Anchors, ...] = ()
     scales: tuple[Plan, ...] = ()
-    search: freeing.Search | None = None
+    search: misfit_search.MisfitSearch | None = None
     design: SampleDesign | None = None  # of the `sample`; None for independent persons
 
     @property
@@ -121,8 +121,8 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
     found += notes.about(schema, encoded, calibrating)
     found += constraints.about(spec, schema, graph)
     plans, scale_notes = plan_scales(spec, schema, learned.anchors, graph)
-    search = freeing.search_of(learned.spec, schema)
-    found += [*scale_notes, *freeing.about(spec, schema, search)]
+    search = misfit_search.search_of(learned.spec, schema)
+    found += [*scale_notes, *misfit_search.about(spec, schema, search)]
     return Bound(
         spec,
         schema,

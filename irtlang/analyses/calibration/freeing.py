@@ -16,7 +16,7 @@ from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
 from irtlang.estimation.warm_start import warmed
 from irtlang.grammar.diagnostics import listed
-from irtlang.model import freeing
+from irtlang.model import misfit_search
 from irtlang.model.build import Bound, bind
 from irtlang.model.reporting_scale import plan_scales
 from irtlang.results.calibration import Calibration
@@ -157,5 +157,5 @@ def _standing(bound: Bound) -> list[Note]:
     return [
         *(note for own in bound.anchors for note in own.notes),
         *plan_scales(bound.spec, bound.schema, bound.anchors, bound.graph)[1],
-        *freeing.about(bound.spec, bound.schema, bound.search),
+        *misfit_search.about(bound.spec, bound.schema, bound.search),
     ]

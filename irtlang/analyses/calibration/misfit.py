@@ -15,7 +15,7 @@ from irtlang.analyses.item_fit.group_curves import Deviations, GroupCurves, devi
 from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
 from irtlang.graph.parameters import Status
 from irtlang.model.anchors.mapping import time_place
-from irtlang.model.freeing import Search
+from irtlang.model.misfit_search import MisfitSearch
 
 WITH_THE_WORST = 0.7  # a lesser misfit may only be the echo of a worse one, and waits a round
 _FEWEST_LINKS, _LEAST_SHARE = 2, 1 / 3
@@ -112,7 +112,7 @@ class Round:
 
     curves: GroupCurves
     statuses: Sequence[Status]
-    search: Search
+    search: MisfitSearch
     freed: Freed  # by the earlier rounds
     anchored: Set[Unit]
 

@@ -13,7 +13,7 @@ from irtlang.spec.values import Misfit, Spec
 
 
 @dataclass(frozen=True, slots=True)
-class Search:
+class MisfitSearch:
     """The item-group pairs among which misfit is sought."""
 
     statement: Misfit
@@ -24,7 +24,7 @@ class Search:
     items: frozenset[str]
 
 
-def search_of(spec: Spec, schema: Schema) -> Search | None:
+def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
     """The search of `free ! misfit`, if any. `spec` has its lists of items resolved."""
     if (statement := spec.misfit) is None:
         return None
@@ -62,10 +62,12 @@ def search_of(spec: Spec, schema: Schema) -> Search | None:
             "add `item` to `model`, or check the other `free`s",
         )
     level_of = tuple(map(levels.index, labels))
-    return Search(statement, tuple(columns), levels, level_of, frozenset(chosen or levels), items)
+    return MisfitSearch(
+        statement, tuple(columns), levels, level_of, frozenset(chosen or levels), items
+    )
 
 
-def about(spec: Spec, schema: Schema, search: Search | None) -> Iterator[Note]:
+def about(spec: Spec, schema: Schema, search: MisfitSearch | None) -> Iterator[Note]:
     """Notes on the criteria for drift and for misfit."""
     for file in spec.anchors:
         yield Note(
