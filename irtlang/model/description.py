@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from irtlang.coding import names
 from irtlang.coding.encoding import Encoded
-from irtlang.coding.persons import principal_components
-from irtlang.coding.schema import Note, Schema
+from irtlang.coding.schema import Column, Covariate, Groups, Note, Schema
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Ints
 from irtlang.model import facets
@@ -84,7 +83,7 @@ def _model(schema: Schema) -> Iterator[str]:
         )
     for (what, by, levels), freed in specific.items():
         yield f"{what} where {by} is {listed(levels)}: {names.runs(freed, items)}."
-    yield from principal_components.in_words(schema)
+    yield from _regression(schema)
     if schema.rows.senate:
         source = f"{schema.rows.weight.name}, rescaled to " if schema.rows.weight else ""
         yield f"Weights: {source}senate weights of mean 1, by which each group counts equally."
@@ -94,6 +93,48 @@ def _model(schema: Schema) -> Iterator[str]:
             if schema.rows.frequencies
             else "as sampling weights, rescaled to mean 1."
         )
+
+
+def _regression(schema: Schema) -> Iterator[str]:
+    def within(by: str | None) -> str:
+        if schema.n_classes:
+            return "The class is regressed, by logits against class1, on"
+        return f"Latent regression{f' within each {by}' if by else ''} on"
+
+    direct = [covariate for covariate in schema.covariates if not covariate.component]
+    for by in dict.fromkeys(covariate.by for covariate in direct):
+        used = (c for c in direct if c.by == by and len(c.absent) < len(schema.groups.cells))
+        yield f"{within(by)} {listed(used, 12) or 'nothing that varies there'}."
+    named = {part.column for covariate in direct for part in covariate.parts}
+    named -= {column.name for column in schema.groups.columns if schema.n_classes}
+    for column in schema.covariate_columns:
+        if column.levels and column.name in named:
+            yield _baselines(column, direct, schema.groups)
+    for reduced in schema.components:
+        variables = dict.fromkeys(part.column for c in reduced.columns for part in c.parts)
+        least = min(projection.count for projection in reduced.projections)
+        yield (
+            f"{within(reduced.by)} {f'{least:,} to ' * (least < reduced.most)}"
+            f"{counted(reduced.most, 'principal component')}, for {100 * reduced.share:.4g}% of "
+            f"the variance of {counted(len(reduced.columns), 'standardised column')} from "
+            f"{listed(variables, 8) or 'variables that do not vary'}."
+        )
+
+
+def _baselines(column: Column, covariates: Sequence[Covariate], groups: Groups) -> str:
+    """Names the baseline of a factor, or that of each group where they differ."""
+    main = [c for c in covariates if [part.column for part in c.parts] == [column.name]]
+    baselines: dict[str, list[str]] = {}
+    for g, (name, levels) in enumerate(zip(groups.names, column.by_group)):
+        estimated = {c.parts[0].level for c in main if g not in c.absent}
+        if first := next((level for level in levels if level not in estimated), None):
+            baselines.setdefault(first, []).append(str(name))
+    if baselines.keys() <= {column.levels[0]}:
+        return f"The baseline of {column.name} is {column.levels[0]}."
+    each = listed(
+        (f"{level} in {listed(group_names, 4)}" for level, group_names in baselines.items()), 12
+    )
+    return f"Each group has its own levels of {column.name}. The baseline is {each}."
 
 
 def _empty_categories(schema: Schema, encoded: Encoded) -> Iterator[str]:

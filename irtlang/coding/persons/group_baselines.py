@@ -12,7 +12,6 @@ from irtlang.coding import columns
 from irtlang.coding.persons.groups import group_of, person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Covariate, Groups
-from irtlang.grammar.diagnostics import listed
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
 from irtlang.spec.values import Reference
 
@@ -142,19 +141,3 @@ def foreign(column: Column, persons: Persons, group: Ints) -> Flags:
     has = np.array([np.isin(column.levels, levels) for levels in column.by_group])
     position = columns.positions(person_levels(persons, column), column.levels)
     return np.asarray((group >= 0) & (position >= 0) & ~has[group, position.clip(0)])
-
-
-def in_words(column: Column, covariates: Sequence[Covariate], groups: Groups) -> str:
-    """Names the baseline of a factor, or that of each group where they differ."""
-    main = [c for c in covariates if [part.column for part in c.parts] == [column.name]]
-    baselines: dict[str, list[str]] = {}
-    for g, (name, levels) in enumerate(zip(groups.names, column.by_group)):
-        estimated = {c.parts[0].level for c in main if g not in c.absent}
-        if first := next((level for level in levels if level not in estimated), None):
-            baselines.setdefault(first, []).append(str(name))
-    if baselines.keys() <= {column.levels[0]}:
-        return f"The baseline of {column.name} is {column.levels[0]}."
-    each = listed(
-        (f"{level} in {listed(group_names, 4)}" for level, group_names in baselines.items()), 12
-    )
-    return f"Each group has its own levels of {column.name}. The baseline is {each}."

@@ -6,7 +6,7 @@ Columns are coded for one group at a time, since all of them for all persons may
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,6 @@ from irtlang.coding.persons import group_baselines
 from irtlang.coding.persons.groups import person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Components, Covariate, Groups, Part, Projection, Schema
-from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Floats, Ints, batches, members_of
 from irtlang.threads import serial_blas
 
@@ -208,32 +207,6 @@ def _independent(among_others: Floats, cross: Floats) -> list[int]:
             retained.append(k)
             left = left - np.outer(left[k], left[k] / left[k, k])
     return retained
-
-
-def in_words(schema: Schema) -> Iterator[str]:
-    def within(by: str | None) -> str:
-        if schema.n_classes:
-            return "The class is regressed, by logits against class1, on"
-        return f"Latent regression{f' within each {by}' if by else ''} on"
-
-    direct = [covariate for covariate in schema.covariates if not covariate.component]
-    for by in dict.fromkeys(covariate.by for covariate in direct):
-        used = (c for c in direct if c.by == by and len(c.absent) < len(schema.groups.cells))
-        yield f"{within(by)} {listed(used, 12) or 'nothing that varies there'}."
-    named = {part.column for covariate in direct for part in covariate.parts}
-    named -= {column.name for column in schema.groups.columns if schema.n_classes}
-    for column in schema.covariate_columns:
-        if column.levels and column.name in named:
-            yield group_baselines.in_words(column, direct, schema.groups)
-    for reduced in schema.components:
-        variables = dict.fromkeys(part.column for c in reduced.columns for part in c.parts)
-        least = min(projection.count for projection in reduced.projections)
-        yield (
-            f"{within(reduced.by)} {f'{least:,} to ' * (least < reduced.most)}"
-            f"{counted(reduced.most, 'principal component')}, for {100 * reduced.share:.4g}% of "
-            f"the variance of {counted(len(reduced.columns), 'standardised column')} from "
-            f"{listed(variables, 8) or 'variables that do not vary'}."
-        )
 
 
 def _in_batches(members: Ints, n_columns: int) -> list[Ints]:
