@@ -20,7 +20,6 @@ from irtlang.graph.model import ModelGraph
 _CLASS_STARTS, _SPARSE_STARTS = 20, 5
 _AMPLE = 20  # persons for each parameter, from which skills seldom have a second maximum
 _MARGIN = 0.01  # between a start and any bound
-_USUAL = {"slope": 1.0, "guess": 0.2, "variance": 1.0}
 
 
 def usual_count(objective: DiscreteObjective) -> int:
@@ -66,9 +65,9 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
     """
     graph, space = objective.graph, objective.backend.space
     constraints, rng = graph.constraints, np.random.default_rng(seed)
-    usual = np.array([_USUAL.get(parameter.role, 0.0) for parameter in graph.parameters])
+    usual = np.array([parameter.usual_value for parameter in graph.parameters])
     usual = constraints.offset + constraints.matrix @ usual[constraints.free]
-    solved = ~np.isin(graph.roles[constraints.free], list(_USUAL))
+    solved = ~np.isin(graph.roles[constraints.free], ("slope", "asymptote", "variance"))
     moves = constraints.matrix[:, np.flatnonzero(solved)]
     parts = space.answers.cells, space.gates.cells
     design = sparse.vstack([c.design[:: c.constant.shape[2]] for c in parts], format="csr") @ moves

@@ -81,7 +81,7 @@ class Search:
         roles = graph.roles[graph.constraints.free]
         spread = np.where(np.isin(roles, ("slope", "variance", "covariance")), 0.4, 0.0)
         spread[roles == "slope"] *= typical(first[roles == "slope"])
-        spread[roles == "guess"] = 0.15
+        spread[roles == "asymptote"] = 0.15
         count = self.settings.starts or 1
         others = first + spread * rng.normal(size=(10 * (count - 1), len(first)))
         return [first, *filter(allowed, others)][:count]

@@ -24,7 +24,7 @@ def on_boundary(graph: ModelGraph, state: State) -> Flags:
     """Variances of 0, asymptotes of 0 or 1, and covariances of dimensions that others determine."""
     values, latent, unit = state.position.values, graph.latent, units(graph)
     bound = np.zeros(len(values) + 1, bool)
-    bound[:-1] = (graph.roles == "guess") & (np.minimum(values, 1 - values) < _AT_BOUND**2)
+    bound[:-1] = (graph.roles == "asymptote") & (np.minimum(values, 1 - values) < _AT_BOUND**2)
     for index, lower in zip(latent.factor_index, latent.factors(state.position.point)):
         sd = np.sqrt(np.abs(values[np.diag(index)]))
         for d in range(len(sd)):

@@ -13,14 +13,13 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.graph.sample import Sample, indicators
 
-_USUAL = {"slope": 1.0, "guess": 0.2, "variance": 1.0}
 _CORRELATION = 0.7
 _PERSONS_INSPECTED = 20_000
 
 
 def starting_values(graph: ModelGraph, sample: Sample, correlation: float = _CORRELATION) -> Floats:
     constraints, latent = graph.constraints, graph.latent
-    values = np.array([_USUAL.get(parameter.role, 0.0) for parameter in graph.parameters])
+    values = np.array([parameter.usual_value for parameter in graph.parameters])
     for d in range(latent.n_dimensions):
         if d in latent.specific:
             values[latent.factor_index[:, d, d]] = 0.4

@@ -27,7 +27,7 @@ def pilot_sample(graph: ModelGraph, sample: Sample) -> Sample | None:
         return None
     if count < _PER_BOOKLET * sample.booklets.cells.shape[0]:
         return None
-    if "guess" in graph.roles:  # asymptotes are so vague in a part that its curvature misleads
+    if "asymptote" in graph.roles:  # asymptotes are so vague in a part that its curvature misleads
         return None
     chosen = np.random.default_rng(0).choice(len(sample), count, replace=False, shuffle=False)
     part = sample.take(np.sort(chosen))

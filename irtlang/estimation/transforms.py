@@ -1,6 +1,6 @@
 """The unbounded coordinates that the optimiser moves, one for each free parameter.
 
-A variance is a square, a lower asymptote a squared sine, and correlations come from angles. Each
+A variance is a square, an asymptote a squared sine, and correlations come from angles. Each
 bound is then an ordinary stationary point, which Newton's method reaches as quickly as any other.
 Those coordinates are *curved*; all others are the parameter's own value.
 """
@@ -17,7 +17,7 @@ from irtlang.estimation.units import parameter_units
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, Tensor, components
 from irtlang.graph.model import ModelGraph
 
-_CURVED = ("guess", "variance", "covariance")
+_CURVED = ("asymptote", "variance", "covariance")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +79,9 @@ class Coordinates:
     def of(self, values: Floats) -> Floats:
         """The coordinates of these values, as far as the constraints allow them."""
         x = values[self._graph.constraints.free].copy()
-        variance, guess = self._free_roles == "variance", self._free_roles == "guess"
-        x[variance], x[guess] = np.sqrt(x[variance]), np.arcsin(np.sqrt(x[guess]))
+        variance = self._free_roles == "variance"
+        asymptote = self._free_roles == "asymptote"
+        x[variance], x[asymptote] = np.sqrt(x[variance]), np.arcsin(np.sqrt(x[asymptote]))
         for index in self._graph.latent.factor_index:
             covariance = np.append(values, 0.0)[np.maximum(index, index.T)]
             sd = np.sqrt(np.maximum(np.diag(covariance), 1e-12))
@@ -101,7 +102,9 @@ class Coordinates:
         """Values and points (parameters, batch) for coordinates (free, batch), real or complex."""
         constraints, index = self._graph.constraints, self._graph.latent.factor_index
         roles, x = self._free_roles[:, None], x * self._stretch[:, None]
-        free = np.where(roles == "variance", x**2, np.where(roles == "guess", np.sin(x) ** 2, x))
+        free = np.where(
+            roles == "variance", x**2, np.where(roles == "asymptote", np.sin(x) ** 2, x)
+        )
         values = constraints.offset[:, None] + self._matrix @ free
         point = values.copy()
 

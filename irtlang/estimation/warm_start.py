@@ -65,6 +65,6 @@ def as_starts(graph: ModelGraph, origin: Origin, warm: Floats) -> ModelGraph:
     values = origin.centred(np.nan_to_num(warm))
     # A bound is a stationary point, from which no gradient leads away.
     stuck = (graph.roles == "variance") & (values < _NEAR_BOUND * parameter_units(graph))
-    stuck |= (graph.roles == "guess") & (np.abs(values - 0.5) > 0.5 - _NEAR_BOUND)
+    stuck |= (graph.roles == "asymptote") & (np.abs(values - 0.5) > 0.5 - _NEAR_BOUND)
     usable = np.flatnonzero(~np.isnan(warm) & ~stuck).tolist()
     return replace(graph, starts={**{i: float(values[i]) for i in usable}, **graph.starts})

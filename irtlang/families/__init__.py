@@ -26,6 +26,8 @@ FAMILIES = {
     )
 }
 
+ASYMPTOTES = {each.name: each for family in FAMILIES.values() for each in family.asymptotes}
+
 # Arrays hold a link as its position here.
 LINKS = tuple(dict.fromkeys(family.link for family in FAMILIES.values()))
 

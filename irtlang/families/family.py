@@ -40,6 +40,7 @@ class Asymptote:
     """A bound on the probability of a right answer. It is a predictor, after the item's logit."""
 
     name: str
+    absent: float  # the value, 0 or 1, at which it bounds nothing; it cannot be the other
     start: float
     beta_prior: tuple[float, float]  # the default
 

@@ -23,6 +23,6 @@ def _logit(xp: Any, shares: Tensor) -> Tensor:
 
 
 GUESSING = Link(_log_probabilities, _logit)
-GUESS = Asymptote("guess", start=0.2, beta_prior=(5.0, 17.0))
+GUESS = Asymptote("guess", absent=0.0, start=0.2, beta_prior=(5.0, 17.0))
 
 THREE_PL = Family("3pl", "3PL", GUESSING, asymptotes=(GUESS,))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from irtlang.families import ASYMPTOTES
 from irtlang.graph.arrays import Floats, Ints, Sparse
 
 Role = Literal[
     "location",
     "step",
     "slope",
-    "guess",
+    "asymptote",  # in [0, 1]: its kind is the name of one of `ASYMPTOTES`
     "intercept",
     "mean",
     "regression",
@@ -51,6 +52,13 @@ class Parameter:
     key: Key
     role: Role
     item: str | None = None
+
+    @property
+    def usual_value(self) -> float:
+        """What it is taken to be before the data say anything."""
+        if self.role == "asymptote":
+            return ASYMPTOTES[self.key.kind].start
+        return float(self.role in ("slope", "variance"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from scipy import sparse
 from irtlang import text
 from irtlang.coding.cells import Cell, Steps, design_rows, step_label
 from irtlang.coding.schema import Schema, Term
-from irtlang.families import FAMILIES, LINKS
+from irtlang.families import ASYMPTOTES, FAMILIES, LINKS
 from irtlang.graph.arrays import Ints
 from irtlang.graph.model import Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter
@@ -93,8 +93,9 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
             for term, name in loadings:
                 yield own("slope", coding.labels[k], *dimension_levels(schema, name)), w, term, 1.0
         return
-    if item.family == "3pl":
-        yield own("guess"), 1, 0, 1.0
+    for w, asymptote in enumerate(FAMILIES[item.family].asymptotes, 1):
+        key = Key(asymptote.name, (item.name,), cell.own_location)
+        yield Parameter(key, "asymptote", item.name), w, 0, 1.0
     for term, name in loadings:
         scores = coding.dimension_scores.get(name, coding.scores)
         slope = None if item.family == "rasch" else own("slope", *dimension_levels(schema, name))
@@ -128,7 +129,7 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
 
 def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Parameter]:
     """Terms as the model has them, then slopes and the like; levels in their own order."""
-    kinds = [term.kind for term in schema.terms] + ["design", "slope", "intercept", "guess"]
+    kinds = [term.kind for term in schema.terms] + ["design", "slope", "intercept", *ASYMPTOTES]
     levels = {
         "item": [item.name for item in schema.items],
         "design": list(dict.fromkeys(name for row in schema.design for name in row.weights)),

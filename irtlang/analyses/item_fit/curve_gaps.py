@@ -170,8 +170,10 @@ def _directions(calibration: Calibration, statuses: Sequence[Status]) -> Floats:
     graph, places = calibration.graph, dict[str | None, dict[object, int]]()
     terms, place = calibration.schema.terms, np.zeros(len(graph.parameters), int)
     of_facets = {t.kind for t in terms if any(f.source == "column" for f in t.factors)}
-    # Guessing is too weakly determined for one step, and location and slope can stand in for it.
-    kinds = [p.item and p.key.kind not in of_facets and p.role != "guess" for p in graph.parameters]
+    # Asymptotes are too weakly determined for one step; location and slope can stand in for them.
+    kinds = [
+        p.item and p.key.kind not in of_facets and p.role != "asymptote" for p in graph.parameters
+    ]
     is_stepped = np.isin(statuses, ("free", "constrained")) & np.array(kinds, bool)
     for i in np.flatnonzero(is_stepped).tolist():
         key, of_item = graph.parameters[i].key, places.setdefault(graph.parameters[i].item, {})

@@ -41,7 +41,6 @@ Values = Mapping[str, float] | pd.DataFrame | str | os.PathLike[str]
 
 _DEFAULT_PERSONS = 1000
 _PERSONS_TO_LEARN_FROM = 3000  # enough for every arbitrary code to meet every level
-_NEUTRAL = {"slope": 1.0, "guess": 0.2, "variance": 1.0, "covariance": 0.5}
 _RESPONSES_AT_A_TIME = 30_000  # so that their probabilities stay in the processor's cache
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?e[-+]?[0-9]+)")
@@ -226,7 +225,8 @@ def _nearest(constraints: Constraints, values: Floats, equations: Sequence[Equat
 
 def _neutral(graph: ModelGraph, schema: Schema) -> Floats:
     """Graded steps and nominal slopes rise by 1: if they were equal, categories would merge."""
-    values = np.array([_NEUTRAL.get(parameter.role, 0.0) for parameter in graph.parameters])
+    values = np.array([parameter.usual_value for parameter in graph.parameters])
+    values[graph.roles == "covariance"] = 0.5
     graded = {item.name for item in schema.items if item.family == "graded"}
     nominal = {item.name for item in schema.items if item.family == "nominal"}
     if len(graded) == len(schema.items):

@@ -11,10 +11,12 @@ import numpy as np
 
 from irtlang.coding import names
 from irtlang.coding.schema import Note, Schema
+from irtlang.families import ASYMPTOTES, FAMILIES
+from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Flags, Floats
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.parameters import ADDITIVE, Constraints, Distribution, Key, Prior
+from irtlang.graph.parameters import ADDITIVE, Constraints, Distribution, Key, Parameter, Prior
 from irtlang.model.anchors.reading import anchored_values
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.constraints.references import Finder, Pattern, pattern
@@ -23,17 +25,12 @@ from irtlang.spec.values import Equal, Reference, Spec, span_of
 
 Meaning = TypeVar("Meaning")
 
-# Without these, 3PL estimates run away on all but very large samples.
-_DEFAULT_PRIORS: dict[str, tuple[Distribution, tuple[float, ...]]] = {
-    "guess": ("beta", (5.0, 17.0)),
-    "slope": ("normal", (1.0, 2.0)),
-}
 _SUPPORTS = {
-    "beta": ("between 0 and 1", ("guess", "probability", "share")),
-    "logitnormal": ("between 0 and 1", ("guess", "probability", "share")),
-    "lognormal": ("above 0", ("slope", "variance", "guess")),
+    "beta": ("between 0 and 1", ("asymptote", "probability", "share")),
+    "logitnormal": ("between 0 and 1", ("asymptote", "probability", "share")),
+    "lognormal": ("above 0", ("slope", "variance", "asymptote")),
 }
-_RANGES = {"guess": (0.0, 1.0), "variance": (0.0, math.inf), "correlation": (-1.0, 1.0)}
+_RANGES = {"asymptote": (0.0, 1.0), "variance": (0.0, math.inf), "correlation": (-1.0, 1.0)}
 _RANGES |= dict.fromkeys(("probability", "share"), (0.0, 1.0))
 
 
@@ -178,17 +175,18 @@ def _is_possible(covariance: Floats, is_correlation: Flags) -> bool:
 def priors(
     spec: Spec, schema: Schema, finder: Finder, constraints: Constraints
 ) -> tuple[tuple[Prior, ...], list[Note]]:
-    """The stated priors and the 3PL's default ones, with notes that list them."""
+    """The stated priors and the families' default ones, with notes that list them."""
     stated = [(pattern(schema, p.parameter, p), (p.distribution, p.arguments)) for p in spec.priors]
     chosen = _most_precise(schema, finder, stated)
-    guessing = {item.name for item in schema.items if item.family == "3pl"}
+    families = {item.name: FAMILIES[item.family] for item in schema.items}
     by_value: dict[object, Prior] = {}
     by_prior: dict[str, list[str]] = {}
     unused: dict[Pattern | None, None] = {
         p: None for p, (name, _) in chosen.values() if name != "flat"
     }
     for i, parameter in enumerate(finder.parameters):
-        default = _DEFAULT_PRIORS.get(parameter.role) if parameter.item in guessing else None
+        family = families.get(parameter.item or "")
+        default = _default_prior(parameter, family) if family else None
         target, prior = chosen.get(i, (None, default))
         if prior is None or prior[0] == "flat":
             continue
@@ -199,9 +197,9 @@ def priors(
             same = row.indices.tobytes(), row.data.tobytes(), constraints.offset[i]
             by_value.setdefault(same, Prior(i, prior[0], prior[1]))
             words = f"{prior[0]}({', '.join(f'{x:g}' for x in prior[1])})"
-            words = (
-                f"{target} ~ {words}" if target else f"{parameter.role} ~ {words}, the 3PL default"
-            )
+            words = f"{target or parameter.key.kind} ~ {words}"
+            if family and not target:
+                words += f", the {family.title} default"
             by_prior.setdefault(words, []).append(parameter.item or "")
             unused.pop(target, None)
     items = [item.name for item in schema.items]
@@ -214,6 +212,15 @@ def priors(
     ]
     notes += [Note("caution", f"The prior on {p} does nothing, as that is fixed.") for p in unused]
     return tuple(by_value.values()), notes
+
+
+def _default_prior(
+    parameter: Parameter, family: Family
+) -> tuple[Distribution, tuple[float, ...]] | None:
+    """Without these, an item with asymptotes runs away on all but very large samples."""
+    if parameter.role == "asymptote":
+        return "beta", ASYMPTOTES[parameter.key.kind].beta_prior
+    return ("normal", (1.0, 2.0)) if parameter.role == "slope" and family.asymptotes else None
 
 
 def _check_prior(target: Pattern, role: str, distribution: str) -> None:
@@ -292,12 +299,12 @@ def _check_range(
     if (
         not low <= value <= high
         or (strictly and value in (low, high))
-        or (kind, value) == ("guess", 1)
+        or (kind == "asymptote" and value == 1 - ASYMPTOTES[finder.parameters[i].key.kind].absent)
     ):
         span = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
         raise refusal(
             "invalid-value",
             f"`{target}` cannot be {value:g}{target.origin}",
             target.span,
-            f"a {kind} lies {span}",
+            f"{'an' if kind == 'asymptote' else 'a'} {kind} lies {span}",
         )
