@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol
 
 from irtlang.backends.queries import Part, Query
@@ -38,6 +39,9 @@ class Deferred(Evaluation):
         object.__setattr__(self, "gradient", gradient)
         object.__setattr__(self, "_posterior", posterior)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Evaluation, (self.log_likelihood, self.gradient, self.posterior)
+
     @property
     def posterior(self) -> Posterior:
         if callable(found := self._posterior):
@@ -69,6 +73,13 @@ class FullBackend(Backend, Protocol):
 
 
 def load(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
+    """The backend of this name, on the workers of a cluster if one is in use."""
+    from irtlang.backends.distributed import distribute
+
+    return distribute(partial(_load_here, name, graph), sample)
+
+
+def _load_here(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
     """Imports late, so that the NumPy backend runs without JAX."""
     if name == "jax":
         from irtlang.backends.compiled.backend import JaxBackend

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from irtlang.analyses.simulation.simulate import simulate
     from irtlang.analyses.survey.result import Population
     from irtlang.analyses.survey.summarise import summarise
+    from irtlang.cluster.connection import machines
     from irtlang.conquest.porting import port
     from irtlang.conquest.running import run
     from irtlang.grammar.diagnostics import Refusal
@@ -60,6 +61,7 @@ __all__ = [
     "link",
     "load",
     "load_link",
+    "machines",
     "missing_responses",
     "person_fit",
     "plot_group_fit",
@@ -87,6 +89,7 @@ _HOMES = {
     "port": "conquest.porting",
     "itanal": "analyses.classical.itanal",
     "missing_responses": "analyses.classical.missing_responses",
+    "machines": "cluster.connection",
     "dif": "analyses.dif.dif",
     "report": "analyses.report.report",
     "item_fit": "analyses.item_fit.item_fit",

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 import irtlang
+from irtlang.cli.cluster import on_cluster
 from irtlang.cli.support import PATH, progress_line
 from irtlang.grammar.diagnostics import printable
 
@@ -20,6 +21,7 @@ from irtlang.grammar.diagnostics import printable
     is_flag=True,
     help="Integrate on the grid that the script names, to match ConQuest digit for digit.",
 )
+@on_cluster
 def run(script: Path, conquest_grid: bool) -> None:
     """Run a ConQuest command file and write the files that it names."""
     from irtlang.conquest.running import events

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import irtlang
+from irtlang.cli.cluster import on_cluster
 from irtlang.cli.support import (
     NOT_CONVERGED,
     PATH,
@@ -53,6 +54,7 @@ from irtlang.render import outputs
 )
 @click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print dif.json instead of the tables.")
+@on_cluster
 def dif(spec: Path, data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Test each item for differences between groups of equal ability."""
     parsed = irtlang.check(spec)

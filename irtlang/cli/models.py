@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 import irtlang
+from irtlang.cli.cluster import on_cluster
 from irtlang.cli.support import (
     CSV_OUT,
     PATH,
@@ -28,6 +29,7 @@ from irtlang.render import outputs
 @click.option("--out", type=PATH, metavar="DIR", help="Save the results in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print fit.json instead of the tables.")
 @click.option("--backend", type=click.Choice(["jax", "numpy"]), default="jax", show_default=True)
+@on_cluster
 def fit(
     spec: Path, data: Path, out: Path | None, as_json: bool, backend: Literal["jax", "numpy"]
 ) -> None:

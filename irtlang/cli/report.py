@@ -9,6 +9,7 @@ import click
 
 import irtlang
 from irtlang.analyses.report import limits
+from irtlang.cli.cluster import on_cluster
 from irtlang.cli.support import NOT_CONVERGED, PATH, REFUSED, ListingCommand, progress_line
 from irtlang.grammar.diagnostics import Refusal, printable
 
@@ -46,6 +47,7 @@ _DEFAULTS = " ".join(f"{name}={limits.spelled(own)}" for name, own in limits.DEF
     multiple=True,
     help="Save the figures in these formats too, beside SVG.",
 )
+@on_cluster
 def report(spec: Path, data: Path, out: Path, **options: Any) -> None:
     """Write the whole scaling report: one HTML page, with its tables and figures as files."""
     from irtlang.analyses.report.folder import PAGE

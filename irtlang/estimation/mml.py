@@ -10,11 +10,14 @@ import numpy as np
 from irtlang import backends
 from irtlang.backends.lattice import TooFine, suits
 from irtlang.backends.scores import ScoreWeights
+from irtlang.cluster.workers import side_by_side
 from irtlang.estimation import discrete_start, standard_errors
 from irtlang.estimation.centring import Origin, choose_origin
 from irtlang.estimation.discrete import DiscreteObjective, TraitIntegration, discrete_objective
+from irtlang.estimation.integration import Integration
 from irtlang.estimation.label_switching import relabelled
 from irtlang.estimation.lattice import LatticeBackend, OnLattice, adaptive_rule
+from irtlang.estimation.lbfgs import Descent
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.priors import check_pull
 from irtlang.estimation.profile import best_along_profile
@@ -114,7 +117,13 @@ def _from(
     starts: list[Floats], search: Search, origin: Origin, score_weights: ScoreWeights
 ) -> Maximum:
     objective, graph = search.objective, search.objective.graph
-    best = min(map(search.climb, starts), key=lambda found: found.descent.state.value)
+    silent = replace(search, progress=lambda _: None)  # a worker cannot take the caller's
+
+    def climb(x: Floats, report: Progress) -> Checked:
+        return replace(silent, progress=report).climb(x)
+
+    climbs = side_by_side(climb, starts, search.progress)
+    best = min(climbs, key=lambda checked: checked.descent.state.value)
     best, caution = best_along_profile(search, starts[0], best)
     if (mirror := reoriented(graph, best.descent.state.position.values)) is not None:
         x = objective.coordinates.of(mirror)
@@ -138,15 +147,24 @@ def _among_states(
     """Starts run on `first`, each as far as it takes to compare them. The best is finished."""
     count = search.settings.starts or discrete_start.usual_count(objective)
     best, reached, refusals = None, list[float | None](), []
-    for k, start in enumerate(discrete_start.starts(first, count, search.settings.seed)):
-        label = f"start {k + 1} of {count}, " if count > 1 else ""
-        own = replace(search, objective=first, label=label)
+    silent = replace(search, objective=first, progress=lambda _: None)
+
+    def explore(
+        start: tuple[int, Floats], report: Progress
+    ) -> tuple[Integration, Descent] | Refusal:
+        label = f"start {start[0]} of {count}, " if count > 1 else ""
         try:
-            integration, descent = own.explore(start, ROUGH)
+            return replace(silent, progress=report, label=label).explore(start[1], ROUGH)
         except Refusal as refused:
+            return refused
+
+    starts = enumerate(discrete_start.starts(first, count, search.settings.seed), 1)
+    for outcome in side_by_side(explore, starts, search.progress):
+        if isinstance(outcome, Refusal):
             reached.append(None)
-            refusals.append(refused)
+            refusals.append(outcome)
             continue
+        integration, descent = outcome
         reached.append(2 * descent.state.value)
         if best is None or descent.state.value < best[1].state.value:
             best = integration, descent

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from threading import Lock
 
 import numpy as np
 from scipy import sparse
 
 from irtlang.backends import BackendName
 from irtlang.backends.scores import ScoreWeights
+from irtlang.cluster.workers import side_by_side
 from irtlang.estimation.lattice import adaptive_rule
 from irtlang.estimation.mml import Maximum, maximise
 from irtlang.estimation.sandwich import Covariance, Sandwich, joined
 from irtlang.estimation.search import Progress
 from irtlang.graph.arrays import Floats, Ints, Sparse, membership
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.parts import find_parts, submodel, whole
+from irtlang.graph.parts import Submodel, find_parts, submodel, whole
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
 from irtlang.spec.values import Settings
@@ -41,27 +40,35 @@ def maximise_parts(
     pays = sample.covariates.shape[1] or len(graph.constraints.free) >= _LARGE_SYSTEM
     parts = find_parts(graph, sample) if pays and not graph.discrete else [whole(graph)]
 
-    def fitted(k: int) -> tuple[Maximum, Ints, Ints]:
-        own, place = submodel(graph, sample, parts[k]), f"part {k + 1} of {len(parts)}: "
-        weights = None if score_weights is None else score_weights.take(own.persons)
+    n_parts, is_large = len(parts), max(len(part.free) for part in parts) >= _LARGE_SYSTEM
+
+    def tasks() -> Iterator[tuple[str, Submodel, ScoreWeights]]:
+        for k, part in enumerate(parts, 1):
+            model = submodel(graph, sample, part)
+            weights = None if score_weights is None else score_weights.take(model.persons)
+            yield f"part {k} of {n_parts}: " * (n_parts > 1), model, weights
+
+    def fitted(
+        task: tuple[str, Submodel, ScoreWeights], report: Progress
+    ) -> tuple[Maximum, Ints, Ints]:
+        label, model, weights = task
 
         def say(words: str) -> None:
-            with speaking:
-                progress(place * (len(parts) > 1) + words)
+            report(label + words)
 
-        found = maximise(own.graph, own.sample, settings, backend, weights, say, confirm)
-        if len(parts) > 1 and isinstance(found.covariance, Sandwich):  # it meets few clusters
-            between = sparse.csr_array(found.covariance.between)
-            found = replace(found, covariance=replace(found.covariance, between=between))
-        return found, own.parameters, own.persons
+        # Idle BLAS threads spin for a while, on cores that XLA or another part is about to need.
+        with nullcontext() if is_large else serial_blas():
+            maximum = maximise(model.graph, model.sample, settings, backend, weights, say, confirm)
+        if n_parts > 1 and isinstance(maximum.covariance, Sandwich):  # it meets few clusters
+            between = sparse.csr_array(maximum.covariance.between)
+            maximum = replace(maximum, covariance=replace(maximum.covariance, between=between))
+        return maximum, model.parameters, model.persons
 
-    speaking, is_large = Lock(), max(len(part.free) for part in parts) >= _LARGE_SYSTEM
-    # Idle BLAS threads spin for a while, on the cores that XLA or another part is about to need.
+    fits = list(side_by_side(fitted, tasks(), progress, 1 if is_large else WORKERS))
+    if n_parts == 1:
+        return fits[0][0]
     with nullcontext() if is_large else serial_blas():
-        if len(parts) == 1:
-            return fitted(0)[0]
-        with ThreadPoolExecutor(1 if is_large else WORKERS) as pool:
-            return _joined(graph, sample, *zip(*pool.map(fitted, range(len(parts)))))
+        return _joined(graph, sample, *zip(*fits))
 
 
 def _joined(
