@@ -100,7 +100,7 @@ def item_numbers(schema: Schema, cells: Sequence[Cell]) -> Ints:
     return np.array([number[cell.item.name] for cell in cells])
 
 
-def takes(schema: Schema, cell: Cell, steps: Steps, term: Term) -> bool:
+def term_applies(schema: Schema, cell: Cell, steps: Steps, term: Term) -> bool:
     """Whether a step term applies to the cell, given the lower-order `steps` that do."""
     coding = cell.item.coding
     if cell.item.family == "nominal" or (coding.stated and len(coding.scores) == 2):
@@ -120,7 +120,7 @@ def steps_of(schema: Schema, cell: Cell) -> Steps:
     steps = Steps(schema.step_sets.get(cell.own_set, everything), {})
     for term in schema.step_terms:
         categories = schema.step_sets.get(str(cell.key(term)))
-        if categories is None or not takes(schema, cell, steps, term):
+        if categories is None or not term_applies(schema, cell, steps, term):
             continue
         if not schema.parents[term] or categories == steps.categories:
             steps = Steps(

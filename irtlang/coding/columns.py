@@ -55,7 +55,7 @@ def _declared(table: Table, name: str, recode: Iterable[str]) -> list[str]:
 def labels(table: Table, column: Column) -> Levels:
     """The column's labels after `missing` and `recode`, spelled as in the file."""
     if column.crossed:
-        return _cells(column, [labels(table, part) for part in column.crossed])
+        return _crossed(column, [labels(table, part) for part in column.crossed])
     raw = table.levels(column.name, keep_na=True, keep_declared=bool(column.recode))
     # NA is Namibia among codes of two capitals, and elsewhere a missing value. A row to score
     # cannot show which, but the fit's levels do.
@@ -81,7 +81,7 @@ def labels(table: Table, column: Column) -> Levels:
     return Levels(tuple(distinct), index.take(raw.index))
 
 
-def _cells(column: Column, parts: Sequence[Levels]) -> Levels:
+def _crossed(column: Column, parts: Sequence[Levels]) -> Levels:
     """The crossed levels of several columns."""
     for name, part in zip(column.sources[:-1], parts):
         if label := next((x for x in part.labels if "*" in x), None):
@@ -215,7 +215,7 @@ def places(table: Table, rows: Ints) -> str:
     return f"{counted(len(rows), 'row')} of {table.name}: {shown}"
 
 
-def lacking(table: Table, column: Column, rows: Ints, statement: str, keep: str) -> Refusal:
+def missing_refusal(table: Table, column: Column, rows: Ints, statement: str, keep: str) -> Refusal:
     """The refusal for rows without a value. `keep` is the option that would keep them."""
     means = "a missing indicator" if keep == "indicator" else f"a {keep} of their own"
     return refusal(
@@ -245,7 +245,7 @@ def file_notes(table: Table, used: Iterable[Column]) -> Iterator[Note]:
                 yield Note("coding", f"Declared missing in {name}: {listed(counts)}.")
 
 
-def idle_recodes(spec: Spec, table: Table) -> Iterator[Note]:
+def unused_recodes(spec: Spec, table: Table) -> Iterator[Note]:
     """Cautions on labels that `recode` names and no row has. One spec may serve several files."""
     for statement in spec.recodes:
         if chosen := names.selected(statement.columns or (), table.columns, "column"):

@@ -19,8 +19,8 @@ from irtlang.coding.persons.identifiers import Persons, find_persons
 from irtlang.coding.persons.long_format import refuse_first_rows_only
 from irtlang.coding.persons.principal_components import covariate_matrix
 from irtlang.coding.persons.selection import select
-from irtlang.coding.responses.answers import Answers, answered_rows, ratings, read_answers
-from irtlang.coding.responses.codes import Seen, in_known_codes
+from irtlang.coding.responses.answers import Answers, answered_rows, read_answers, response_matrix
+from irtlang.coding.responses.codes import ObservedCodes, in_known_codes
 from irtlang.coding.responses.preparation import prepare
 from irtlang.coding.schema import Coding, Column, Note, Rows, Schema
 from irtlang.coding.validation.missing_names import names_in
@@ -33,7 +33,7 @@ from irtlang.graph.sample import Sample
 
 
 @dataclass(frozen=True, slots=True)
-class Presence:
+class Inclusion:
     """Which rows count, and who is left out for a missing value or for too few responses."""
 
     rows: Flags  # (rows,): the responses count
@@ -58,7 +58,7 @@ class Encoded:
     notes: tuple[Note, ...] = ()  # what preparing did to new data
 
 
-def presence(
+def inclusion(
     persons: Persons,
     layout: Rows,
     answered: Flags,
@@ -68,7 +68,7 @@ def presence(
     numbers: Mapping[str, Floats],
     required: Flags,
     too_few: Flags,
-) -> Presence:
+) -> Inclusion:
     """Applies each column's `missing` option. It refuses only for persons who are `required`."""
     table, rows, lacking, notes = persons.table, answered.copy(), {}, []
     for facet in facets:
@@ -76,7 +76,7 @@ def presence(
             refuse_first_rows_only(table, layout.id, facet)
         blank = (columns.labels(persons.table, facet).index < 0) & answered
         if facet.blank == "refuse" and (blank & required[persons.of_row]).any():
-            raise columns.lacking(table, facet, np.flatnonzero(blank), "model", "level")
+            raise columns.missing_refusal(table, facet, np.flatnonzero(blank), "model", "level")
         rows &= ~blank
         lacking[facet.name] = persons.any(blank) & ~persons.any(rows)
         if len(lost := np.flatnonzero(blank & ~lacking[facet.name][persons.of_row])):
@@ -92,12 +92,12 @@ def presence(
             else:
                 blank = person_levels(persons, column).index < 0
             if column.blank == "refuse" and (blank & required).any():
-                raise columns.lacking(
+                raise columns.missing_refusal(
                     table, column, persons.first_row[blank & required], statement, keep
                 )
             rows &= ~blank[persons.of_row]
             lacking[column.name] = blank & persons.any(answered)
-    return Presence(
+    return Inclusion(
         rows, {name: flags for name, flags in lacking.items() if flags.any()}, too_few, notes
     )
 
@@ -118,7 +118,7 @@ def assemble(
     levels: dict[str, Ints],
     population: tuple[Ints, Floats],
     weights: Floats,
-    included: Presence,
+    included: Inclusion,
 ) -> tuple[Encoded, tuple[int, Cell, int] | None]:
     """Builds the `Encoded` from the cells that the schema uses.
 
@@ -187,7 +187,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     answered = answered_rows(answers, missing, table.n_rows) & ~prepared.too_few[persons.of_row]
     numbers = person_numbers(persons, schema.covariate_columns)
     groups, responded = schema.groups, persons.any(answered)
-    included = presence(
+    included = inclusion(
         persons,
         schema.rows,
         answered,
@@ -212,7 +212,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
             _refuse_foreign_level(schema, persons, column, np.where(active, group, -1))
     covariates = covariate_matrix(schema, persons, numbers, group)
 
-    coded = ratings(
+    coded = response_matrix(
         [answers.get(name) for name in items],
         [i.coding.categories for i in schema.items],
         included.rows,
@@ -238,7 +238,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
 
 
 def _refuse_foreign_level(schema: Schema, persons: Persons, column: Column, group: Ints) -> None:
-    if (foreign := group_baselines.foreign(column, persons, group)).any():
+    if (foreign := group_baselines.in_foreign_level(column, persons, group)).any():
         person, levels = int(foreign.argmax()), person_levels(persons, column)
         raise refusal(
             "fit-mismatch",
@@ -266,7 +266,7 @@ def _unused(schema: Schema, table: Table, cells: Sequence[Cell], by_row: Sparse)
 def _refuse_unknown_codes(
     table: Table, answers: Mapping[str, Answers], known: Mapping[str, Coding]
 ) -> None:
-    observed = Seen(table, answers, {name: a.counts() for name, a in answers.items()})
+    observed = ObservedCodes(table, answers, {name: a.counts() for name, a in answers.items()})
     unknown = [
         (name, code)
         for name, counts in observed.counts.items()

@@ -120,7 +120,7 @@ def facets(
         *freeing,
         *(design[0].levels if design else ()),
     ]
-    in_population = {column.name: column for column in of_groups(spec, table)}
+    in_population = {column.name: column for column in group_columns(spec, table)}
     role = {
         names.named(stated.column, table.columns, "column"): stated.of for stated in spec.facets
     }
@@ -168,7 +168,7 @@ def crossed_names(word: Word, known: Sequence[str]) -> list[str]:
     return matched
 
 
-def of_groups(spec: Spec, table: Table) -> tuple[Column, ...]:
+def group_columns(spec: Spec, table: Table) -> tuple[Column, ...]:
     """The columns of `population`."""
     if (population := spec.population) is None:
         return ()

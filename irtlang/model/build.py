@@ -36,7 +36,7 @@ from irtlang.model.identification.sparsity import check_responses_per_location
 from irtlang.model.identification.symmetries import Design
 from irtlang.model.not_estimable import absent_parameters
 from irtlang.model.reporting_scale import Plan, plan_scales
-from irtlang.model.schema_from_data import learn
+from irtlang.model.schema_from_data import learn_schema
 from irtlang.spec.values import Spec
 
 
@@ -73,7 +73,7 @@ class Bound:
 
 def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
     """Builds the model of a spec on a table. One to simulate from need not be `checked`."""
-    learned = learn(spec, table)
+    learned = learn_schema(spec, table)
     schema, encoded = learned.schema, learned.encoded
     everyone = encoded.everyone
     calibrating = np.flatnonzero((everyone.weights > 0) & (everyone.lengths > 0))

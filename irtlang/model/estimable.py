@@ -10,8 +10,16 @@ from functools import cached_property
 import numpy as np
 
 from irtlang.coding import names
-from irtlang.coding.cells import ANY_STEP, Cell, design_rows, is_used, step_ends, steps_of, takes
-from irtlang.coding.responses.known_categories import Held
+from irtlang.coding.cells import (
+    ANY_STEP,
+    Cell,
+    design_rows,
+    is_used,
+    step_ends,
+    steps_of,
+    term_applies,
+)
+from irtlang.coding.responses.known_categories import KnownCategories
 from irtlang.coding.schema import Schema, Term
 from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
@@ -31,7 +39,7 @@ class Stated:
     """What holds whatever the data show."""
 
     pinned: Sequence[Pattern]  # the parameters that a value or a prior holds
-    held: Mapping[str, Held]
+    held: Mapping[str, KnownCategories]
     listed: Collection[str]  # the items whose codes the spec lists
 
     @cached_property
@@ -55,7 +63,7 @@ class Stated:
         return {*seen, *implied.intersection(range(len(item.coding.scores)))}
 
 
-def learn(
+def settle_categories(
     schema: Schema,
     cells: Sequence[Cell],
     counts: Floats,
@@ -117,7 +125,7 @@ def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schem
             continue
         members: dict[Key, list[tuple[Collection[int], tuple[int, ...]]]] = {}
         for cell, categories in observed:
-            if takes(schema, cell, steps := steps_of(schema, cell), term):
+            if term_applies(schema, cell, steps := steps_of(schema, cell), term):
                 known = (
                     categories
                     if "column" in term.sources

@@ -26,7 +26,7 @@ def with_own_levels(schema: Schema, freeings: Sequence[Freeing]) -> tuple[Item, 
         chosen = _levels(free, facet, schema.groups)
         for item in names.scope(free, items):
             by_item.setdefault(item, []).append((free, facet, chosen))
-    return tuple(_claimed(i, by_item[i.name]) if i.name in by_item else i for i in schema.items)
+    return tuple(_freed(i, by_item[i.name]) if i.name in by_item else i for i in schema.items)
 
 
 def _levels(free: Free, facet: Column, groups: Groups) -> list[str]:
@@ -40,7 +40,7 @@ def _levels(free: Free, facet: Column, groups: Groups) -> list[str]:
     return [level for level in facet.levels if level != reference]
 
 
-def _claimed(item: Item, freeings: Sequence[tuple[Free, Column, list[str]]]) -> Item:
+def _freed(item: Item, freeings: Sequence[tuple[Free, Column, list[str]]]) -> Item:
     """The item freed by its finest facet. There a country is its cycles, sharing one value."""
     freeings = sorted(freeings, key=lambda claim: (len(claim[1].sources), claim[0].shared))
     last, finest, _ = freeings[-1]

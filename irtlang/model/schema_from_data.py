@@ -17,7 +17,7 @@ from irtlang.coding.persons.group_baselines import within_groups
 from irtlang.coding.persons.groups import group_of, learn_groups, person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.persons.principal_components import covariate_matrix, with_components
-from irtlang.coding.responses.answers import ratings
+from irtlang.coding.responses.answers import response_matrix
 from irtlang.coding.responses.known_categories import about_last_steps, refuse_surplus_steps
 from irtlang.coding.responses.reading import read_responses
 from irtlang.coding.schema import Column, Groups, Item, Note, Schema
@@ -47,7 +47,7 @@ class Learned:
     notes: list[Note]
 
 
-def learn(spec: Spec, table: Table) -> Learned:
+def learn_schema(spec: Spec, table: Table) -> Learned:
     """Reads a table by a spec, and settles its levels, groups, covariates, anchors and steps."""
     read = read_responses(spec, table)
     spec, rows, persons, included = read.spec, read.rows, read.persons, read.present
@@ -104,7 +104,9 @@ def learn(spec: Spec, table: Table) -> Learned:
     scorable = included.rows & ((group >= 0) & ~np.isnan(covariates).any(axis=1))[persons.of_row]
     for position in levels.values():  # only a person of weight 0 can be in an unknown level
         scorable &= position >= 0
-    by_item = ratings(list(answers.values()), [coded[i].categories for i in items], scorable)
+    by_item = response_matrix(
+        list(answers.values()), [coded[i].categories for i in items], scorable
+    )
     cells, by_row = find_cells(schema, by_item, list(levels.values()))
     limits.check_cells(spec, schema, cells)
 
@@ -119,7 +121,7 @@ def learn(spec: Spec, table: Table) -> Learned:
     # A diagnostic model has no locations to keep finite, and its names are not known yet.
     pinned = [] if spec.kind == "diagnostic" else statements.pinning(spec, schema)
     pinned += [p for file in anchors for p, _ in file.values]
-    schema = estimable.learn(
+    schema = estimable.settle_categories(
         schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
     )
     if spec.kind == "diagnostic":
@@ -136,11 +138,11 @@ def learn(spec: Spec, table: Table) -> Learned:
         if code not in coded[item].missing and code not in coded[item].categories
     ]
     beyond += [(unseen[0], unseen[1].item.name)] if unseen else []
-    notes += columns.idle_recodes(spec, table)
+    notes += columns.unused_recodes(spec, table)
     notes += columns.file_notes(table, (*facets, *groups.columns, *schema.covariate_columns))
-    notes += _idle_statements(spec, schema, properties.keys() - used)
+    notes += _ineffective_statements(spec, schema, properties.keys() - used)
     notes += lone_products(formula, groups)
-    notes += _silent_levels(groups, persons, included.rows)
+    notes += _empty_groups(groups, persons, included.rows)
     notes += _unscored(persons, beyond, included.rows & ~scorable)
     code_counts = (
         {item: a.counts(weights[persons.of_row]) for item, a in answers.items()}
@@ -166,7 +168,7 @@ def _with_own_levels(
         return facets.get("*".join(headers))
 
     stated = [(f, facets["*".join(roles.crossed_names(f.by, table.columns))]) for f in spec.frees]
-    origins = [mapping.origins(file, schema, stated, facet_of) for file in anchors]
+    origins = [mapping.group_mappings(file, schema, stated, facet_of) for file in anchors]
     named = {x for f in spec.frees for x in names.scope(f, [item.name for item in schema.items])}
     carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, origins)]
     items = group_parameters.with_own_levels(
@@ -181,7 +183,7 @@ def _with_own_levels(
     return schema, [mapping.regrouped(*pair, schema) for pair in zip(anchors, origins)]
 
 
-def _silent_levels(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
+def _empty_groups(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
     """Cautions on levels that make no group, as nobody's responses count there."""
     for column in groups.columns:
         labelled = person_levels(persons, column)
@@ -242,7 +244,7 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
             raise refusal("unsupported", message, freeing, "add `item` to `model`")
 
 
-def _idle_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:
+def _ineffective_statements(spec: Spec, schema: Schema, unused: Collection[str]) -> Iterator[Note]:
     """Cautions on item properties, facets and terms that have no effect."""
     stated = [statement.name.text for statement in spec.properties]
     unused = [name for name in unused if text.folded(name) != "unit"]  # it serves link errors

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from irtlang import text
-from irtlang.coding.validation.missing_codes import CUSTOMARY, missing_codes, strays
+from irtlang.coding.validation.missing_codes import CUSTOMARY, missing_codes, outlying_codes
 from irtlang.graph.arrays import Floats
 from irtlang.starter import association, vocabulary
 from irtlang.starter.profiles import Profile
@@ -150,7 +150,7 @@ def vetted(family: Sequence[Item]) -> list[Item]:
 
     def cleaned(item: Item) -> Item:
         item = item.without([c for c, x in item.values.items() if x < least or x in suspects])
-        apart = strays(_whole_counts(item), pooled)
+        apart = outlying_codes(_whole_counts(item), pooled)
         # A common code that is no customary one may be the marks of a weighted item.
         rare = [x for x in apart if pooled[int(x)] <= 2 + pooled.total() / 1000]
         gone = [x for x in apart if x in rare or (x in CUSTOMARY and len(pooled) > 2)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import text
-from irtlang.coding.validation.summary_rows import KEY, ends, holding, is_alone
+from irtlang.coding.validation.summary_rows import KEY, end_rows, occurs_once, summary_kind
 from irtlang.data.table import MISSING, Table
 
 _EDGE = 8  # rows
@@ -24,14 +24,14 @@ class Aside:
 
 
 def asides(table: Table) -> list[Aside]:
-    rows = ends(table, _EDGE)
+    rows = end_rows(table, _EDGE)
     edge = table.take(rows)
     cells = {name: [x or "" for x in edge.text(name).to_pylist()] for name in table.columns}
     found = []
     for k, row in enumerate(rows.tolist()):
         for name, own in cells.items():
-            holds = holding(table, name, own[k]) or (k < 2 and _is_wording(cells, name, k))
-            if holds and is_alone(table, name, own[k]):
+            holds = summary_kind(table, name, own[k]) or (k < 2 and _is_wording(cells, name, k))
+            if holds and occurs_once(table, name, own[k]):
                 is_key = holds == KEY
                 key = {n: text.code(c[k]) for n, c in cells.items() if is_key and n != name}
                 found.append(Aside(row, name, own[k], holds, key))

@@ -14,7 +14,7 @@ from irtlang.analyses.item_fit.curve_gaps import median_deviations
 from irtlang.analyses.item_fit.group_curves import Deviations, GroupCurves, deviations
 from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
 from irtlang.graph.parameters import Status
-from irtlang.model.anchors.mapping import time_place
+from irtlang.model.anchors.mapping import cycle_position
 from irtlang.model.misfit_search import MisfitSearch
 
 WITH_THE_WORST = 0.7  # a lesser misfit may only be the echo of a worse one, and waits a round
@@ -243,7 +243,7 @@ class Round:
         if self.search.statement.apart or not self._is_common[r]:
             return
         columns, item = self.search.columns, self._rows[2]
-        others = [k for k in range(len(columns)) if k != time_place(columns)]
+        others = [k for k in range(len(columns)) if k != cycle_position(columns)]
         levels = self._names[r][1].split("*")
         for s in np.flatnonzero((item == item[r]) & self._deviates).tolist():
             is_same = all(self._names[s][1].split("*")[k] == levels[k] for k in others)

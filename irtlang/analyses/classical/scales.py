@@ -13,7 +13,7 @@ from irtlang.analyses.classical.discrimination import discrimination
 from irtlang.analyses.classical.statistics import Responses, item_rests
 from irtlang.coding import columns
 from irtlang.coding.encoding import Encoded
-from irtlang.coding.responses.answers import BLANK, Answers, ratings
+from irtlang.coding.responses.answers import BLANK, Answers, response_matrix
 from irtlang.coding.responses.reading import Read, counted_rows
 from irtlang.coding.schema import Coding, Dimension, Schema
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
@@ -130,7 +130,7 @@ def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list
         own: list[Answers | None] = [
             answers[line.name] if bool(line.part_of) == of_subtasks else None for line in lines
         ]
-        return ratings(own, numbers, kept)
+        return response_matrix(own, numbers, kept)
 
     by_row = entries(False) + entries(True) if any(x.part_of for x in lines) else entries(False)
     position = {line.name: k for k, line in enumerate(lines)}

@@ -14,7 +14,7 @@ from scipy import sparse
 from irtlang import text
 from irtlang.backends.queries import Query, placed
 from irtlang.coding.encoding import by_person
-from irtlang.coding.responses.answers import ratings, read_answers
+from irtlang.coding.responses.answers import read_answers, response_matrix
 from irtlang.coding.responses.preparation import prepare
 from irtlang.data.deferred import pd
 from irtlang.estimation import quadrature
@@ -79,7 +79,7 @@ def _code_numbers(calibration: Calibration, codes: list[list[str]]) -> Sparse:
         schema.preparation, given, known, persons, (schema.rows, schema.facets)
     ).answers
     numbers = [{code: k for k, code in enumerate(own)} for own in codes]
-    return ratings(
+    return response_matrix(
         [answers.get(i.name) for i in schema.items], numbers, np.ones(table.n_rows, bool)
     )
 

@@ -20,7 +20,12 @@ from irtlang.analyses.simulation.raw_codes import (
 )
 from irtlang.coding import item_structure, limits, names
 from irtlang.coding.persons.design_columns import declined
-from irtlang.coding.responses.composites import Lineup, line_up, resolved, with_subtasks
+from irtlang.coding.responses.composites import (
+    Composites,
+    find_composites,
+    with_items_resolved,
+    with_subtasks,
+)
 from irtlang.coding.schema import Column, Rows, Sampling, Schema
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
@@ -205,8 +210,8 @@ def of_spec(spec: Spec, n_categories: int | None) -> Blueprint:
     """Columns and levels are those that the spec and the named parameters mention."""
     mentions, rows = _mentions(spec), _rows(spec)
     refuse_booklets([each.by.text for each in spec.unreached if each.by])
-    lineup = line_up(spec, _items(spec, mentions))
-    spec, items = resolved(spec, lineup), lineup.items
+    lineup = find_composites(spec, _items(spec, mentions))
+    spec, items = with_items_resolved(spec, lineup), lineup.items
     population = _population(spec)
     cells = itertools.product(*map(mentions.of, population))
     factors, numeric = _covariates(spec, mentions)
@@ -383,7 +388,7 @@ def _counted_out(run: Run) -> list[str]:
 
 
 def _codes(
-    spec: Spec, lineup: Lineup, mentions: _Mentions, n_categories: int
+    spec: Spec, lineup: Composites, mentions: _Mentions, n_categories: int
 ) -> dict[str, list[str]]:
     """Those that the spec lists; or else 0, 1, ..., as far as the named steps reach."""
     items, sources = lineup.items, lineup.sources

@@ -10,7 +10,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import columns, names
-from irtlang.coding.persons.group_baselines import sharing
+from irtlang.coding.persons.group_baselines import groups_by_level
 from irtlang.coding.persons.groups import group_of, learn_levels, person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import (
@@ -212,7 +212,7 @@ def _complete_groups(
     lacking = set(np.unique(group_of(groups, persons)[active][blank]).tolist())
     return tuple(
         g
-        for members in sharing(groups, by).values()
+        for members in groups_by_level(groups, by).values()
         if lacking.isdisjoint(members)
         for g in members
     )

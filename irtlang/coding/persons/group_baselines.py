@@ -16,7 +16,7 @@ from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
 from irtlang.spec.values import Reference
 
 
-def sharing(groups: Groups, by: str | None) -> dict[str | None, tuple[int, ...]]:
+def groups_by_level(groups: Groups, by: str | None) -> dict[str | None, tuple[int, ...]]:
     """For each level of `by`, the groups that share its regression."""
     sets: dict[str | None, list[int]] = {}
     for g, cell in enumerate(groups.cells):
@@ -50,7 +50,7 @@ def within_groups(
     levels_in = {name: [set(c.levels) for _ in groups.cells] for name, c in factors.items()}
     for by in dict.fromkeys(c.by for c in covariates if c.by):
         chosen = {j: covariate for j, covariate in enumerate(covariates) if covariate.by == by}
-        for level, members in sharing(groups, by).items():
+        for level, members in groups_by_level(groups, by).items():
             rows = np.flatnonzero(np.isin(group, members))
             positions = {name: at[rows] for name, at in position.items()}
             for name in factors.keys() & {p.column for c in chosen.values() for p in c.parts}:
@@ -59,9 +59,9 @@ def within_groups(
                     levels_in[name][g] &= levels
             unasked = {name for name, values in numbers.items() if np.isnan(values[rows]).all()}
             free = {j: c for j, c in chosen.items() if not _is_fixed(c, level, fixed)}
-            needless = _needless(chosen, factors, positions, unasked)
+            needless = _redundant(chosen, factors, positions, unasked)
             if not free.keys() >= set(needless):
-                needless = _needless(free, factors, positions, unasked)
+                needless = _redundant(free, factors, positions, unasked)
             for j in needless:
                 absent[j].update(members)
 
@@ -87,7 +87,7 @@ def _is_fixed(covariate: Covariate, level: str | None, fixed: Sequence[Reference
     )
 
 
-def _needless(
+def _redundant(
     covariates: Mapping[int, Covariate],
     factors: Mapping[str, Column],
     level_of: Mapping[str, Ints],
@@ -119,12 +119,12 @@ def _needless(
         lower = [indicator(j) for other, js in terms.items() if numeric <= other < term for j in js]
         lower += [] if numeric else [np.ones(len(cells))]  # the group's mean
         # From the last level down, so that what is left over as the baseline is the first.
-        is_new = _adding([*lower, *map(indicator, reversed(positions))])[len(lower) :]
+        is_new = _are_independent([*lower, *map(indicator, reversed(positions))])[len(lower) :]
         needless += [j for j, adds in zip(reversed(positions), is_new) if not adds]
     return needless
 
 
-def _adding(indicators: Sequence[Floats]) -> list[bool]:
+def _are_independent(indicators: Sequence[Floats]) -> list[bool]:
     """For each vector, whether it is linearly independent of those before it."""
     basis, adds = np.zeros((0, len(indicators[0]))), []
     for indicator in indicators:
@@ -134,7 +134,7 @@ def _adding(indicators: Sequence[Floats]) -> list[bool]:
     return adds
 
 
-def foreign(column: Column, persons: Persons, group: Ints) -> Flags:
+def in_foreign_level(column: Column, persons: Persons, group: Ints) -> Flags:
     """The persons in a level of this factor that the fit knows only from other groups."""
     if not column.by_group:
         return np.zeros(len(persons), bool)

@@ -103,7 +103,7 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
             f"{table.place(nameless[0])}",
             hint="give every row with responses an id; `NA` and `.` mean no value",
         )
-    twins = _twins(table.take(first_row), rows.id) if rows.joined else None
+    twins = _normalised_ids(table.take(first_row), rows.id) if rows.joined else None
     if len(first_row) == table.n_rows and twins is None:
         return Persons(table, everyone, everyone)
     identity = {rows.id: person}
@@ -115,21 +115,23 @@ def find_persons(table: Table, rows: Rows, facets: tuple[Column, ...], answered:
     _refuse_repeats(table, rows, checked, identity)
     if twins is not None:
         clash = _may_repeat(checked, identity | {rows.id: twins[person]})
-        _refuse_twins(table.take(first_row[twins == np.bincount(twins).argmax()]), rows.id, clash)
+        _refuse_two_spellings(
+            table.take(first_row[twins == np.bincount(twins).argmax()]), rows.id, clash
+        )
     # An empty row without an id is a person of its own, so that the output keeps every row.
     if (person < 0).any():
         person, first_row = distinct_rows(np.where(person < 0, everyone, first_row[person]))
     return Persons(table, person, first_row)
 
 
-def _twins(firsts: Table, column: str) -> Ints | None:
+def _normalised_ids(firsts: Table, column: str) -> Ints | None:
     """One number for `7`, `07` and `7.0`, which joined exports can give one person; or None."""
     spelled = pc.replace_substring_regex(pc.utf8_lower(firsts.text(column)), *RESPELLED)
     spelled = spelled.dictionary_encode()
     return to_numpy(spelled.indices) if len(spelled.dictionary) < len(spelled) else None
 
 
-def _refuse_twins(firsts: Table, column: str, clash: bool) -> None:
+def _refuse_two_spellings(firsts: Table, column: str, clash: bool) -> None:
     """Refuses two spellings of one id. `a1` and `A1` pass if they `clash`, by sharing an item."""
     ids = firsts.text(column).to_pylist()
     if not clash or any(x.endswith(".0") for x in ids):

@@ -80,7 +80,7 @@ def covariate_matrix(
                     matrix[batch, first : first + projection.count] = centred.T @ loadings
         first += reduced.most
     for column in schema.covariate_columns:
-        matrix[group_baselines.foreign(column, persons, group)] = np.nan
+        matrix[group_baselines.in_foreign_level(column, persons, group)] = np.nan
     return matrix
 
 
@@ -105,7 +105,7 @@ def with_components(
         with serial_blas():  # the matrices are too small for threads to pay
             projections = tuple(
                 _project(reduced, sharing, coder, present, members, weights)
-                for sharing in group_baselines.sharing(schema.groups, reduced.by).values()
+                for sharing in group_baselines.groups_by_level(schema.groups, reduced.by).values()
             )
         reduced, first = (
             replace(reduced, projections=projections),

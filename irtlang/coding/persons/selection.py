@@ -55,7 +55,7 @@ def select(table: Table, stated: Sequence[Condition], layout: Rows) -> Selected:
             continue
         for used in filter(None, (column, other) if layout.joined else ()):
             refuse_first_rows_only(table, layout.id, used)
-        meets, doubt = _meeting(table, replace(condition, column=column, other=other))
+        meets, doubt = _matching_rows(table, replace(condition, column=column, other=other))
         passing &= meets
         applied.append(str(condition))
         if not passing.any():
@@ -77,7 +77,7 @@ def _in_table(table: Table, column: Column | None) -> Column | None:
     return replace(column, name=text.find(column.name, table.columns, "column"))
 
 
-def _meeting(table: Table, condition: Condition) -> tuple[Flags, str | None]:
+def _matching_rows(table: Table, condition: Condition) -> tuple[Flags, str | None]:
     """The rows that meet the condition, and a doubt in words if it looks like a slip."""
     column, values = condition.column, condition.values
     if condition.comparison in ORDERS:

@@ -62,7 +62,7 @@ class Answers:
 
     def numbers(self, categories: Mapping[str, int]) -> Ints:
         """For each of `codes`, the category + 1, or 0 if it has none."""
-        return np.array([categories.get(c, -1) + 1 for c in self.codes], _holding([categories]))
+        return np.array([categories.get(c, -1) + 1 for c in self.codes], _dtype_for([categories]))
 
     def mapped(self, categories: Mapping[str, int]) -> Ints:
         """The `numbers` of the entries."""
@@ -96,7 +96,7 @@ def _looked_up(values: Ints, index: Ints) -> Ints:
     return result
 
 
-def _holding(categories: Sequence[Mapping[str, int]]) -> np.dtype[np.signedinteger]:
+def _dtype_for(categories: Sequence[Mapping[str, int]]) -> np.dtype[np.signedinteger]:
     """The smallest integer type that holds these categories."""
     return np.min_scalar_type(-2 - max(max(numbers.values(), default=0) for numbers in categories))
 
@@ -145,11 +145,11 @@ def answered_rows(
     return answered
 
 
-def ratings(
+def response_matrix(
     answers: Sequence[Answers | None], categories: Sequence[Mapping[str, int]], in_use: Flags
 ) -> Sparse:
     """(rows, items): the category + 1, for the rows `in_use`."""
-    shape, kind = (len(in_use), len(answers)), _holding(categories)
+    shape, kind = (len(in_use), len(answers)), _dtype_for(categories)
     present = [(i, column) for i, column in enumerate(answers) if column is not None]
     if not all(isinstance(column.rows, slice) for _, column in present):  # at most one in a row
         values, items = np.zeros(len(in_use), kind), np.zeros(len(in_use), np.int32)

@@ -18,11 +18,11 @@ from irtlang.coding.responses.category_ranges import (
     known_origins,
     whole,
 )
-from irtlang.coding.responses.codes import Recoding, Seen, codes_of, unanswered
+from irtlang.coding.responses.codes import ObservedCodes, Recoding, codes_of, unanswered
 from irtlang.coding.responses.collapsing import collapsed, merged_as, score_statements, scored
-from irtlang.coding.responses.known_categories import Held
+from irtlang.coding.responses.known_categories import KnownCategories
 from irtlang.coding.schema import Coding, Note
-from irtlang.coding.validation.missing_codes import SHORT, missing_codes, strays
+from irtlang.coding.validation.missing_codes import SHORT, missing_codes, outlying_codes
 from irtlang.grammar.diagnostics import Diagnostic, counted, refusal, refuse_any
 from irtlang.spec.values import Collapse, FamilyName, Score, Spec
 
@@ -33,11 +33,11 @@ _RARE = 0.001  # of all responses
 
 def codings(
     spec: Spec,
-    observed: Seen,
+    observed: ObservedCodes,
     recodings: Mapping[str, Recoding],
     counts: Mapping[str, Counter[str]],
     families: Mapping[str, FamilyName],
-    known: Mapping[str, Held],
+    known: Mapping[str, KnownCategories],
     share_steps: bool,
 ) -> tuple[dict[str, Coding], list[Note]]:
     """Each item's `Coding`. `counts` are of those who calibrate; `observed` has everyone's."""
@@ -57,7 +57,7 @@ def codings(
         for i, recoding in ordered.items()
         if i in known and not recoding.complete
     }
-    _vet(observed, unlisted, families, calibrated)
+    _refuse_undeclared(observed, unlisted, families, calibrated)
     used = {item: _by_value(recodings[item], counts[item]) for item in items}
 
     def numbers(item: str, present: Counter[str]) -> set[int]:
@@ -140,7 +140,7 @@ def codings(
     return dict(zip(items, names.each(coding, items))), notes
 
 
-def _before_merging(known: Held, recoding: Recoding, collapse: Collapse | None) -> range:
+def _before_merging(known: KnownCategories, recoding: Recoding, collapse: Collapse | None) -> range:
     """The values of an anchored item before `collapse`, whose result its parameters count."""
     codes = calibrated_codes(known)
     if collapse is None:
@@ -172,7 +172,7 @@ def _with_own_range(
 
 
 def _nominal_labels(
-    item: str, recoding: Recoding, used: Counter[str], known: Held | None
+    item: str, recoding: Recoding, used: Counter[str], known: KnownCategories | None
 ) -> tuple[str, ...]:
     """A nominal item's categories. Its parameters name all but the first, which `codes` can add."""
     if known is None or not known.named:
@@ -190,7 +190,9 @@ def _nominal_labels(
     return tuple(labels)
 
 
-def _refuse_other_meaning(item: str, present: Sequence[str], now: Coding, known: Held) -> None:
+def _refuse_other_meaning(
+    item: str, present: Sequence[str], now: Coding, known: KnownCategories
+) -> None:
     """Refuses a code whose category differs from the calibration's.
 
     A few responses cannot show whether the file has been recoded as the earlier spec did.
@@ -220,8 +222,8 @@ def _by_value(recoding: Recoding, counts: Counter[str]) -> Counter[str]:
     return +totals
 
 
-def _vet(
-    observed: Seen,
+def _refuse_undeclared(
+    observed: ObservedCodes,
     recodings: Mapping[str, Recoding],
     families: Mapping[str, FamilyName],
     calibrated: Mapping[str, range],
@@ -240,7 +242,8 @@ def _vet(
     everywhere = sum(wholes.values(), Counter[int]())
     suspects = missing_codes(list(everywhere), list(everywhere.values()), real=(0,))
     suspect_in = {
-        item: {*suspects, *strays(frequencies, everywhere)} for item, frequencies in wholes.items()
+        item: {*suspects, *outlying_codes(frequencies, everywhere)}
+        for item, frequencies in wholes.items()
     }
     wrong = 1 if sorted(everywhere)[:2] == [1, 2] else 0
     words, fractions, negatives, distant = (list[tuple[str, str]]() for _ in range(4))
@@ -279,7 +282,7 @@ def _vet(
 
 
 def _fraction_complaints(
-    observed: Seen, recodings: Mapping[str, Recoding], fractions: Sequence[tuple[str, str]]
+    observed: ObservedCodes, recodings: Mapping[str, Recoding], fractions: Sequence[tuple[str, str]]
 ) -> list[Diagnostic]:
     """A diagnostic for each set of fractional scores, with the statement that would declare it."""
     by_scores: dict[tuple[str, ...], list[tuple[str, str]]] = {}
@@ -355,7 +358,9 @@ def _rare_ends(
             )
 
 
-def _partial_reversals(recodings: Mapping[str, Recoding], observed: Seen) -> Iterator[Note]:
+def _partial_reversals(
+    recodings: Mapping[str, Recoding], observed: ObservedCodes
+) -> Iterator[Note]:
     """Cautions on a reversal that misses an end, as of 0 to 3 where the file runs from 1 to 4."""
     affected = []
     for item, recoding in recodings.items():

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from irtlang import text
 from irtlang.coding import names
-from irtlang.coding.responses.known_categories import Held
+from irtlang.coding.responses.known_categories import KnownCategories
 from irtlang.coding.schema import Note
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 
@@ -22,7 +22,7 @@ def whole(value: str) -> int | None:
     return int(number) if number is not None and number == int(number) else None
 
 
-def calibrated_codes(known: Held) -> range:
+def calibrated_codes(known: KnownCategories) -> range:
     """The item's codes in the earlier result. A bare table numbers them from 0."""
     labels = known.earlier.labels if known.earlier else ()
     first = (whole(labels[0]) or 0) if labels else 0
@@ -30,7 +30,7 @@ def calibrated_codes(known: Held) -> range:
 
 
 def known_origins(
-    known: Mapping[str, Held], calibrated: Mapping[str, range], values: Values
+    known: Mapping[str, KnownCategories], calibrated: Mapping[str, range], values: Values
 ) -> tuple[dict[str, int], list[Note]]:
     """The code of category 0, for the items whose `known` parameters settle it.
 
@@ -95,7 +95,7 @@ def known_origins(
 def _unclear(
     members: Sequence[str],
     present: Collection[int],
-    known: Mapping[str, Held],
+    known: Mapping[str, KnownCategories],
     values: Values,
     example: range,
 ) -> Refusal:

@@ -33,16 +33,16 @@ class Recoding:
     wrong: dict[str, str] = field(default_factory=dict)  # code → reason: no response, yet scored
 
 
-Known = Coding | Recoding
+AnyCoding = Coding | Recoding
 
 
-def unanswered(known: Known) -> dict[str, str]:
+def unanswered(known: AnyCoding) -> dict[str, str]:
     """Code → reason for all that is no response, even if it is scored."""
     return known.missing | known.wrong
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class ObservedCodes:
     """The answers of all items with their counts, for messages that say where a code is."""
 
     table: Table
@@ -87,7 +87,7 @@ def codes_of(words: Sequence[Word]) -> tuple[str, ...]:
     return tuple(text.code(word.text) for word in words)
 
 
-def recodings(spec: Spec, observed: Seen, dropped: Collection[str]) -> dict[str, Recoding]:
+def recodings(spec: Spec, observed: ObservedCodes, dropped: Collection[str]) -> dict[str, Recoding]:
     """Each item's `Recoding`. Of a `dropped` item, only the missing codes matter."""
     items = list(observed.answers)
     _refuse_markers(spec, observed)
@@ -176,7 +176,7 @@ def recodings(spec: Spec, observed: Seen, dropped: Collection[str]) -> dict[str,
     return by_item
 
 
-def _refuse_markers(spec: Spec, observed: Seen) -> None:
+def _refuse_markers(spec: Spec, observed: ObservedCodes) -> None:
     """Refuses a statement that gives `NA` or its like a meaning: they are read as blanks."""
     missing = {word for s in spec.missing for word in s.codes}
     lists = [tuple(word for word in s.codes if word not in missing) for s in spec.codes]
@@ -197,7 +197,7 @@ def _refuse_markers(spec: Spec, observed: Seen) -> None:
 
 
 def _refuse_other_format(
-    observed: Seen, by_item: Mapping[str, Recoding], faulty: Mapping[str, Codes]
+    observed: ObservedCodes, by_item: Mapping[str, Recoding], faulty: Mapping[str, Codes]
 ) -> None:
     """Refuses a `codes` for all items that suits only some, as when it reaches an essay too."""
     suited = [
@@ -217,7 +217,7 @@ def _refuse_other_format(
         )
 
 
-def _refuse_second_header(observed: Seen, by_item: Mapping[str, Recoding]) -> None:
+def _refuse_second_header(observed: ObservedCodes, by_item: Mapping[str, Recoding]) -> None:
     """Refuses a row of text in every item: survey tools put the wording under the column names."""
     rows: set[int] | None = None
     for item, known in by_item.items():

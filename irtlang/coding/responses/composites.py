@@ -40,7 +40,7 @@ _ON_ITEMS = (
 
 
 @dataclass(frozen=True)
-class Lineup:
+class Composites:
     """The items that `combine` and `drop` leave. `parts` has each one's sources, `dropped` too."""
 
     sources: tuple[str, ...]
@@ -112,7 +112,7 @@ def _ends(part: Word | Run) -> tuple[Word, Word]:
     return (part, part) if isinstance(part, Word) else (part.first, part.last)
 
 
-def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
+def find_composites(spec: Spec, sources: Sequence[str]) -> Composites:
     """Applies `combine` and `drop` to the items as the file has them."""
     owner: dict[str, str] = {}
     subtasks: dict[str, tuple[str, ...]] = {}
@@ -131,7 +131,7 @@ def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
             owner[subtask] = name.text
         subtasks[name.text] = tuple(parts)
     places = (owner.get(s, s) for s in sources if s not in owner or subtasks[owner[s]][0] == s)
-    composites = Lineup(tuple(sources), {item: subtasks.get(item, (item,)) for item in places})
+    composites = Composites(tuple(sources), {item: subtasks.get(item, (item,)) for item in places})
 
     dropped = {source for drop in spec.drops for source in composites.sources_in(drop.selection)}
     if dropped.issuperset(sources) and spec.drops:
@@ -140,7 +140,7 @@ def line_up(spec: Spec, sources: Sequence[str]) -> Lineup:
     return replace(composites, dropped=(*(s for s in sources if s in dropped), *emptied))
 
 
-def resolved(spec: Spec, composites: Lineup) -> Spec:
+def with_items_resolved(spec: Spec, composites: Composites) -> Spec:
     """The spec with each list of items spelled out, so that no later stage knows of composites."""
     if not (spec.combines or spec.drops):
         return spec
@@ -159,7 +159,7 @@ def _words(chosen: Sequence[str], statement: Scoped) -> Selection:
     return tuple(Word(name, span=statement.span) for name in chosen)
 
 
-def _on_sources(statement: Scoped, composites: Lineup) -> Iterator[Scoped]:
+def _on_sources(statement: Scoped, composites: Composites) -> Iterator[Scoped]:
     """The statement with sources in its list of items."""
     if statement.items is None:
         yield statement
@@ -169,7 +169,7 @@ def _on_sources(statement: Scoped, composites: Lineup) -> Iterator[Scoped]:
     yield replace(statement, items=_words(composites.sources_in(statement.items), statement))
 
 
-def _refuse_recoding_sums(recode: Recode, selection: Selection, composites: Lineup) -> None:
+def _refuse_recoding_sums(recode: Recode, selection: Selection, composites: Composites) -> None:
     """Refuses a `recode` of a combined item's own codes, which would change its subtasks."""
     for word in (word for part in selection for word in _ends(part)):
         for item in text.matches(word.text, list(composites.combined)):
@@ -183,7 +183,7 @@ def _refuse_recoding_sums(recode: Recode, selection: Selection, composites: Line
                 )
 
 
-def _on_items(statement: Scoped, composites: Lineup) -> Iterator[Scoped]:
+def _on_items(statement: Scoped, composites: Composites) -> Iterator[Scoped]:
     """The statement with the remaining items in its list; nothing if all were dropped."""
 
     def is_kept(reference: Reference) -> bool:

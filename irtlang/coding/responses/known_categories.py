@@ -21,7 +21,7 @@ _DUE = 20  # responses: a category that would get so many is not empty by chance
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class KnownCategories:
     """What the parameters of known value say about an item's categories, which count from 0."""
 
     span: Span
@@ -37,7 +37,7 @@ class Held:
 
 
 @dataclass(frozen=True, slots=True)
-class _Given:
+class _KnownValue:
     """One fixed or anchored value; NaN for a step that an earlier result could not estimate."""
 
     reference: Reference
@@ -46,7 +46,7 @@ class _Given:
 
 
 @dataclass(frozen=True, slots=True)
-class _Ladder:
+class _StepSet:
     """The steps that one term gives an item. With all of them, the sum is 0."""
 
     term: Term
@@ -69,18 +69,18 @@ class _Ladder:
         return len(values) == self.top and abs(sum(values)) > rounding(values, len(values))
 
 
-def held_items(
+def known_categories(
     spec: Spec,
     items: Sequence[str],
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
-) -> dict[str, Held]:
+) -> dict[str, KnownCategories]:
     """What `fix` and `anchor` say of each item. Wrong names are left for a later stage."""
     if spec.model and spec.model.categories == "observed":
         return {}
-    known_items: dict[str, Held] = {}
+    known_items: dict[str, KnownCategories] = {}
     fixed = [
-        _Given(fix.terms[0][1], fix.value / (fix.terms[0][0] or 1), names.scope(fix, items))
+        _KnownValue(fix.terms[0][1], fix.value / (fix.terms[0][0] or 1), names.scope(fix, items))
         for fix in spec.fixes
         if len(fix.terms) == 1
     ]
@@ -88,7 +88,7 @@ def held_items(
         known_items |= _described(fixed, items, terms, properties, known_items)
     for file in spec.anchors:
         scope, earlier = names.scope(file, items), reading.earlier_schema(file)
-        anchored = [_Given(*row, scope) for row in reading.item_rows(file)]
+        anchored = [_KnownValue(*row, scope) for row in reading.item_rows(file)]
         known_items |= _described(anchored, items, terms, properties, known_items)
         for item in _located(anchored, items) if not spec.design else ():
             known_items[item] = _anchored(known_items[item], item, terms, earlier)
@@ -106,37 +106,41 @@ def _kind(reference: Reference) -> str:
     return text.folded("*".join(reference.kind))
 
 
-def _owners(value: _Given, items: Sequence[str]) -> Sequence[str]:
+def _items_of(value: _KnownValue, items: Sequence[str]) -> Sequence[str]:
     """The items that a value is about."""
     if (written := reading.item_of(value.reference)) is None:
         return value.scope
     return [item for item in text.matches(written, items) if item in value.scope]
 
 
-def _located(values: Sequence[_Given], items: Sequence[str]) -> list[str]:
+def _located(values: Sequence[_KnownValue], items: Sequence[str]) -> list[str]:
     """The items whose location is among the values."""
     located = (value for value in values if _kind(value.reference) in ("item", "intercept"))
-    return list(dict.fromkeys(item for value in located for item in _owners(value, items)))
+    return list(dict.fromkeys(item for value in located for item in _items_of(value, items)))
 
 
 def _described(
-    entries: Sequence[_Given],
+    entries: Sequence[_KnownValue],
     items: Sequence[str],
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
-    so_far: Mapping[str, Held],
-) -> dict[str, Held]:
+    so_far: Mapping[str, KnownCategories],
+) -> dict[str, KnownCategories]:
     """The items that these values are about, added to what is known of them `so_far`."""
-    known_items: dict[str, Held] = {}
+    known_items: dict[str, KnownCategories] = {}
     for entry in entries:
         if _kind(entry.reference) not in reading.OF_POPULATION and not np.isnan(entry.value):
             is_nominal = _kind(entry.reference) in ("intercept", "slope")
             codes = set(map(text.code, entry.reference.levels[1:2] * is_nominal))
-            for item in _owners(entry, items):
-                known = known_items.get(item) or so_far.get(item) or Held(entry.reference.span)
+            for item in _items_of(entry, items):
+                known = (
+                    known_items.get(item)
+                    or so_far.get(item)
+                    or KnownCategories(entry.reference.span)
+                )
                 kinds = known.kinds | {_kind(entry.reference)}
                 known_items[item] = replace(known, kinds=kinds, named=known.named | codes)
-    step_sets = list(_ladders(entries, items, terms, properties))
+    step_sets = list(_step_sets(entries, items, terms, properties))
     # A table prints all its sets alike. One that is off among whole ones has a wrong value.
     omits_last = 2 * sum(step_set.stops_early for step_set in step_sets) > len(step_sets)
     for step_set in step_sets:
@@ -154,12 +158,12 @@ def _described(
     return known_items
 
 
-def _ladders(
-    entries: Sequence[_Given],
+def _step_sets(
+    entries: Sequence[_KnownValue],
     items: Sequence[str],
     terms: Sequence[Term],
     properties: Mapping[str, Mapping[str, str]],
-) -> Iterator[_Ladder]:
+) -> Iterator[_StepSet]:
     """The sets of steps among the values. Those of facets only refine others, and are left out."""
     by_factors = {
         frozenset(text.folded(str(factor)) for factor in term.factors): term
@@ -174,7 +178,7 @@ def _ladders(
         if term is None or not ends or ends[0] < 0:
             continue
         level_of = {f.name: levels.get(text.folded(f.name)) for f in term.factors}
-        for item in _owners(entry, items):
+        for item in _items_of(entry, items):
             if all(
                 level is None or text.code(level) == text.code(properties[name][item])
                 for name, level in level_of.items()
@@ -182,10 +186,12 @@ def _ladders(
             ):
                 step_sets.setdefault((term, entry.reference.group, item), {})[ends] = entry.value
     for (term, group, item), values in step_sets.items():
-        yield _Ladder(term, group, item, values)
+        yield _StepSet(term, group, item, values)
 
 
-def _anchored(known: Held, name: str, terms: Sequence[Term], earlier: Schema | None) -> Held:
+def _anchored(
+    known: KnownCategories, name: str, terms: Sequence[Term], earlier: Schema | None
+) -> KnownCategories:
     """What follows for an item whose location is anchored: it brings all the steps that it has."""
     earlier_items = {text.folded(item.name): item for item in earlier.items} if earlier else {}
     before = earlier_items.get(text.folded(name))
@@ -211,7 +217,9 @@ def _earlier_categories(earlier: Schema, item: Item) -> tuple[int, ...]:
     return next(filter(None, map(earlier.step_sets.get, [*sets, cell.own_set])), ())
 
 
-def about_last_steps(known_items: Mapping[str, Held], codings: Mapping[str, Coding]) -> list[Note]:
+def about_last_steps(
+    known_items: Mapping[str, KnownCategories], codings: Mapping[str, Coding]
+) -> list[Note]:
     """A note on the items whose last step follows from those given."""
     items = list(codings)
     by_count: dict[int, list[str]] = {}
@@ -226,7 +234,7 @@ def about_last_steps(known_items: Mapping[str, Held], codings: Mapping[str, Codi
 
 
 def refuse_surplus_steps(
-    known_items: Mapping[str, Held],
+    known_items: Mapping[str, KnownCategories],
     cells: Sequence[Cell],
     counts: Floats,
     with_codes: Collection[str],

@@ -10,7 +10,7 @@ import numpy as np
 from irtlang.coding import columns, names
 from irtlang.coding.persons.identifiers import Sittings
 from irtlang.coding.responses.answers import BLANK, Answers, mark
-from irtlang.coding.responses.codes import Known, Recoding, Seen, codes_of, unanswered
+from irtlang.coding.responses.codes import AnyCoding, ObservedCodes, Recoding, codes_of, unanswered
 from irtlang.coding.schema import Column, Note, TimedPart
 from irtlang.coding.validation import column_contents
 from irtlang.grammar.diagnostics import counted, listed, refusal
@@ -21,7 +21,7 @@ NOT_REACHED, NOT_GIVEN = "not reached", "not given"
 
 
 def timed_parts(
-    spec: Spec, observed: Seen, recoded: Mapping[str, Recoding]
+    spec: Spec, observed: ObservedCodes, recoded: Mapping[str, Recoding]
 ) -> tuple[tuple[TimedPart, ...], dict[str, Recoding]]:
     """The `unreached` statements, and the recodings with the codes that they make."""
     sources, table, statement_of = list(observed.answers), observed.table, dict[str, Unreached]()
@@ -42,7 +42,7 @@ def timed_parts(
 
 
 def _with_booklets(
-    part: TimedPart, column: Column, observed: Seen, recoded: Mapping[str, Recoding]
+    part: TimedPart, column: Column, observed: ObservedCodes, recoded: Mapping[str, Recoding]
 ) -> TimedPart:
     """The part with the items that each booklet lacks.
 
@@ -68,7 +68,7 @@ def _with_booklets(
 
 
 def mark_unreached(
-    part: TimedPart, sources: dict[str, Answers], known: Mapping[str, Known], sittings: Sittings
+    part: TimedPart, sources: dict[str, Answers], known: Mapping[str, AnyCoding], sittings: Sittings
 ) -> list[Note]:
     """Marks the responses in `sources` that were not reached or not given, in place."""
     items, n_not_given = [item for item in part.items if item in sources], 0

@@ -14,8 +14,8 @@ import numpy as np
 from irtlang.coding import names
 from irtlang.coding.persons.identifiers import Persons, Sittings
 from irtlang.coding.responses.answers import BLANK, Answers, mark
-from irtlang.coding.responses.codes import Known, Recoding, Seen, unanswered
-from irtlang.coding.responses.composites import Lineup
+from irtlang.coding.responses.codes import AnyCoding, ObservedCodes, Recoding, unanswered
+from irtlang.coding.responses.composites import Composites
 from irtlang.coding.responses.not_reached import mark_unreached
 from irtlang.coding.schema import Coding, Column, Note, Preparation, Rows
 from irtlang.data.column import narrowed
@@ -36,7 +36,7 @@ class Prepared:
 
 
 def source_codings(
-    composites: Lineup, observed: Seen, recoded: Mapping[str, Recoding]
+    composites: Composites, observed: ObservedCodes, recoded: Mapping[str, Recoding]
 ) -> dict[str, Coding]:
     """The codings of subtasks, which are wrong or right, and of dropped items."""
     codings, invalid = {}, []
@@ -76,7 +76,7 @@ def combined_recoding(subtasks: Sequence[Coding]) -> Recoding:
 def prepare(
     preparation: Preparation,
     raw: Mapping[str, Answers],
-    known: Mapping[str, Known],
+    known: Mapping[str, AnyCoding],
     persons: Persons,
     layout: tuple[Rows, Sequence[Column]],
 ) -> Prepared:
@@ -163,7 +163,7 @@ def _combined(subtasks: Sequence[tuple[Answers | None, Coding]], sittings: Sitti
 
 
 def _item_notes(
-    preparation: Preparation, answers: Mapping[str, Answers], known: Mapping[str, Known]
+    preparation: Preparation, answers: Mapping[str, Answers], known: Mapping[str, AnyCoding]
 ) -> list[Note]:
     sentences = []
     for item, subtasks in preparation.combined.items():

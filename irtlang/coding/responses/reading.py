@@ -9,16 +9,16 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import columns, item_structure, names, roles
-from irtlang.coding.encoding import Presence, presence
+from irtlang.coding.encoding import Inclusion, inclusion
 from irtlang.coding.persons import long_format, selection
 from irtlang.coding.persons.covariates import Formula, person_numbers, read_formula
 from irtlang.coding.persons.groups import learn_levels, person_levels
 from irtlang.coding.persons.identifiers import Persons, find_persons, read_weights, senate_weights
 from irtlang.coding.responses.answers import BLANK, Answers, answered_rows, read_answers
 from irtlang.coding.responses.categories import codings
-from irtlang.coding.responses.codes import Seen, recodings, unanswered
-from irtlang.coding.responses.composites import line_up, resolved
-from irtlang.coding.responses.known_categories import Held, held_items
+from irtlang.coding.responses.codes import ObservedCodes, recodings, unanswered
+from irtlang.coding.responses.composites import find_composites, with_items_resolved
+from irtlang.coding.responses.known_categories import KnownCategories, known_categories
 from irtlang.coding.responses.not_reached import timed_parts
 from irtlang.coding.responses.preparation import combined_recoding, prepare, source_codings
 from irtlang.coding.schema import (
@@ -47,13 +47,13 @@ class Read:
     rows: Rows
     preparation: Preparation
     persons: Persons  # of the selected rows
-    present: Presence
+    present: Inclusion
     weights: Floats  # (persons,): 0 for those who do not count
     row_counts: Floats  # (rows,): how many persons each one counts as
-    seen: Seen  # the items, once prepared
+    seen: ObservedCodes  # the items, once prepared
     subtasks: dict[str, Answers]
     codings: dict[str, Coding]
-    held: dict[str, Held]
+    held: dict[str, KnownCategories]
     listed: frozenset[str]  # the items whose codes the spec lists
     families: dict[str, FamilyName]
     dimensions: tuple[Dimension, ...]
@@ -77,8 +77,8 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     raw_answers = read_answers(table, rows, {name: name for name in item_columns})
     if rows.item:
         long_format.refuse_unclear_order(spec, raw_answers)
-    composites = line_up(spec, list(raw_answers))
-    spec, items = resolved(spec, composites), composites.items
+    composites = find_composites(spec, list(raw_answers))
+    spec, items = with_items_resolved(spec, composites), composites.items
     families = item_structure.families(spec, items)
     dimensions, dimensions_of = item_structure.dimensions(spec, items)
     properties = item_structure.properties(spec, items)
@@ -86,13 +86,13 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     design = item_structure.design(spec.design, table, items)
     facets, group_columns = (
         roles.facets(spec, table, rows, terms, design),
-        roles.of_groups(spec, table),
+        roles.group_columns(spec, table),
     )
     formula = read_formula(spec, table)
     grouping = *facets, *group_columns
     roles.refuse_double_roles(spec, rows, item_columns, terms, grouping, formula.columns)
 
-    raw = Seen(
+    raw = ObservedCodes(
         table, raw_answers, {name: answers.counts() for name, answers in raw_answers.items()}
     )
     timed, recoded = timed_parts(spec, raw, recodings(spec, raw, composites.dropped))
@@ -115,7 +115,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     counts = {
         i: raw.counts[i] if a is raw_answers.get(i) else a.counts() for i, a in answers.items()
     }
-    observed = Seen(table, answers, counts)
+    observed = ObservedCodes(table, answers, counts)
 
     def heeded(used: Sequence[Column]) -> list[Column]:
         parts = (part for column in used for part in column.crossed or (column,))
@@ -126,7 +126,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     weights = read_weights(persons, rows.weight, rows.frequencies, persons.any(usable))
     numbers = person_numbers(persons, heeded(formula.columns))
     by_role = heeded(facets), heeded(group_columns), heeded(formula.columns)
-    included = presence(persons, rows, usable, *by_role, numbers, weights > 0, prepared.too_few)
+    included = inclusion(persons, rows, usable, *by_role, numbers, weights > 0, prepared.too_few)
     weights = weights * persons.any(included.rows)
     if not (active := weights > 0).any():
         hint = "check `missing`, the weights, and any `require` or `missing=drop`"
@@ -145,7 +145,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         if any(text.number(value) is None for value in recoded[item].values.values()):
             families[item] = "nominal"  # classes need no order of categories
     share_steps = any(term.has_steps and "item" not in term.sources for term in terms)
-    known = held_items(spec, items, terms, properties)
+    known = known_categories(spec, items, terms, properties)
     listed = {item for item in items if recoded[item].complete}
     listed |= {item for s in spec.scores if s.codes for item in names.scope(s, items)}
     coded, notes = codings(
@@ -181,7 +181,11 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
 
 
 def _all_omitted(
-    observed: Seen, coded: Mapping[str, Coding], persons: Persons, in_use: Flags, rows: Rows
+    observed: ObservedCodes,
+    coded: Mapping[str, Coding],
+    persons: Persons,
+    in_use: Flags,
+    rows: Rows,
 ) -> list[Note]:
     """Cautions on rows of nothing but omissions scored as wrong: an absentee seems to fail all."""
     if not any(coding.wrong for coding in coded.values()):
@@ -199,7 +203,9 @@ def _all_omitted(
     return [Note("caution", words)]
 
 
-def _absent_rows(observed: Seen, coded: Mapping[str, Coding], persons: Persons) -> list[Note]:
+def _absent_rows(
+    observed: ObservedCodes, coded: Mapping[str, Coding], persons: Persons
+) -> list[Note]:
     """Cautions where blanks are scored but long data have no row for an omission."""
     scoring = [item for item, coding in coded.items() if BLANK in coding.wrong]
     if not scoring or any(counts[BLANK] for counts in observed.counts.values()):

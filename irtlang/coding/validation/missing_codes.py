@@ -71,7 +71,7 @@ def _lies_apart(k: int, gap: float, scale: Floats, distinct: Floats, sizes: Floa
     return not goes_on and bool(gap >= high - low or pile >= _PILE)
 
 
-def strays(counts: Counter[int], everywhere: Counter[int]) -> list[float]:
+def outlying_codes(counts: Counter[int], everywhere: Counter[int]) -> list[float]:
     """An item's missing codes, or the few values above a break in its scores.
 
     Scores are consecutive, so 5 among 0 and 1, or 70 beside 10 and 20, would add empty categories.

@@ -24,22 +24,22 @@ _LABELS = {
 _NAMES_TOO = frozenset({"max", "min", "sd", "sum"})  # of persons or of states
 
 
-def ends(table: Table, depth: int) -> Ints:
+def end_rows(table: Table, depth: int) -> Ints:
     """The first and the last rows."""
     rows = np.unique(np.r_[:depth, table.n_rows - depth : table.n_rows])
     return rows[(rows >= 0) & (rows < table.n_rows)]
 
 
-def is_alone(table: Table, column: str, label: str) -> bool:
+def occurs_once(table: Table, column: str, label: str) -> bool:
     """Whether the label occurs just once in the column."""
     return bool(among(table.text(column), [label]).true_count == 1)
 
 
-def holding(table: Table, column: str, label: str) -> str:
+def summary_kind(table: Table, column: str, label: str) -> str:
     """What the row with this cell holds, or nothing for a person. `average` is also a rating."""
     word = re.sub(r"[\W_]", "", text.folded(label))
     holds = next((holds for holds, known in _LABELS.items() if re.fullmatch(known, word)), "")
-    if not holds or not is_alone(table, column, label):
+    if not holds or not occurs_once(table, column, label):
         return ""
     if word in _NAMES_TOO:
         numbered = pc.match_substring_regex(table.text(column), r"\d").true_count
@@ -49,12 +49,12 @@ def holding(table: Table, column: str, label: str) -> str:
 
 def refuse_summaries(table: Table, can_select: bool = True) -> None:
     """Refuses a key or a total among the first or last two rows, which would pass for a person."""
-    rows = ends(table, 2)
+    rows = end_rows(table, 2)
     edge = table.take(rows)
     for k, row in enumerate(rows.tolist() if table.n_rows > 2 else ()):
         cells = ((name, edge.text(name)[k].as_py()) for name in table.columns[:3])
         name, label = next((cell for cell in cells if cell[1]), ("", ""))
-        if holds := holding(table, name, label):
+        if holds := summary_kind(table, name, label):
             selecting = f', or leave it out with `select "{name}" != "{label}";`' * can_select
             raise refusal(
                 "malformed-data",

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.cells import Cell, step_ends
-from irtlang.coding.responses.known_categories import Held
+from irtlang.coding.responses.known_categories import KnownCategories
 from irtlang.coding.schema import Column, Item, Note, Schema
 from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Floats
@@ -22,14 +22,14 @@ FacetOf = Callable[[Sequence[str]], Column | None]  # None where the data lack s
 _OF_TIME = re.compile("cycle|year|wave|(?<!g)round|time|occasion", re.IGNORECASE)
 
 
-def time_place(columns: Sequence[str | None]) -> int | None:
+def cycle_position(columns: Sequence[str | None]) -> int | None:
     """Which of the crossed columns tells cycles apart: the last named so, or else the last."""
     named = [k for k, name in enumerate(columns) if _OF_TIME.search(name or "")]
     return max(named, default=len(columns) - 1 if len(columns) > 1 else None)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class GroupMapping:
     """How an item differed between the groups of the earlier result."""
 
     columns: tuple[str | None, ...]  # as the new data name them; None for one that they lack
@@ -52,10 +52,10 @@ class Origin:
         return self.cells[next((c for c in same if c == target), same[-1])] if same else None
 
 
-def origins(
+def group_mappings(
     anchors: Anchors, schema: Schema, freeings: Sequence[Freeing], facet_of: FacetOf
-) -> dict[str, Origin]:
-    """The `Origin` of each item that has group-specific anchors."""
+) -> dict[str, GroupMapping]:
+    """The `GroupMapping` of each item that has group-specific anchors."""
     labels: dict[str, dict[str, None]] = {}
     for pattern in (*(p for p, _ in anchors.values), *anchors.unestimated):
         if pattern.owner and pattern.group is not None:
@@ -65,20 +65,20 @@ def origins(
         if facet := _earlier_facet(anchors.earlier, item):
             all_labels, written = facet.levels, list(facet.sources)
             columns = [new.name if (new := facet_of([name])) else None for name in written]
-            time = time_place(written)
+            time = cycle_position(written)
         else:
             width = len(_parts(next(iter(specific))))
             all_labels = tuple(group for group in anchors.groups if len(_parts(group)) == width)
             stated = [by for free, by in freeings if item in names.scope(free, items)]
             columns = _guessed_columns([*all_labels, *specific], stated, schema.groups.columns)
-            time = time_place(columns) if all_labels else None
+            time = cycle_position(columns) if all_labels else None
         label_of = {_parts(label): label for label in labels[item]}
         cells = map(_parts, text.in_natural_order({*all_labels, *labels[item]}))
         label_in = {cell: label_of.get(cell) for cell in cells}
         if time is not None and (cycles := facet_of([columns[time] or ""])):
             is_known = {cell[time] for cell in label_in} & {*map(text.code, cycles.levels)}
             columns[time] = columns[time] if is_known else None  # new cycles are all alike
-        by_item[item] = Origin(tuple(columns), time, label_in)
+        by_item[item] = GroupMapping(tuple(columns), time, label_in)
     return by_item
 
 
@@ -112,7 +112,7 @@ def _guessed_columns(
 
 
 def freeings_for(
-    anchors: Anchors, item_origins: Mapping[str, Origin], stated: Set[str], facet_of: FacetOf
+    anchors: Anchors, item_origins: Mapping[str, GroupMapping], stated: Set[str], facet_of: FacetOf
 ) -> Iterator[Freeing]:
     """The `free` statements that the earlier result implies for these data.
 
@@ -142,7 +142,9 @@ def freeings_for(
             yield Free(by, tuple(levels), *kind, items=chosen, span=span), facet
 
 
-def regrouped(anchors: Anchors, item_origins: Mapping[str, Origin], schema: Schema) -> Anchors:
+def regrouped(
+    anchors: Anchors, item_origins: Mapping[str, GroupMapping], schema: Schema
+) -> Anchors:
     """The anchors with each value under the name that its group has in these data."""
     facets = {facet.name: facet for facet in schema.facets}
     goes_to: dict[tuple[str | None, str | None], list[str | None]] = {}
@@ -183,7 +185,7 @@ def usable(
     schema: Schema,
     cells: Sequence[Cell],
     counts: Floats,
-    known: Mapping[str, Held],
+    known: Mapping[str, KnownCategories],
     with_codes: Set[str],
 ) -> Anchors:
     """The anchors but those that no response needs, or that lack a category now reached."""

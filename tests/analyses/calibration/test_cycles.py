@@ -10,7 +10,7 @@ from scipy.special import logit
 
 import irtlang
 from irtlang.cli import main
-from irtlang.model.anchors.mapping import time_place
+from irtlang.model.anchors.mapping import cycle_position
 from tests.cycles import DIFFICULTIES, ITEMS, sample
 from tests.support import assert_same_fit, base_data, by_name
 
@@ -294,4 +294,4 @@ def test_refusals(spec, words):
     [(["year_group", "cycle"], 1), (["wave", "background"], 0), (["a", "b"], 1), (["a"], None)],
 )
 def test_the_cycle_among_crossed_columns(columns, place):
-    assert time_place(columns) == place
+    assert cycle_position(columns) == place
