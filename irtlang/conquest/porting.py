@@ -18,7 +18,7 @@ from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.script import paths, steps
 from irtlang.conquest.script.reading import read_script
 from irtlang.data.writing import csv_bytes
-from irtlang.grammar.diagnostics import Refusal, listed, refusal
+from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.grammar.scanner import MAX_TOKEN_LENGTH
 from irtlang.spec.printing import print_spec
 from irtlang.spec.values import Spec, Word
@@ -188,8 +188,7 @@ def _tidied(job: Job, data: _Data, name: str, taken: set[str]) -> Spec:
 
 
 def _write(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path]) -> tuple[Path, ...]:
-    for place in (folder.parent, folder):  # a killed run may have set it, or its files, aside
-        files.tidy(place)
+    files.recover(folder)
     try:
         ledger = dict(json.loads((folder / LEDGER).read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -208,17 +207,7 @@ def _write(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path]) 
             hint = "move or remove it, or choose another `--out`"
             raise refusal("would-overwrite", f"{target} {cause}, and would be lost", hint=hint)
     ledger |= {name: files.digest(content) for name, content in contents.items()}
-    written = {**contents, LEDGER: json.dumps(ledger, indent=1).encode()}
-
-    def is_ours(place: Path) -> bool:
-        return {path.name for path in place.iterdir()} <= {*ledger, LEDGER}
-
-    try:
-        files.check_folder(folder, is_ours)
-    except Refusal:  # it cannot be swapped in one step, as where the user works in it
-        files.write_files(folder, written)
-    else:
-        files.write_folder(folder, written, is_ours)
+    files.write_folder(folder, {**contents, LEDGER: json.dumps(ledger, indent=1).encode()})
     return tuple(folder / name for name in contents)
 
 

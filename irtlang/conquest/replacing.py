@@ -1,6 +1,6 @@
 """What the outputs of a script may replace, beyond the rule that they spare the run's inputs.
 
-A file that `run` wrote is known by its receipt, and simply replaced. One that resembles a result,
+A file that `run` wrote is in the manifest, and is simply replaced. One that resembles a result,
 such as ConQuest's own, is first copied aside. Any other may be data, and is refused. So nothing is
 lost where the resemblance deceives.
 """
@@ -43,29 +43,30 @@ def is_in_the_way(path: Path, step: Writer) -> bool:
 
 
 def write(path: Path, content: bytes, step: Writer) -> Path | None:
-    """Gives the copy, if it made one, of an earlier file for which `run` has no receipt."""
+    """Gives the copy, if it made one, of an earlier file that the manifest does not list."""
     copy = None
     if (earlier := _foreign_content(path, step)) not in (b"", content):
         names = (path.with_name(f"{path.name}.bak{k if k > 1 else ''}") for k in itertools.count(1))
         files.write_file(copy := next(itertools.filterfalse(os.path.lexists, names)), earlier)
-    outputs.write_with_receipt(path, content, _kind(path, step))
+    outputs.write_listed(path, content, _kind(step))
     return copy
 
 
 def append(path: Path, content: bytes, step: Writer) -> None:
     """To the file that `step` has written."""
-    outputs.write_with_receipt(path, path.read_bytes() + content, _kind(path, step))
+    outputs.write_listed(path, path.read_bytes() + content, _kind(step))
 
 
-def _kind(path: Path, step: Writer) -> str:
-    """Generated data and exports are inputs to be, and a copy under another name is the user's."""
-    statement = type(step).__name__ if isinstance(step, steps.Generate | steps.Export) else "Output"
-    return f"{statement} {path.name}"
+def _kind(step: Writer) -> str:
+    """Generated data and exports are inputs to be, which no other statement may replace."""
+    if isinstance(step, steps.Generate):
+        return "generate"
+    return "export" if isinstance(step, steps.Export) else "run"
 
 
 def _foreign_content(path: Path, step: Writer) -> bytes:
     earlier = outputs.earlier_content(path)
-    return b"" if outputs.has_receipt(path, earlier, _kind(path, step)) else earlier
+    return b"" if outputs.is_listed(path, earlier, _kind(step)) else earlier
 
 
 def _starts_alike(earlier: bytes, step: Writer) -> bool:

@@ -25,7 +25,7 @@ from irtlang.data.layout import SAMPLE, Header, find_header
 from irtlang.data.sources import Source
 from irtlang.data.table import Table
 from irtlang.data.writing import GUARDED
-from irtlang.files import ENCODINGS, encoding
+from irtlang.files import ENCODINGS, detect_encoding
 from irtlang.grammar.diagnostics import Refusal, listed, printable, refusal
 from irtlang.text import folded
 from irtlang.threads import WORKERS, in_order
@@ -45,6 +45,8 @@ def read_text_file(source: Source, expected: Sequence[str]) -> Table:
     name, stated = source.name, source.part
     try:
         stream = io.TextIOWrapper(source.rewound(), stated or _encoding(source))
+    except UnicodeError:
+        raise _not_text(name) from None
     except LookupError:
         raise refusal(
             "unreadable-file",
@@ -72,12 +74,10 @@ def _encoding(source: Source) -> str:
         pass
     block += file.readline(_LONGEST_LINE)
     file.seek(0)
-    # UTF-16 takes two bytes at a time.
-    if (found := encoding(block + b"\n" * (len(block) % 2))) is None:
-        raise _not_text(source.name)
-    if found == "cp1252" and b"\0" not in block:
+    encoding = detect_encoding(block)
+    if encoding == "cp1252" and b"\0" not in block:
         # Labels are too short for any library to tell one code page from another.
-        words = dict.fromkeys(re.findall(_FOREIGN, block.decode(found)))
+        words = dict.fromkeys(re.findall(_FOREIGN, block.decode(encoding)))
         shown = listed(f"`{word}`" for word in islice(words, 3))
         _log.warning(
             printable(
@@ -85,7 +85,7 @@ def _encoding(source: Source) -> str:
                 f'letters are wrong, name its encoding, as in "{source.name}#windows-1250".'
             )
         )
-    return found
+    return encoding
 
 
 def _not_text(name: str, stated: str | None = None) -> Refusal:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from irtlang.spec.values import Spec
 SPEC = "spec.irt"
 FINAL = "final.irt", "final-anchors.csv", "final-design.csv", "final-properties.csv"
 FINAL_HEADER = "The final model, with the outcome of `misfit` and `release` written out."
-_ATTRIBUTE = "user.irtlang.sha256"
+MANIFEST = ".irtlang-outputs"  # beside files that stand alone, which have no room for a mark
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,29 +33,38 @@ class Folder:
 
     def summary(self, folder: Path) -> dict[str, Any] | None:
         """The marker's content, if irtlang wrote it."""
+        files.recover(folder.expanduser())
         try:
-            found = json.loads((folder.expanduser() / self.marker).read_bytes())
+            saved = json.loads((folder.expanduser() / self.marker).read_bytes())
         except (OSError, ValueError, RecursionError):
             return None
-        return found if isinstance(found, dict) and found.keys() >= {"format", "irtlang"} else None
+        return saved if isinstance(saved, dict) and saved.keys() >= {"format", "irtlang"} else None
 
     def is_in(self, folder: Path) -> bool:
         return self.summary(folder) is not None
 
     def written_in(self, folder: Path) -> set[str]:
+        """The names of the files of the result in `folder`, if it holds one."""
         summary = self.summary(folder)
         return {self.marker, *self.parts(summary, folder.expanduser())} if summary else set()
 
     def check(self, folder: Path, inputs: Iterable[object] = ()) -> None:
         """Refuses what can be known to stand in the way before anything is computed."""
-        files.check_folder(folder, self.is_in)
+        files.check_folder(folder)
+        is_new = not files.resolved(folder).exists()
+        if not (is_new or self.is_in(folder) or files.is_empty_folder(folder)):
+            raise refusal(
+                "would-overwrite",
+                f"`{folder}` holds files that are not earlier results",
+                hint=f"name a new folder, such as `{folder / 'results'}`",
+            )
         # The copy of the spec may be the spec: it is written again as it is.
         refuse_overwriting((folder / name for name in self.written_in(folder) - {SPEC}), inputs)
 
     def write(
         self, folder: Path, content: Mapping[str, files.Content], inputs: Iterable[object] = ()
     ) -> None:
-        """All of `content` or nothing, in the place of an earlier result of this kind."""
+        """Writes all of `content` or nothing, in the place of an earlier result of this kind."""
         self.check(folder, inputs)
         earlier = self.written_in(folder)
         for name in sorted(content.keys() - earlier):
@@ -67,7 +75,7 @@ class Folder:
                     "and would be replaced",
                     hint="move or rename it, or choose another folder",
                 )
-        files.write_folder(folder, content, self.is_in, stale=earlier)
+        files.write_folder(folder, content, stale=earlier)
 
 
 def _fit_parts(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
@@ -125,7 +133,7 @@ def paths_of(*sources: object) -> tuple[Path, ...]:
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[object]) -> None:
-    """`inputs` are whatever `paths_of` takes. Links and other spellings are seen through."""
+    """Refuses an output that is the file behind one of the `inputs`, under whatever name."""
     read = [path for path in paths_of(*inputs) if path.exists()]
     for output in filter(None, outputs):
         if (target := output.expanduser()).is_file() and any(map(target.samefile, read)):
@@ -138,9 +146,8 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[object])
 def write_files(contents: Mapping[Path, bytes], *, by_header: bool = True) -> None:
     """Writes files that stand alone, each in the place of nothing or of an earlier output.
 
-    Such a file has no room for a mark, so a receipt for its content is kept in the user's cache,
-    and on Linux with the file too: clusters and containers often have no cache that lasts.
-    Without one, a table is known `by_header`, unless real data could have the same header.
+    An earlier output is known from the manifest. A table that it does not list is known
+    `by_header`, unless real data could have the same header.
     """
     for path, content in contents.items():
         files.check_file(path)
@@ -148,7 +155,7 @@ def write_files(contents: Mapping[Path, bytes], *, by_header: bool = True) -> No
             message = f"`{path}` is not an earlier output that irtlang knows, and would be replaced"
             raise refusal("would-overwrite", message, hint="remove it, or choose another name")
     for path, content in contents.items():
-        write_with_receipt(path, content)
+        write_listed(path, content)
 
 
 def _is_table(content: bytes) -> bool:
@@ -163,7 +170,7 @@ def _is_replaceable(path: Path, content: bytes, by_header: bool) -> bool:
     if earlier in (b"", content):
         return True
     header = content[: content.find(b"\n") + 1]
-    return (by_header and earlier.startswith(header)) or has_receipt(path, earlier)
+    return (by_header and earlier.startswith(header)) or is_listed(path, earlier)
 
 
 def earlier_content(path: Path) -> bytes:
@@ -171,29 +178,32 @@ def earlier_content(path: Path) -> bytes:
     return path.read_bytes() if path.exists() and not files.is_stream(path) else b""
 
 
-def write_with_receipt(path: Path, content: bytes, kind: str = "") -> None:
-    """A receipt holds only for outputs of its `kind`. Where none can be kept, nothing is lost."""
+def write_listed(path: Path, content: bytes, kind: str = "result") -> None:
+    """Writes a file, and lists it in its folder's manifest as an output of this `kind`."""
     files.write_file(path, content)
     if files.is_stream(path):
         return
-    path, digest = path.expanduser(), files.digest(os.fsencode(kind) + content)
+    manifest, line = _listing(path, content, kind)
+    # Runs may share a folder, so lines are only appended. An unlisted file is merely refused later.
     with suppress(OSError):
-        (receipt := _receipt(digest)).parent.mkdir(parents=True, exist_ok=True)
-        receipt.touch()
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.setxattr(path, _ATTRIBUTE, digest.encode())
+        if not (manifest.is_symlink() or _has_line(manifest, line)):
+            with manifest.open("ab") as file:
+                file.write(line)
 
 
-def has_receipt(path: Path, content: bytes, kind: str = "") -> bool:
-    digest = files.digest(os.fsencode(kind) + content)
-    if sys.platform == "linux":
-        with suppress(OSError):
-            if os.getxattr(path, _ATTRIBUTE) == digest.encode():
-                return True
-    return os.path.exists(_receipt(digest))
+def is_listed(path: Path, content: bytes, kind: str = "result") -> bool:
+    """Whether irtlang wrote this very content under this name, as an output of this `kind`."""
+    return _has_line(*_listing(path, content, kind))
 
 
-def _receipt(digest: str) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(cache), "irtlang", "written", digest)
+def _listing(path: Path, content: bytes, kind: str) -> tuple[Path, bytes]:
+    """The manifest beside a file, and the file's line in it."""
+    target = files.resolved(path)
+    line = f"{files.digest(content)} {kind} {target.name}\n"
+    return target.with_name(MANIFEST), os.fsencode(line)
+
+
+def _has_line(manifest: Path, line: bytes) -> bool:
+    with suppress(OSError):
+        return line in manifest.read_bytes().replace(b"\r\n", b"\n")  # git may change the endings
+    return False

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
-from irtlang import files
 from irtlang.coding.schema import Schema
 from irtlang.coding.schema_json import damaged, read_schema, schema_json, validated
 from irtlang.data.deferred import pd
@@ -133,8 +132,6 @@ def content(
 
 def read(folder: Path) -> tuple[Summary, Schema, str]:
     """The summary, schema and spec text of a saved fit, once they are found to agree."""
-    if not folder.exists():
-        files.tidy(folder.parent)  # a killed run may have set it aside
     if (summary := FIT.summary(folder)) is None:
         if (folder / "model.json").is_file():
             raise damaged(folder, "it holds no readable fit.json")

@@ -294,7 +294,7 @@ def test_a_failure_while_writing_leaves_the_earlier_port_whole(folder, monkeypat
     before, rename = {path: path.read_bytes() for path in out.iterdir()}, os.rename
 
     def failing(source, destination):
-        if source.name == "job.csv":
+        if source == out / "job.csv":
             raise OSError("a spreadsheet holds it")
         rename(source, destination)
 
@@ -302,13 +302,6 @@ def test_a_failure_while_writing_leaves_the_earlier_port_whole(folder, monkeypat
     with pytest.raises(Refusal, match="spreadsheet holds it"):
         irtlang.port(script(folder, SCRIPTS["key"]), out)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
-
-
-def test_a_folder_of_ported_files_alone_changes_in_one_step(folder):
-    irtlang.port(script(folder, MARKS + PCM), out := folder / "ported")
-    earlier, spec = out.stat(), (out / "job.irt").read_text()
-    irtlang.port(script(folder, SCRIPTS["key"]), out)
-    assert not os.path.samestat(earlier, out.stat()) and (out / "job.irt").read_text() != spec
 
 
 def test_a_script_without_a_model_is_refused(folder):

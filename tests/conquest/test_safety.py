@@ -41,7 +41,6 @@ USERS = {
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (folder := tmp_path / "work").mkdir()
     (folder / "d.dat").write_text(lines(marks(1, [2] * 4)))
     monkeypatch.chdir(folder)
@@ -54,7 +53,8 @@ def run(folder, script):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "s.cqc"}
+    paths = (path for path in folder.iterdir() if path.name not in ("s.cqc", ".irtlang-outputs"))
+    return {path.name: path.read_bytes() for path in paths}
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -111,16 +111,13 @@ def test_a_result_from_elsewhere_is_kept_beside_the_new_one(folder):
     assert "SUMMARY" in (folder / "a.shw").read_text()
 
 
-def test_results_without_receipts_do_not_stop_a_script(folder, tmp_path):
+def test_results_without_a_manifest_do_not_stop_a_script(folder):
     writers = [x for x in WRITERS if not x.endswith(("excel", "spss", "logfile", "put"))]
     script = MODEL + "".join(
         f"{x} >> out{k}.txt;\n" for k, x in enumerate([*writers, "show cases"])
     )
     run(folder, script)
-    for name, content in contents(folder).items():  # as a copy on another computer
-        os.remove(name)
-        (folder / name).write_bytes(content)
-    shutil.rmtree(tmp_path / "cache")
+    os.remove(".irtlang-outputs")
     assert len(run(folder, script).files) == len(writers) + 1
 
 

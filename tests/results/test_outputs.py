@@ -51,7 +51,6 @@ def fitted():
 @pytest.fixture(autouse=True)
 def project(fitted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     Path("m.irt").write_text(TEN)
     two_groups().to_csv("d.csv", index=False)
     Path("pv.csv").write_text("pv1,pv2\n" + "".join(f"{k},{k + k % 3}\n" for k in range(40)))
@@ -124,7 +123,7 @@ def test_a_single_file_replaces_only_an_earlier_output(command):
     assert out.read_bytes() != simulated
 
 
-def test_without_a_receipt_scores_are_known_by_their_header_and_simulated_data_are_not():
+def test_edited_scores_are_known_by_their_header_and_simulated_data_are_not():
     for name in ("score", "simulate"):
         run(*FILES[name][:-1], f"{name}.csv")
         with open(f"{name}.csv", "a") as file:
@@ -133,13 +132,18 @@ def test_without_a_receipt_scores_are_known_by_their_header_and_simulated_data_a
     assert run(*FILES["simulate"][:-1], "simulate.csv").exit_code == 1
 
 
-def test_simulated_data_are_known_without_a_cache_that_lasts(monkeypatch):
-    try:
-        os.setxattr("m.irt", "user.trial", b"")
-    except (OSError, AttributeError):
-        pytest.skip("this drive has no extended attributes")
-    monkeypatch.setenv("XDG_CACHE_HOME", "m.irt")
-    assert [run(*FILES["simulate"], "--seed", seed).exit_code for seed in (1, 2)] == [0, 0]
+def test_simulated_data_are_known_in_a_copy_of_their_folder_and_not_under_another_name():
+    simulate = FILES["simulate"][:-1]
+    run(*simulate, "a/x.csv", "--seed", 1)
+    shutil.copytree("a", "b")
+    shutil.copy("b/x.csv", "b/kept.csv")
+    assert [run(*simulate, x, "--seed", 2).exit_code for x in ("b/x.csv", "b/kept.csv")] == [0, 1]
+
+
+def test_a_result_can_replace_the_one_in_the_current_folder(monkeypatch):
+    monkeypatch.chdir("fit")
+    irtlang.load(SAVED / "raters").save(".")
+    assert irtlang.load(".").deviance == irtlang.load(SAVED / "raters").deviance
 
 
 def test_standard_output_is_written_where_it_stands(capfd):
