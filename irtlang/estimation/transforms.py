@@ -8,7 +8,7 @@ Those coordinates are *curved*; all others are the parameter's own value.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -46,14 +46,18 @@ class Coordinates:
         self._rows = np.flatnonzero(curved_rows)
         self._nudges, self._nudged = self._colours()
         # Slicing a sparse matrix costs more than all the arithmetic of a small model.
-        matrix, index = self._matrix, graph.latent.factor_index
-        self._of_factor = cache(lambda i, j: matrix[index[:, i, j]])
+        index, self._factor_rows = graph.latent.factor_index, dict[tuple[int, int], Sparse]()
         self._of_variances = self._matrix[np.einsum("gdd->dg", index).ravel()]
         with np.errstate(invalid="ignore"):  # only variances tied to one coordinate use it
             self._of_sds = self._of_variances.sqrt()
 
     def __len__(self) -> int:
         return len(self._free_roles)
+
+    def _of_factor(self, i: int, j: int) -> Sparse:
+        if (i, j) not in self._factor_rows:
+            self._factor_rows[i, j] = self._matrix[self._graph.latent.factor_index[:, i, j]]
+        return self._factor_rows[i, j]
 
     def at(self, x: Floats) -> Position:
         if not len(self.curved):
@@ -128,7 +132,7 @@ class Coordinates:
                 sine = np.sin(x[column]) if len(x) else np.zeros_like(left)
                 value = stated * (known + sine * left * unit[j, j])
                 free[column[column >= 0]] = value[column >= 0]
-                value = constraints.offset[entries, None] + self._of_factor(i, j) @ free
+                value = constraints.offset[entries, None] + self._of_factor(i, int(j)) @ free
                 needed = _ratio(_ratio(value, stated) - known, left * unit[j, j])
                 cosine = np.cos(x[column]) if len(x) else np.ones_like(left)
                 unit[i, j] = left * np.where(is_free, sine, needed)
