@@ -24,7 +24,10 @@ _DATA_ENDINGS = ".csv .tsv .xlsx .xls .ods .sav .zsav .dta .sas7bdat .parquet .g
 
 
 def read_spec(source: SpecSource) -> Spec:
-    """A string is the spec itself if it names no file, and is blank or has a `;` or line break."""
+    """Parses a spec from its path or its text.
+
+    A string is the spec itself if it names no file, and is blank or has a `;` or a line break.
+    """
     if isinstance(source, Spec):
         return source
     if isinstance(source, str) and re.search(r"[;\n]|^\s*$", source) and not os.path.isfile(source):

@@ -1,4 +1,4 @@
-"""`Bank`: the fitted items apart from any data, so that a saved fit can describe them too."""
+"""`Bank`: the fitted items without any data, so that a saved fit can describe them too."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from irtlang.model.design import predictors
 
 @dataclass(frozen=True, eq=False)
 class Bank:
-    """An item has several cells where it differs by the levels of the `facets`."""
+    """The items at their estimates. One has several cells where it differs by the `facets`."""
 
     schema: Schema
     facets: tuple[str, ...]
@@ -39,8 +39,8 @@ class Bank:
     @cached_property
     def slopes(self) -> Floats:
         """(cells, predictors): along θ, where the dimensions are equal and testlets are 0."""
-        wide = np.array([not dimension.nested for dimension in self.schema.dimensions], float)
-        return np.asarray(self.coefficients[:, :, 1:] @ wide)
+        is_primary = np.array([not dimension.nested for dimension in self.schema.dimensions], float)
+        return np.asarray(self.coefficients[:, :, 1:] @ is_primary)
 
     @property
     def steepest_loadings(self) -> Floats:
@@ -60,15 +60,18 @@ class Bank:
 
 
 def scores_of(cells: Sequence[Cell], steps: Sequence[Steps], width: int) -> Floats:
-    """(cells, categories); all 0 for a nominal item."""
+    """(cells, categories): the score of each category; all 0 for a nominal item."""
     scores = np.zeros((len(cells), width))
-    for c, (cell, own) in enumerate(zip(cells, steps)):
+    for c, (cell, of_cell) in enumerate(zip(cells, steps)):
         if cell.item.family != "nominal":
-            scores[c, : len(own.categories)] = [cell.item.coding.scores[k] for k in own.categories]
+            scores[c, : len(of_cell.categories)] = [
+                cell.item.coding.scores[k] for k in of_cell.categories
+            ]
     return scores
 
 
 def facets_named(schema: Schema, by: str | Sequence[str], also: Sequence[str] = ()) -> list[str]:
+    """The facets that `by` names, as the model spells them. It may `also` name others."""
     names = [*also, *(facet.name for facet in schema.facets)]
     wanted = [by] if isinstance(by, str) else by
     if wanted and not names:
@@ -82,40 +85,41 @@ def facets_named(schema: Schema, by: str | Sequence[str], also: Sequence[str] = 
 
 def bank_of(schema: Schema, values: Mapping[str, float], by: str | Sequence[str] = ()) -> Bank:
     """The items under these parameter values, with effects of 0 for the facets not in `by`."""
-    apart = _inseparable(schema, set(facets_named(schema, by)))
+    crossed = _inseparable(schema, set(facets_named(schema, by)))
     terms = [
-        t for t in schema.terms if all(f.source != "column" or f.name in apart for f in t.factors)
+        t for t in schema.terms if all(f.source != "column" or f.name in crossed for f in t.factors)
     ]
     schema = replace(schema, terms=tuple(terms))
-    found = [
-        (cell, steps_of(schema, cell)) for cell in _cells(schema, apart) if is_used(schema, cell)
-    ]
-    cells, steps = zip(*((cell, own) for cell, own in found if len(own.categories) > 1))
+    used = [(c, steps_of(schema, c)) for c in _cells(schema, crossed) if is_used(schema, c)]
+    cells, steps = zip(*((cell, steps) for cell, steps in used if len(steps.categories) > 1))
     model = predictors(schema, cells, steps)
 
     # An interaction that was not estimable is 0. Any other gap is a cell that nobody took.
     interactions = {term.kind for term in schema.terms if schema.parents[term]}
     gaps = [0.0 if p.key.kind in interactions else np.nan for p in model.parameters]
-    known = np.array([values.get(str(p.key), gap) for p, gap in zip(model.parameters, gaps)])
-    coefficients = model.cells.coefficients(known)
-    kept = np.flatnonzero(np.isfinite(coefficients).all(axis=(1, 2)))
-    fixed = coefficients[kept], sparse.csr_array((coefficients[kept].size, 0))
-    families = Cells(model.cells.link[kept], model.cells.n_categories[kept], *fixed)
-    facets = [f.name for f in schema.facets if any(f.name in cells[c].levels for c in kept)]
-    variances = np.diag(model.latent.factors(known)[schema.groups.reference])
+    point = np.array([values.get(str(p.key), gap) for p, gap in zip(model.parameters, gaps)])
+    coefficients = model.cells.coefficients(point)
+    estimated = np.flatnonzero(np.isfinite(coefficients).all(axis=(1, 2)))
+    fixed = coefficients[estimated], sparse.csr_array((coefficients[estimated].size, 0))
+    families = Cells(model.cells.link[estimated], model.cells.n_categories[estimated], *fixed)
+    facets = [f.name for f in schema.facets if any(f.name in cells[c].levels for c in estimated)]
+    variances = np.diag(model.latent.factors(point)[schema.groups.reference])
     return Bank(
         schema,
         tuple(facets),
-        [cells[c] for c in kept],
-        [steps[c] for c in kept],
+        [cells[c] for c in estimated],
+        [steps[c] for c in estimated],
         families,
-        coefficients[kept],
+        coefficients[estimated],
         np.sqrt(variances),
     )
 
 
 def _inseparable(schema: Schema, asked: set[str]) -> set[str]:
-    """Adds the facets whose effects are no deviations from an item's own values."""
+    """The facets `asked` for, and those whose effects cannot be set to 0.
+
+    That takes effects which are deviations from the item's own values.
+    """
     if schema.by_cell:
         return {facet.name for facet in schema.facets}
     present = {frozenset(), *(frozenset(term.factors) for term in schema.terms)}
@@ -128,19 +132,21 @@ def _inseparable(schema: Schema, asked: set[str]) -> set[str]:
     return asked | needed | {facet for row in schema.design for facet in row.levels}
 
 
-def _cells(schema: Schema, apart: set[str]) -> list[Cell]:
-    """Each item at every level of the facets `apart`, and at those where it has its own values."""
-    levels = {facet.name: facet.levels for facet in schema.facets if facet.name in apart}
+def _cells(schema: Schema, crossed: set[str]) -> list[Cell]:
+    """Each item at every level of the `crossed` facets, and where it has its own values."""
+    levels = {facet.name: facet.levels for facet in schema.facets if facet.name in crossed}
     if (count := len(schema.items) * math.prod(map(len, levels.values()))) > MOST_CELLS:
         raise refusal(
             "too-large",
             f"the items meet {listed(levels)} in {count:,} ways, and the most is {MOST_CELLS:,}",
             hint="name fewer facets in `by`",
         )
-    contexts = [dict(zip(levels, found)) for found in itertools.product(*levels.values())]
+    contexts = [
+        dict(zip(levels, combination)) for combination in itertools.product(*levels.values())
+    ]
     cells = []
     for item, context in itertools.product(schema.items, contexts):
         cells.append(Cell(item, context))
-        if item.own_column is not None and item.own_column not in apart:
-            cells += [Cell(item, {**context, item.own_column: own}) for own in item.own_levels]
+        if item.own_column is not None and item.own_column not in crossed:
+            cells += [Cell(item, {**context, item.own_column: level}) for level in item.own_levels]
     return cells

@@ -35,7 +35,7 @@ class Shifts:
 
 
 def facet_shifts(schema: Schema, encoded: Encoded, values: Mapping[str, float]) -> Shifts:
-    """`values` holds a fit's estimates by name."""
+    """Each person's shifts, from a fit's estimates by name in `values`."""
 
     def shift(terms: Sequence[Term]) -> Floats | None:
         if not terms:
@@ -46,7 +46,7 @@ def facet_shifts(schema: Schema, encoded: Encoded, values: Mapping[str, float]) 
 
 
 def named_values(graph: ModelGraph, point: Floats) -> dict[str, float]:
-    """The items' and the facets' values by name, as a fit has them."""
+    """The point by its parameters' names. For items and facets, those are the estimates."""
     return {str(parameter.key): x for parameter, x in zip(graph.parameters, point.tolist())}
 
 

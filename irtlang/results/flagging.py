@@ -14,7 +14,7 @@ CLEARLY = 2.0  # standard errors
 
 
 def critical(n_tests: int, df: float = np.inf) -> float:
-    """The t that any of so many one-sided tests passes with no more than the usual chance."""
+    """The one-sided critical t for so many tests, by Bonferroni's correction."""
     return float(-special.stdtrit(df, CHANCE / max(1, n_tests)))
 
 
@@ -27,5 +27,8 @@ def passed(
 
 
 def dependent(pairs: pd.DataFrame, limit: float) -> pd.Series[bool]:
-    """Among thousands of pairs that few persons took together, some pass any limit by chance."""
+    """Whether each pair's posterior Q3 is over the `limit`, and beyond chance.
+
+    Among thousands of pairs that few persons took together, some pass any limit by chance.
+    """
     return pairs["q3_posterior"].gt(limit) & pairs["p"].lt(CHANCE / max(1, len(pairs)))

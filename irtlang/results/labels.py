@@ -19,7 +19,7 @@ from irtlang.results.bank import facets_named
 from irtlang.results.calibration import Calibration
 
 MOST_LEVELS = 200
-_TAKEN = {"cell", "dimension", "category", "label", "code", "score", "bin", "theta", "n", "mean"}
+_RESERVED = {"cell", "dimension", "category", "label", "code", "score", "bin", "theta", "n", "mean"}
 
 
 def cell_rows(calibration: Calibration, by: str | Sequence[str]) -> tuple[pd.DataFrame, Ints]:
@@ -40,8 +40,10 @@ def cell_rows(calibration: Calibration, by: str | Sequence[str]) -> tuple[pd.Dat
     positions = {}
     for name in names:
         number = {level: k for k, level in enumerate(levels[name])}
-        own = [cell.item.name if name == "item" else cell.levels.get(name, "") for cell in cells]
-        positions[name] = np.array([number.get(level, len(number)) for level in own])
+        of_cell = [
+            cell.item.name if name == "item" else cell.levels.get(name, "") for cell in cells
+        ]
+        positions[name] = np.array([number.get(level, len(number)) for level in of_cell])
     row, first = distinct_rows(*positions.values())
     labels = {
         heading(n): np.array([*levels[n], None], object)[at[first]] for n, at in positions.items()
@@ -89,7 +91,7 @@ def person_groups(calibration: Calibration, by: str | None) -> tuple[str | None,
         return None, [""], np.zeros(len(calibration.sample), int)
     name = text.find(by, persons.table.columns, "column")
     described = (*schema.facets, *schema.groups.columns, *schema.covariate_columns)
-    column = next((own for own in described if own.name == name), Column(name))
+    column = next((c for c in described if c.name == name), Column(name))
     counted = np.zeros(len(persons), bool)
     counted[calibration.calibrating] = True
     levels = learn_levels(persons, column, counted).levels
@@ -101,12 +103,12 @@ def person_groups(calibration: Calibration, by: str | None) -> tuple[str | None,
 
 
 def heading(column: str) -> str:
-    """The name of a user's column in a table, where it must not take the place of one of ours."""
-    return f"{column}_level" if column in _TAKEN else column
+    """The heading of a user's column, changed where a table has such a column already."""
+    return f"{column}_level" if column in _RESERVED else column
 
 
 def person_ids(persons: Persons, rows: Rows) -> object:
-    """Their ids, or else the numbers of their rows in the file."""
+    """The persons' ids, or else the numbers of their rows in the file."""
     if rows.id not in persons.table.columns:
         return np.arange(1, len(persons) + 1) if persons.selected is None else persons.selected + 1
     return persons.table.text(str(rows.id)).take(from_numpy(persons.first_row))

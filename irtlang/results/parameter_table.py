@@ -32,7 +32,7 @@ class ParameterRow(TypedDict):
 
 
 def parameter_rows(bound: Bound, maximum: Maximum | None) -> list[ParameterRow]:
-    """Without a maximum, only fixed parameters have values."""
+    """A row for each parameter and derived value. Without a maximum, most have no value."""
     graph = bound.graph
     values = graph.constraints.offset if maximum is None else maximum.values
     derived = list(_derived(bound, values, maximum.boundary)) if maximum else []
@@ -67,7 +67,7 @@ def parameter_rows(bound: Bound, maximum: Maximum | None) -> list[ParameterRow]:
     ordered = [rows.pop(p) for p in in_listing_order(bound.schema, of_items)] + list(rows.values())
     for (key, value, gradient), error in zip(derived, errors[len(values) :]):
         settled = error < 1e-9 or (boundary[list(gradient)].any() and not graph.discrete)
-        note = UNDETERMINED if maximum and _is_open(maximum, gradient, error) else None
+        note = UNDETERMINED if maximum and _is_undetermined(maximum, gradient, error) else None
         error = math.nan if settled or note else error
         ordered.append(parameter_row(key, value, error, "derived", note))
     return ordered
@@ -88,7 +88,7 @@ def parameter_row(
     }
 
 
-def _is_open(maximum: Maximum, gradient: Mapping[int, float], error: float) -> bool:
+def _is_undetermined(maximum: Maximum, gradient: Mapping[int, float], error: float) -> bool:
     """Whether a derived value moves, by a twentieth of its error, where the likelihood is flat."""
     if maximum.flat is None:
         return False
@@ -99,10 +99,10 @@ def _is_open(maximum: Maximum, gradient: Mapping[int, float], error: float) -> b
 def _errors(maximum: Maximum, derived: list[Derived]) -> Floats:
     count = len(maximum.values)
     rows = [*({i: 1.0} for i in range(count)), *(gradient for _, _, gradient in derived)]
-    return delta_errors(maximum, _matrix(rows, count))
+    return delta_errors(maximum, _gradient_matrix(rows, count))
 
 
-def _matrix(gradients: Sequence[Mapping[int, float]], count: int) -> Sparse:
+def _gradient_matrix(gradients: Sequence[Mapping[int, float]], count: int) -> Sparse:
     columns = [i for row in gradients for i in row]
     slopes = [x for row in gradients for x in row.values()]
     starts = np.cumsum([0, *map(len, gradients)])
@@ -118,36 +118,42 @@ def delta_errors(maximum: Maximum, gradients: Sparse) -> Floats:
 
 
 def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
-    """Of each item's difficulty, net of the shift and stretch that its dimension's items share.
+    """The standard errors of the difficulties, net of the shift and stretch that they share.
 
     A link takes those out, and in a clustered sample they are most of the error.
     """
     assert maximum.covariance is not None
     values, items = maximum.values, {item.name: item for item in bound.schema.items}
     locations = [(p.key, values[i], {i: 1.0}) for i, p in enumerate(bound.graph.parameters)]
-    alike: dict[tuple[str, ...], list[Derived]] = {}
+    by_scale: dict[tuple[str, ...], list[Derived]] = {}
     for key, value, gradient in (*locations, *_derived(bound, values, maximum.boundary)):
         item = items.get(key.levels[0]) if key.levels and key.group is None else None
         if item and key.kind == ("item" if item.family == "rasch" else "difficulty"):
-            alike.setdefault((key.kind, *item.dimensions), []).append((key, value, gradient))
+            by_scale.setdefault((key.kind, *item.dimensions), []).append((key, value, gradient))
     errors: dict[str, float] = {}
-    for (kind, *_), members in alike.items():
+    for (kind, *_), members in by_scale.items():
         keys, difficulties, gradients = zip(*members)
-        moves = _matrix(gradients, len(values)) @ maximum.jacobian
+        moves = _gradient_matrix(gradients, len(values)) @ maximum.jacobian
         covariance = moves @ (moves @ maximum.covariance).T
         covariance = covariance.toarray() if sparse.issparse(covariance) else covariance
         line = np.vander(difficulties, 1 + (kind == "difficulty"))
         # Anchors hold the scale themselves, and too few items leave nothing beside the line.
         if len(keys) > line.shape[1] and (variances := np.diag(covariance)).min() > 1e-16:
             roots = variances**-0.5
-            left = np.eye(len(keys)) - line @ (np.linalg.pinv(line * roots[:, None]) * roots)
+            residual_maker = np.eye(len(keys)) - line @ (
+                np.linalg.pinv(line * roots[:, None]) * roots
+            )
             errors |= dict(
-                zip(map(str, keys), np.sqrt(abs((left @ covariance * left).sum(1))).tolist())
+                zip(
+                    map(str, keys),
+                    np.sqrt(abs((residual_maker @ covariance * residual_maker).sum(1))).tolist(),
+                )
             )
     return errors
 
 
 def _derived(bound: Bound, values: Floats, boundary: Flags) -> Iterator[Derived]:
+    """Difficulties, the thresholds of graded items and correlations, each with its gradient."""
     index = {parameter.key: i for i, parameter in enumerate(bound.graph.parameters)}
     items = {item.name: item for item in bound.schema.items}
     location = next((t for t in bound.schema.terms if t.kind == "item"), None)
@@ -156,16 +162,20 @@ def _derived(bound: Bound, values: Floats, boundary: Flags) -> Iterator[Derived]
         item = items.get(bound.graph.parameters[i].item or "")
         at = index.get(Key("item", (item.name,), key.group)) if item else None
         if item and location and at is not None:
-            place = location.sign * values[at]
+            item_location = location.sign * values[at]
             if key.kind == "slope" and len(item.dimensions) == 1 and values[i]:
-                gradient = {at: location.sign / values[i], i: -place / values[i] ** 2}
-                yield Key("difficulty", (item.name,), key.group), place / values[i], gradient
+                gradient = {at: location.sign / values[i], i: -item_location / values[i] ** 2}
+                yield (
+                    Key("difficulty", (item.name,), key.group),
+                    item_location / values[i],
+                    gradient,
+                )
             elif (
                 key.kind in steps and item.family == "graded" and len(bound.schema.step_terms) == 1
             ):
                 sign, label = steps[key.kind].sign, key.levels[key.kind.startswith("item")]
                 threshold = Key("threshold", (item.name, label), key.group)
-                yield threshold, place + sign * values[i], {at: location.sign, i: sign}
+                yield threshold, item_location + sign * values[i], {at: location.sign, i: sign}
         elif key.kind == "covariance":
             a, b = (index[Key("variance", (name,), key.group)] for name in key.levels)
             if (scale := math.sqrt(abs(values[a] * values[b]))) and not boundary[[a, b]].any():

@@ -26,6 +26,8 @@ from irtlang.threads import serial_blas
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """Which scores to compute."""
+
     estimators: tuple[str, ...] = ("eap", "wle")
     plausible: int = 0
     seed: int = 1
@@ -39,22 +41,24 @@ def score_persons(
     known: tuple[Ints, Scorer] | None = None,
     moves: Moves | None = None,
 ) -> dict[str, Floats]:
-    """Name → (persons, dimensions). `known` are persons whose posteriors are at hand."""
+    """Each score by name, as (persons, dimensions). `known` persons have posteriors at hand."""
     everyone, latent = encoded.everyone, graph.latent
     shape = len(everyone), latent.n_dimensions
     names = [f"{name}{part}" for name in request.estimators for part in ("", "_se")]
-    drawn = [f"pv{k + 1}" for k in range(request.plausible)]
-    scores = {name: np.full(shape, np.nan) for name in names + drawn}
+    plausible_names = [f"pv{k + 1}" for k in range(request.plausible)]
+    scores = {name: np.full(shape, np.nan) for name in names + plausible_names}
 
     def fill(persons: Ints, scorer: Scorer) -> None:
-        found = scorer.modes(tuple(name for name in request.estimators if name != "eap"))
-        found |= {"eap": scorer.eap()} if "eap" in request.estimators else {}
+        estimates = scorer.modes(tuple(name for name in request.estimators if name != "eap"))
+        estimates |= {"eap": scorer.eap()} if "eap" in request.estimators else {}
         rows = slice(None) if np.array_equal(persons, np.arange(shape[0])) else persons
-        for name, values in found.items():
+        for name, values in estimates.items():
             scores[name][rows], scores[f"{name}_se"][rows] = values[:, :, 0], values[:, :, 1]
-        if drawn:
-            plausible = scorer.plausible(len(drawn), request.seed, moves and moves.take(rows))
-            for name, values in zip(drawn, np.moveaxis(plausible, 2, 0)):
+        if plausible_names:
+            plausible = scorer.plausible(
+                len(plausible_names), request.seed, moves and moves.take(rows)
+            )
+            for name, values in zip(plausible_names, np.moveaxis(plausible, 2, 0)):
                 scores[name][rows] = values
 
     waiting = everyone.lengths > 0
@@ -66,16 +70,19 @@ def score_persons(
         sample = replace(sample, weights=np.ones(len(sample)))
         fill(others, Scorer(graph, sample, point, posterior_of(graph, sample, point)))
 
-    silent = np.flatnonzero((everyone.lengths == 0) & encoded.has_prior)
-    mean = latent.means(point, everyone.group[silent], everyone.covariates[silent])
-    factor = latent.factors(point)[everyone.group[silent]]
+    unanswered = np.flatnonzero((everyone.lengths == 0) & encoded.has_prior)
+    mean = latent.means(point, everyone.group[unanswered], everyone.covariates[unanswered])
+    factor = latent.factors(point)[everyone.group[unanswered]]
     for name in {"eap", "map"}.intersection(request.estimators):
-        scores[name][silent], scores[f"{name}_se"][silent] = mean, np.sqrt((factor**2).sum(axis=2))
+        scores[name][unanswered], scores[f"{name}_se"][unanswered] = (
+            mean,
+            np.sqrt((factor**2).sum(axis=2)),
+        )
     rng = np.random.default_rng(request.seed)
-    for k, name in enumerate(drawn):
+    for k, name in enumerate(plausible_names):
         u = rng.standard_normal(mean.shape)
-        u = moves.means[silent, :, k] + moves.widths[silent, :, k] * u if moves else u
-        scores[name][silent] = mean + np.einsum("pde,pe->pd", factor, u)
+        u = moves.means[unanswered, :, k] + moves.widths[unanswered, :, k] * u if moves else u
+        scores[name][unanswered] = mean + np.einsum("pde,pe->pd", factor, u)
     return scores
 
 
@@ -93,24 +100,26 @@ def conditioned_values(
 
 
 def person_table(schema: Schema, encoded: Encoded, scores: Mapping[str, Floats]) -> Columns:
+    """The columns of `persons.csv`, in logits and on any reporting scale."""
     persons, lengths = encoded.persons, encoded.everyone.lengths
     columns: dict[str, object] = {"id": person_ids(persons, schema.rows)}
     columns["n_responses"] = lengths.astype(np.int64)
     for d, dimension in enumerate(schema.dimensions):
         suffix = f"_{dimension.name}" if len(schema.dimensions) > 1 else ""
         logits = {name: values[:, d] for name, values in scores.items()}
-        scale = next((own for own in schema.scales if own.dimension == dimension.name), None)
-        found = {**logits, **(scaled_columns(scale, logits) if scale else {})}
-        columns |= {name + suffix: values for name, values in found.items()}
+        scale = next((each for each in schema.scales if each.dimension == dimension.name), None)
+        reported = {**logits, **(scaled_columns(scale, logits) if scale else {})}
+        columns |= {name + suffix: values for name, values in reported.items()}
     columns["note"] = person_notes(schema, encoded)
     return columns
 
 
 def person_notes(schema: Schema, encoded: Encoded) -> pa.DictionaryArray:
+    """Why a person is not scored, or only by the prior; empty for the others."""
     notes = ["", "no responses: from the prior alone", "not scored"]
     note = np.where(encoded.everyone.lengths > 0, 0, np.where(encoded.has_prior, 1, 2))
-    for column, who in encoded.lacking.items():
-        note[who] = len(notes)
+    for column, persons in encoded.lacking.items():
+        note[persons] = len(notes)
         notes.append(f"not scored: no {column}")
     if encoded.too_few.any():
         note[encoded.too_few] = len(notes)
@@ -119,13 +128,13 @@ def person_notes(schema: Schema, encoded: Encoded) -> pa.DictionaryArray:
 
 
 def reliabilities(scores: Mapping[str, Floats], weights: Floats) -> list[dict[str, float | None]]:
-    """For each dimension, over persons with these weights."""
+    """The EAP and WLE reliability of each dimension, over persons with these weights."""
 
     def moments(name: str, d: int) -> tuple[float, float, float]:
-        kept = np.isfinite(scores[name][:, d]) & (weights > 0)
-        if kept.sum() < 2:
+        counted = np.isfinite(scores[name][:, d]) & (weights > 0)
+        if counted.sum() < 2:
             return 0.0, 0.0, 2.0
-        rows = slice(None) if kept.all() else kept
+        rows = slice(None) if counted.all() else counted
         value, error, w = scores[name][rows, d], scores[f"{name}_se"][rows, d], weights[rows]
         variance = np.average((value - np.average(value, weights=w)) ** 2, weights=w)
         return float(variance), float(np.average(error**2, weights=w)), float(w.sum())

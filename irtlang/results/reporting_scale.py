@@ -29,14 +29,17 @@ def group_moments(
     means, variances = latent.regression(point)[:, 0], (latent.factors(point) ** 2).sum(axis=2)
     if shift is None and not sample.covariates.shape[1]:
         return means, variances
-    own = latent.means(point, sample.group, sample.covariates) + (0 if shift is None else shift)
+    by_person = latent.means(point, sample.group, sample.covariates) + (
+        0 if shift is None else shift
+    )
     shares = sample.weights / sample.group_sizes[sample.group]
     average = membership(sample.group, sample.n_groups, shares).T
-    means = average @ own
-    return means, variances + average @ (own - means[sample.group]) ** 2
+    means = average @ by_person
+    return means, variances + average @ (by_person - means[sample.group]) ** 2
 
 
 def settled_scale(plan: Plan, schema: Schema, moments: tuple[Floats, Floats]) -> Scale:
+    """The scale with its intercept and slope, which may follow from the groups' `moments`."""
     if not plan.groups:
         return plan.scale
     d = [x.name for x in schema.dimensions].index(plan.follows or plan.scale.dimension)

@@ -77,6 +77,7 @@ def summarise(
     reliability: Sequence[dict[str, float | None]],
     figures: Figures | None = None,
 ) -> Summary:
+    """The content of `fit.json` that all kinds of model share."""
     described, rule = describe(bound, maximum, figures), maximum.rule
     count = described["n_parameters"]
     return {
@@ -97,8 +98,8 @@ def summarise(
         },
         "stderr": stderr,
         "reliability": [
-            {"dimension": dimension.name, **found}
-            for dimension, found in zip(bound.schema.dimensions, reliability)
+            {"dimension": dimension.name, **of_dimension}
+            for dimension, of_dimension in zip(bound.schema.dimensions, reliability)
         ],
         **described,
     }
@@ -108,9 +109,9 @@ def _cautions(
     bound: Bound, items: Sequence[Row], parameters: Sequence[ParameterRow]
 ) -> Iterator[str]:
     yield from item_cautions(items)
-    if open_ended := [row["name"] for row in parameters if row["note"] == UNDETERMINED]:
-        open_ended.sort(key=lambda name: not name.startswith("prevalence"))  # the most often read
-        yield f"Do not interpret {listed(open_ended)}: {UNDETERMINED}."
+    if undetermined := [row["name"] for row in parameters if row["note"] == UNDETERMINED]:
+        undetermined.sort(key=lambda name: not name.startswith("prevalence"))  # the most often read
+        yield f"Do not interpret {listed(undetermined)}: {UNDETERMINED}."
     for kind, meaning in _AT_BOUND.items():
         bounded = [r["name"] for r in parameters if (r["kind"], r["status"]) == (kind, "boundary")]
         if bounded and not (kind == "guess" and bound.graph.discrete):
@@ -118,7 +119,7 @@ def _cautions(
 
 
 def _responses_hash(bound: Bound) -> str:
-    """Equal for two fits of the same responses and weights, in any order and by any model."""
+    """A hash that is equal for fits of the same responses and weights, in any order."""
     sample, encoded = bound.sample, bound.encoded
     totals: dict[tuple[str, int], float] = {}
     for cell, counts in zip(sample.tally.cell.tolist(), sample.tally.counts.tolist()):

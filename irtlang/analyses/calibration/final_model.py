@@ -20,20 +20,20 @@ from irtlang.spec.values import File, Free, Scale, Spec, Word
 
 
 def free_statements(first: Bound, freed: Freed) -> tuple[Free, ...]:
-    """For the pairs that the rounds freed. Items with the same levels have one statement."""
+    """The `free` statements for the pairs that the rounds freed, one for each set of levels."""
     if (search := first.search) is None:
         return ()
-    span, found = search.statement.span, list[Free]()
+    span, frees = search.statement.span, list[Free]()
     by = Word("*".join(search.columns), span=span)
     for item in (item.name for item in first.schema.items if item.name in freed):
         sets: dict[int, list[str]] = {}
         for level in (level for level in search.levels if level in freed[item]):
             sets.setdefault(freed[item][level], []).append(level)
-        alone = [own[0] for own in sets.values() if len(own) == 1]
-        for levels in filter(None, [alone, *(own for own in sets.values() if own[1:])]):
+        alone = [members[0] for members in sets.values() if len(members) == 1]
+        for levels in filter(None, [alone, *(members for members in sets.values() if members[1:])]):
             words, shared = _words(levels, span), levels is not alone
-            found.append(Free(by, words, shared=shared, items=_words([item], span), span=span))
-    return _merged(found)
+            frees.append(Free(by, words, shared=shared, items=_words([item], span), span=span))
+    return _merged(frees)
 
 
 def _words(names: Iterable[str], span: Span) -> tuple[Word, ...]:
@@ -41,42 +41,56 @@ def _words(names: Iterable[str], span: Span) -> tuple[Word, ...]:
 
 
 def _merged(frees: Iterable[Free]) -> tuple[Free, ...]:
-    alike: dict[Free, Free] = {}
+    """Joins the statements that differ only in their items."""
+    merged: dict[Free, Free] = {}
     for free in frees:
-        earlier = alike.get(rest := replace(free, items=None), rest)
-        alike[rest] = replace(free, items=(*(earlier.items or ()), *(free.items or ())))
-    return tuple(alike.values())
+        earlier = merged.get(rest := replace(free, items=None), rest)
+        merged[rest] = replace(free, items=(*(earlier.items or ()), *(free.items or ())))
+    return tuple(merged.values())
 
 
 def plain_spec(first: Bound, freed: Freed, released: Set[Unit]) -> Spec:
-    """The anchors that stay are held in memory, under the names that they have in these data."""
-    carried = _merged(x for own in first.anchors for f in own.frees for x in _parted(f, released))
-    files = [replace(own.file, items=None, rows=_rows(own, released)) for own in first.anchors]
+    """The spec with what is `freed` and `released` written out.
+
+    The anchors that stay are held in memory, under the names that they have in these data.
+    """
+    inherited = _merged(
+        x
+        for anchors in first.anchors
+        for f in anchors.frees
+        for x in _without_released(f, released)
+    )
+    files = [
+        replace(anchors.file, items=None, rows=_anchor_rows(anchors, released))
+        for anchors in first.anchors
+    ]
     return replace(
         first.spec,
         misfit=None,
-        frees=(*first.spec.frees, *carried, *free_statements(first, freed)),
+        frees=(*first.spec.frees, *inherited, *free_statements(first, freed)),
         anchors=tuple(file for file in files if len(file.rows or ()) > 1),
         scales=tuple(_scales(first)),
     )
 
 
-def _parted(free: Free, released: Set[Unit]) -> Iterator[Free]:
-    """A level that leaves its anchor leaves those that shared it."""
+def _without_released(free: Free, released: Set[Unit]) -> Iterator[Free]:
+    """Splits a statement, so that a released level shares no value with anchored ones."""
     (item,) = (word.text for word in free.items or () if isinstance(word, Word))
-    held = tuple(word for word in free.levels if (item, word.text) not in released)
-    for levels in filter(None, (held, *((word,) for word in free.levels if word not in held))):
+    anchored = tuple(word for word in free.levels if (item, word.text) not in released)
+    for levels in filter(
+        None, (anchored, *((word,) for word in free.levels if word not in anchored))
+    ):
         yield replace(free, levels=levels, shared=len(levels) > 1)
 
 
-def _rows(anchors: Anchors, released: Set[Unit]) -> tuple[tuple[str, str], ...]:
-    kept = [(p, value) for p, value in anchors.values if (p.owner, p.group) not in released]
-    kept += anchors.effects if kept else ()
-    return (("name", "estimate"), *((str(p), repr(value)) for p, value in kept))
+def _anchor_rows(anchors: Anchors, released: Set[Unit]) -> tuple[tuple[str, str], ...]:
+    values = [(p, value) for p, value in anchors.values if (p.owner, p.group) not in released]
+    values += anchors.effects if values else ()
+    return (("name", "estimate"), *((str(p), repr(value)) for p, value in values))
 
 
 def _scales(first: Bound) -> Iterator[Scale]:
-    """One that the anchors brought is spelled out."""
+    """The `scale` statements, with one that the anchors brought spelled out."""
     if all(plan.groups for plan in first.scales) or not first.anchors:
         yield from first.spec.scales
         return

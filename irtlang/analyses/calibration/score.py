@@ -86,18 +86,18 @@ def score_columns(
     if link is not None:
         schema.require_abilities("linked scores")
     encoded = encode(schema, table := read_table(data, schema.headers))
-    kept = _kept(table, encoded.persons, [keep] if isinstance(keep, str) else keep)
+    kept = _kept_columns(table, encoded.persons, [keep] if isinstance(keep, str) else keep)
     refuse_new_missing_codes(schema, encoded.persons)
     graph, point = fitted_graph(schema, encoded, fit.values)
     request = Request(tuple(dict.fromkeys(estimators)), plausible, seed)
     conditioning = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
     conditioning += [facet.name for facet in schema.facets if facet.of_person]
-    conditions, echoes = None, list[str]()
+    conditions, derived = None, list[str]()
     if graph.discrete:
         persons = state_columns(schema, encoded, graph, point, "jax")
     else:
         if plausible:
-            conditions, used, echoes = for_columns(schema, encoded, table, [*kept], (graph, point))
+            conditions, used, derived = for_columns(schema, encoded, table, [*kept], (graph, point))
             conditioning += used
         if conditions is None:
             scores = score_persons(graph, encoded, point, request)
@@ -113,9 +113,9 @@ def score_columns(
             f"Plausible values are conditioned on {variables}. "
             "To analyse them by another column, name it in `--keep`."
         )
-    if echoes:
+    if derived:
         notes.append(
-            f"They are not conditioned on {listed(echoes, 20)}. What follows from the responses "
+            f"They are not conditioned on {listed(derived, 20)}. What follows from the responses "
             "is in the posterior already."
         )
     attrs: dict[Any, Any] = {"notes": notes, "conditioning": conditioning}
@@ -136,8 +136,8 @@ def score_columns(
     return {**persons, **kept}, attrs
 
 
-def _kept(table: Table, persons: Persons, patterns: Sequence[str]) -> dict[str, object]:
-    """As the file spells them, so that a code such as `036` stays one."""
+def _kept_columns(table: Table, persons: Persons, patterns: Sequence[str]) -> dict[str, object]:
+    """The columns to `keep`, as the file spells them, so that a code such as `036` stays one."""
     if not patterns:
         return {}
     table = table if persons.selected is None else table.take(persons.selected)

@@ -9,7 +9,7 @@ from irtlang.render.text import number, p_value, paragraph, table
 
 
 def comparison(rows: Sequence[Mapping[str, Any]]) -> str:
-    """`rows` are the records of `compare`, with None for what is missing."""
+    """The table and the notes, from the records of `compare`."""
     best = {name: min(row[name] for row in rows) for name in ("aic", "bic")}
     lines = [
         [

@@ -30,7 +30,7 @@ class Effects:
 
 @dataclass(frozen=True, slots=True)
 class Estimates:
-    """Their covariance is `jacobian` @ `of_coordinates` @ `jacobian`'."""
+    """Estimates whose covariance is `jacobian` @ `of_coordinates` @ `jacobian`'."""
 
     values: Floats
     jacobian: Sparse
@@ -38,34 +38,34 @@ class Estimates:
 
     def covariance(self, gradients: Sparse) -> Floats:
         moves = gradients @ self.jacobian
-        found = moves @ (moves @ self.of_coordinates).T
-        return np.asarray(found if isinstance(found, np.ndarray) else found.toarray())
+        product = moves @ (moves @ self.of_coordinates).T
+        return np.asarray(product if isinstance(product, np.ndarray) else product.toarray())
 
     def errors(self, gradients: Sparse) -> Floats:
-        """Of the functions with these (functions, parameters) gradients; NaN for a constant."""
+        """The standard errors of functions with these gradients; NaN for a constant."""
         parts = (gradients[batch] @ self.jacobian for batch in batches(gradients.shape[0], 1000))
-        found = [part.multiply(part @ self.of_coordinates).sum(axis=1) for part in parts]
-        variances = np.concatenate([[], *found])
+        by_batch = [part.multiply(part @ self.of_coordinates).sum(axis=1) for part in parts]
+        variances = np.concatenate([[], *by_batch])
         return np.sqrt(np.where(variances > 1e-16, variances, np.nan))
 
     def test(self, contrasts: Sparse) -> tuple[float, int]:
-        """Chi-square and degrees of freedom for all being 0. Some may follow from the others."""
-        size, axes = np.linalg.eigh(self.covariance(contrasts))
-        kept = size > max(1e-10 * size.max(initial=0.0), 1e-16)
-        along = (contrasts @ self.values) @ axes[:, kept]
-        return float((along**2 / size[kept]).sum()), int(kept.sum())
+        """Wald's chi-square and its degrees of freedom. Contrasts may be redundant."""
+        variances, axes = np.linalg.eigh(self.covariance(contrasts))
+        positive = variances > max(1e-10 * variances.max(initial=0.0), 1e-16)
+        along = (contrasts @ self.values) @ axes[:, positive]
+        return float((along**2 / variances[positive]).sum()), int(positive.sum())
 
     @property
     def as_independent(self) -> Estimates:
-        """With the model's own covariance in place of a design's."""
+        """The estimates with the model's covariance in place of the sample design's."""
         assert isinstance(self.of_coordinates, Sandwich)
         return replace(self, of_coordinates=self.of_coordinates.model)
 
     def effects(self, contrasts: Sparse, df: int) -> Effects:
-        """Of a design with `df` degrees of freedom on these contrasts."""
-        size, axes = np.linalg.eigh(self.as_independent.covariance(contrasts))
-        kept = size > max(1e-10 * size.max(initial=0.0), 1e-16)
-        whitening, count = axes[:, kept] / np.sqrt(size[kept]), int(kept.sum())
+        """The design effects on these contrasts, where the design has `df` degrees of freedom."""
+        variances, axes = np.linalg.eigh(self.as_independent.covariance(contrasts))
+        positive = variances > max(1e-10 * variances.max(initial=0.0), 1e-16)
+        whitening, count = axes[:, positive] / np.sqrt(variances[positive]), int(positive.sum())
         ratios = whitening.T @ self.covariance(contrasts) @ whitening
         # Few clusters spread the estimated effects apart, which Huynh and Feldt correct.
         even = np.trace(ratios) ** 2 / (ratios**2).sum()
@@ -98,6 +98,7 @@ def hotelling(chi2: float, df: int, n_samples: int, size: float) -> float:
 
 
 def two_sided(z: Floats, df: Floats | float = np.inf) -> Floats:
+    """The two-sided p of z, or of t with `df` degrees of freedom."""
     return np.asarray(2 * special.stdtr(df, -np.abs(z)))
 
 

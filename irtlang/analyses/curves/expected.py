@@ -34,7 +34,7 @@ def thresholds(bank: Bank, probability: float = 0.5) -> pd.DataFrame:
 
 
 def cell_thresholds(calibration: Calibration, probability: float = 0.5) -> pd.DataFrame:
-    """The same for every cell of the data, whose number is in `cell`."""
+    """The `thresholds` of every cell of the data, whose number is in `cell`."""
     return _thresholds(calibration.cell_bank, probability)
 
 
@@ -46,10 +46,10 @@ def _thresholds(bank: Bank, probability: float) -> pd.DataFrame:
         )
     scores = bank.scores
     rows = [
-        (c, steps.categories[own.index(score)], score)
+        (c, steps.categories[of_cell.index(score)], score)
         for c, steps in enumerate(bank.steps)
-        for own in [scores[c, : len(steps.categories)].tolist()]
-        for score in sorted(set(own))[1:]
+        for of_cell in [scores[c, : len(steps.categories)].tolist()]
+        for score in sorted(set(of_cell))[1:]
     ]
     table = pd.DataFrame(rows, columns=["cell", "category", "score"])
     table = table.astype({"cell": int, "category": int, "score": float})
@@ -68,14 +68,12 @@ def _thresholds(bank: Bank, probability: float) -> pd.DataFrame:
         low, high = np.where(past, low, middle), np.where(past, middle, high)
     table["threshold"] = np.where(crosses, (low + high) / 2, np.nan)
 
-    cells, nested = (
-        [bank.cells[c] for c in cell],
-        {d.name: d.nested for d in bank.schema.dimensions},
-    )
+    cells = [bank.cells[c] for c in cell]
+    nested = {d.name: d.nested for d in bank.schema.dimensions}
     labels = {
-        "item": [own.item.name for own in cells],
-        "dimension": [", ".join(d for d in own.item.dimensions if not nested[d]) for own in cells],
-        **{heading(name): [own.levels.get(name) for own in cells] for name in bank.facets},
+        "item": [c.item.name for c in cells],
+        "dimension": [", ".join(d for d in c.item.dimensions if not nested[d]) for c in cells],
+        **{heading(name): [c.levels.get(name) for c in cells] for name in bank.facets},
     }
     return pd.concat([table[["cell"]], pd.DataFrame(labels), table.iloc[:, 1:]], axis=1)
 
@@ -92,7 +90,7 @@ def category_curves(
 ) -> pd.DataFrame:
     """Each category's probability. An item's cells are averaged by their share of its responses."""
     bank, tally = calibration.cell_bank, calibration.sample.tally
-    grid = _over_population(calibration) if theta is None else _checked(theta)
+    grid = _population_grid(calibration) if theta is None else _checked_grid(theta)
     rows, row = cell_rows(calibration, ["item", *[by] * (by is not None)])  # type: ignore[list-item]
     table, outcome = category_rows(calibration, rows, row)
     counts = np.bincount(tally.cell, tally.counts.sum(axis=1), len(row)) + 1e-100
@@ -100,10 +98,10 @@ def category_curves(
     pooling = membership(outcome.ravel(), len(table), shares).T
     size = _VALUES_AT_A_TIME // outcome.size
     tables = (
-        bank.probabilities(grid[some], np.arange(len(row))) for some in batches(len(grid), size)
+        bank.probabilities(grid[batch], np.arange(len(row))) for batch in batches(len(grid), size)
     )
-    found = np.hstack([pooling @ p.swapaxes(0, 1).reshape(outcome.size, -1) for p in tables])
-    return repeated(table, theta=grid).assign(probability=found.ravel())
+    curves = np.hstack([pooling @ p.swapaxes(0, 1).reshape(outcome.size, -1) for p in tables])
+    return repeated(table, theta=grid).assign(probability=curves.ravel())
 
 
 def expected_scores(
@@ -116,23 +114,23 @@ def expected_scores(
     return table.groupby(keys, sort=False, dropna=False)["expected"].sum().reset_index()
 
 
-def _over_population(calibration: Calibration) -> Floats:
+def _population_grid(calibration: Calibration) -> Floats:
     mean, covariance = calibration.population
-    wide = list(calibration.graph.latent.primary)
+    primary = list(calibration.graph.latent.primary)
     reach = 3.5 * np.sqrt(np.diag(covariance))
-    if not reach[wide].max() > 1e-3:
-        return _over_test(calibration.cell_bank, np.arange(len(calibration.scored)))
-    return _round_grid((mean - reach)[wide].min(), (mean + reach)[wide].max())
+    if not reach[primary].max() > 1e-3:
+        return _test_grid(calibration.cell_bank, np.arange(len(calibration.scored)))
+    return _round_grid((mean - reach)[primary].min(), (mean + reach)[primary].max())
 
 
 def _round_grid(low: float, high: float) -> Floats:
-    """Some 50 to 130 round values."""
+    """From 50 to 130 round values that cover the range."""
     unit = 10.0 ** math.floor(math.log10((high - low) / 130))
     step = next(m * unit for m in (1, 2, 5, 10) if (high - low) / (m * unit) <= 130)
     return np.round(np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step, 12)
 
 
-def _checked(theta: ArrayLike) -> Floats:
+def _checked_grid(theta: ArrayLike) -> Floats:
     try:
         grid = np.asarray(theta, float).ravel()
     except (TypeError, ValueError):
@@ -153,23 +151,23 @@ def information(
 
     The information is what is left once the other dimensions and the testlets are allowed for.
     """
-    chosen, dimensions = _chosen(bank, items), bank.schema.dimensions
-    grid = _over_test(bank, chosen) if theta is None else _checked(theta)
+    chosen, dimensions = _chosen_cells(bank, items), bank.schema.dimensions
+    grid = _test_grid(bank, chosen) if theta is None else _checked_grid(theta)
     nested = np.array([dimension.nested for dimension in dimensions])
     units, tables = np.where(nested, bank.spreads, 1.0), []
     for levels, cells in _forms(bank, chosen):
         matrix, totals = 0.0, 0.0
-        for some, own in _informations(bank, cells, grid):
-            expected = np.einsum("kcq,ck->cq", bank.probabilities(grid, some), bank.scores[some])
-            matrix, totals = matrix + own.sum(axis=0), totals + _loads(bank, some).T @ expected
+        for batch, by_cell in _cell_information(bank, cells, grid):
+            expected = np.einsum("kcq,ck->cq", bank.probabilities(grid, batch), bank.scores[batch])
+            matrix, totals = matrix + by_cell.sum(axis=0), totals + _loads(bank, batch).T @ expected
         matrix = matrix * np.outer(units, units) + np.diag(nested * 1.0)
         for d in np.flatnonzero(~nested & _loads(bank, cells).any(axis=0)).tolist():
-            own = _left_for(matrix, d)
+            net = _net_information(matrix, d)
             scored = bank.scores[cells][_loads(bank, cells)[:, d]].any()
             columns = {
                 "theta": grid,
-                "information": own,
-                "sem": np.where(own > 0, 1 / np.sqrt(own + 1e-300), np.inf),
+                "information": net,
+                "sem": np.where(net > 0, 1 / np.sqrt(net + 1e-300), np.inf),
                 "expected_score": np.asarray(totals)[d] if scored else np.nan,
             }
             tables.append(pd.DataFrame({"dimension": dimensions[d].name, **levels, **columns}))
@@ -180,27 +178,27 @@ def item_information(
     bank: Bank, theta: ArrayLike | None = None, items: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """Each item's information on each dimension that it measures, were the others known."""
-    chosen, dimensions = _chosen(bank, items), bank.schema.dimensions
-    grid = _over_test(bank, chosen) if theta is None else _checked(theta)
-    found = np.concatenate(
-        [np.einsum("cqdd->cdq", x) for _, x in _informations(bank, chosen, grid)]
+    chosen, dimensions = _chosen_cells(bank, items), bank.schema.dimensions
+    grid = _test_grid(bank, chosen) if theta is None else _checked_grid(theta)
+    by_cell = np.concatenate(
+        [np.einsum("cqdd->cdq", x) for _, x in _cell_information(bank, chosen, grid)]
     )
-    wide = np.array([not dimension.nested for dimension in dimensions])
-    d, c = np.nonzero((_loads(bank, chosen) & wide).T)
+    is_primary = np.array([not dimension.nested for dimension in dimensions])
+    d, c = np.nonzero((_loads(bank, chosen) & is_primary).T)
     cells = [bank.cells[k] for k in chosen[c]]
     labels = {
         "dimension": [dimensions[k].name for k in d],
         **{heading(name): [cell.levels.get(name) for cell in cells] for name in bank.facets},
         "item": [cell.item.name for cell in cells],
     }
-    return repeated(pd.DataFrame(labels), theta=grid).assign(information=found[c, d].ravel())
+    return repeated(pd.DataFrame(labels), theta=grid).assign(information=by_cell[c, d].ravel())
 
 
-def _chosen(bank: Bank, items: Sequence[str] | None) -> Ints:
+def _chosen_cells(bank: Bank, items: Sequence[str] | None) -> Ints:
     names = [item.name for item in bank.schema.items]
     wanted = names if items is None else [items] if isinstance(items, str) else items
-    found = {text.find(name, names, "item", where=" in the fit") for name in wanted}
-    chosen = np.flatnonzero([cell.item.name in found for cell in bank.cells])
+    matched = {text.find(name, names, "item", where=" in the fit") for name in wanted}
+    chosen = np.flatnonzero([cell.item.name in matched for cell in bank.cells])
     if not len(chosen):
         raise refusal(
             "no-responses", "`items` names no item that was calibrated", hint="leave it out for all"
@@ -219,8 +217,8 @@ def _forms(bank: Bank, chosen: Ints) -> Iterator[tuple[dict[str, str], Ints]]:
     def levels_of(cell: Cell, name: str) -> Sequence[str]:
         if name in cell.levels:
             return [cell.levels[name]]
-        own = cell.item.own_levels if cell.item.own_column == name else ()
-        return [level for level in levels[name] if level not in own]
+        specific = cell.item.own_levels if cell.item.own_column == name else ()
+        return [level for level in levels[name] if level not in specific]
 
     levels = {f.name: f.levels for f in bank.schema.facets if f.name in bank.facets}
     forms: dict[tuple[str, ...], list[int]] = {x: [] for x in itertools.product(*levels.values())}
@@ -228,28 +226,29 @@ def _forms(bank: Bank, chosen: Ints) -> Iterator[tuple[dict[str, str], Ints]]:
         for context in itertools.product(*(levels_of(bank.cells[c], name) for name in levels)):
             forms[context].append(c)
     return (
-        (dict(zip(map(heading, levels), context)), np.array(own))
-        for context, own in forms.items()
-        if own
+        (dict(zip(map(heading, levels), context)), np.array(cells))
+        for context, cells in forms.items()
+        if cells
     )
 
 
-def _informations(bank: Bank, cells: Ints, theta: Floats) -> Iterator[tuple[Ints, Floats]]:
-    """Some of the cells, and their Fisher information (cells, values, dimensions, dimensions)."""
+def _cell_information(bank: Bank, cells: Ints, theta: Floats) -> Iterator[tuple[Ints, Floats]]:
+    """Batches of cells, with their Fisher information (cells, values, dimensions, dimensions)."""
     width, n_dimensions = bank.families.width, len(bank.spreads)
     per_cell = len(theta) * n_dimensions * max(width, n_dimensions)
     for batch in batches(len(cells), _VALUES_AT_A_TIME // per_cell):
-        some = cells[batch]
-        at, directions = bank.predictors(theta, some), bank.coefficients[some, :, 1:].T
-        scores = np.array([slope(bank.families, some, at, x[:, :, None]) for x in directions])
-        yield (
-            some,
-            np.einsum("kcq,dkcq,ekcq->cqde", bank.probabilities(theta, some), scores, scores),
-        )
+        chosen = cells[batch]
+        at, directions = bank.predictors(theta, chosen), bank.coefficients[chosen, :, 1:].T
+        scores = np.array([slope(bank.families, chosen, at, x[:, :, None]) for x in directions])
+        p = bank.probabilities(theta, chosen)
+        yield chosen, np.einsum("kcq,dkcq,ekcq->cqde", p, scores, scores)
 
 
-def _left_for(matrix: Floats, d: int) -> Floats:
-    """(values,): the Schur complement, which is 0 for a dimension that others can stand in for."""
+def _net_information(matrix: Floats, d: int) -> Floats:
+    """(values,): the information on dimension `d` when the others are unknown.
+
+    It is the Schur complement, and 0 for a dimension that others can stand in for.
+    """
     others = np.arange(matrix.shape[1]) != d
     cross, rest = matrix[:, others, d], matrix[:, others][:, :, others]
     shared = np.einsum("qd,qde,qe->q", cross, np.linalg.pinv(rest, hermitian=True), cross)
@@ -257,18 +256,18 @@ def _left_for(matrix: Floats, d: int) -> Floats:
     return np.where(left > 1e-9 * matrix[:, d, d], left, 0.0)
 
 
-def _over_test(bank: Bank, cells: Ints) -> Floats:
+def _test_grid(bank: Bank, cells: Ints) -> Floats:
     """A grid over the range in which these cells inform, in whatever unit θ has."""
     cells = cells[:: 1 + len(cells) // 500]
     slopes, intercepts = bank.slopes[cells], bank.coefficients[cells, :, 0]
     if not (real := np.abs(slopes) > 1e-9).any():
         return _round_grid(-4.0, 4.0)
-    places, unit = (
-        -intercepts[real] / slopes[real],
-        1 / np.median(np.abs(slopes).max(axis=1) + 1e-9),
-    )
+    places = -intercepts[real] / slopes[real]
+    unit = 1 / np.median(np.abs(slopes).max(axis=1) + 1e-9)
     low, high = np.quantile(places, [0.1, 0.9])
     trial = np.linspace(low - 16 * unit, high + 16 * unit, 201)
-    total = sum(np.einsum("cqdd->q", own) for _, own in _informations(bank, cells, trial))
+    total = sum(
+        np.einsum("cqdd->q", by_cell) for _, by_cell in _cell_information(bank, cells, trial)
+    )
     inside = np.flatnonzero(total >= _INFORMATIVE * np.max(total))
     return _round_grid(trial[max(inside[0] - 1, 0)], trial[min(inside[-1] + 1, len(trial) - 1)])

@@ -43,19 +43,19 @@ def item_curves(
     themselves observed and get markers; those whose column `key` is true are drawn bold.
     They are drawn `over` an earlier such figure if it is given, as panels are slow to make.
     """
-    items, seen = _by_item(curves), {} if observed is None else _by_item(observed)
-    panels = *items.values(), *(seen[item] for item in sorted(seen))
+    items, points = _by_item(curves), {} if observed is None else _by_item(observed)
+    panels = *items.values(), *(points[item] for item in sorted(points))
     names = list(dict.fromkeys(name for lines in panels for name in lines if name))
-    shared = len(names) <= _MOST_NAMED
-    key = labels(names) if shared and len(names) > 1 else []
+    has_key = len(names) <= _MOST_NAMED
+    key = labels(names) if has_key and len(names) > 1 else []
 
     across = min(_ACROSS, max(1, len(items)))
     width = min(3.2, (canvas.WIDTH - _LEFT) / across - _GAP)
     height, head = max(_HEIGHT, 0.7 * width), 0.42 if remarks else 0.3
     top, down = canvas.key_height(key), -(-len(items) // across)
-    whole = top + down * (head + height + 0.14)
+    bottom = top + down * (head + height + 0.14)
     figure = over or Picture()
-    blank = figure.blank((canvas.WIDTH, whole + 0.28), len(items))
+    blank = figure.blank((canvas.WIDTH, bottom + 0.28), len(items))
     left = _LEFT + (canvas.WIDTH - _LEFT - across * (width + _GAP)) / 2
     margin = 0.04 * np.ptp(curves["ability"].to_numpy()) * joined if items else 0
     span = curves["ability"].min() - margin, curves["ability"].max() + margin
@@ -70,37 +70,37 @@ def item_curves(
         figure.write(x, y - head + 0.2, title, ha="left", fontsize=8, fontweight="bold")
         if remark := (remarks or {}).get(item):
             figure.write(x, y - 0.09, labels([remark])[0], ha="left", fontsize=canvas.SMALL)
-        _draw(axes, lines, seen.get(item, {}), names if shared else [], joined)
+        _draw(axes, lines, points.get(item, {}), names if has_key else [], joined)
 
-    marker = {"markerfacecolor": "white"} if seen else {} if joined else {"marker": ""}
+    marker = {"markerfacecolor": "white"} if points else {} if joined else {"marker": ""}
     figure.key([Line2D([], [], **series(k, **marker)) for k in range(len(key))], key)
-    figure.write((canvas.WIDTH + _LEFT - _GAP) / 2, whole + 0.15, x_label)
-    figure.write(left - 0.43, (top + head + whole - 0.14) / 2, y_label, rotation=90)
+    figure.write((canvas.WIDTH + _LEFT - _GAP) / 2, bottom + 0.15, x_label)
+    figure.write(left - 0.43, (top + head + bottom - 0.14) / 2, y_label, rotation=90)
     return figure
 
 
 def _draw(
     axes: Axes, lines: dict[str, _Line], points: dict[str, _Line], names: list[str], joined: bool
 ) -> None:
-    """A line looks as its place among the key's `names` says, or else is named in the panel."""
-    own = list(lines | points)
-    for k, name in enumerate(own):
-        look = series(names.index(name) if name in names else k, markersize=2.6)
-        if len(own) == 1:
-            look["markersize"] = 3.2
-        elif not name or len(own) > _MOST_NAMED + 1:
-            look = {"color": canvas.GREY, "linewidth": 0.5 if name else 1.2, "marker": "."}
+    """Draws one panel. A line is styled by its place in `names`, or is named in the panel."""
+    shown = list(lines | points)
+    for k, name in enumerate(shown):
+        style = series(names.index(name) if name in names else k, markersize=2.6)
+        if len(shown) == 1:
+            style["markersize"] = 3.2
+        elif not name or len(shown) > _MOST_NAMED + 1:
+            style = {"color": canvas.GREY, "linewidth": 0.5 if name else 1.2, "marker": "."}
         elif name not in names:
-            _name_at_peak(axes, name, (points | lines)[name], look["color"])
+            _name_at_peak(axes, name, (points | lines)[name], style["color"])
         if (line := lines.get(name)) is not None:
             if line.is_key is not None:
-                look |= _KEY if line.is_key else {"linewidth": 0.8}
-            axes.plot(line.x, line.y, **(look if joined else {**look, "marker": ""}))
+                style |= _KEY if line.is_key else {"linewidth": 0.8}
+            axes.plot(line.x, line.y, **(style if joined else {**style, "marker": ""}))
         if name in points:
             # Points without a curve of their own are joined, to tell the groups apart.
-            look |= {"linestyle": ""} if name in lines else {"linewidth": 0.6}
-            look |= {"color": canvas.INK} if len(own) == 1 else {"markerfacecolor": "white"}
-            axes.plot(points[name].x, points[name].y, **look)
+            style |= {"linestyle": ""} if name in lines else {"linewidth": 0.6}
+            style |= {"color": canvas.INK} if len(shown) == 1 else {"markerfacecolor": "white"}
+            axes.plot(points[name].x, points[name].y, **style)
 
 
 def _by_item(frame: pd.DataFrame) -> dict[str, dict[str, _Line]]:
@@ -120,12 +120,12 @@ def _by_item(frame: pd.DataFrame) -> dict[str, dict[str, _Line]]:
 
 
 def _top(highest: float, open_ended: bool) -> float:
-    """Scores and probabilities end on a round number."""
+    """The top of the y axis, which for scores and probabilities is a round number."""
     return max(1.05 * highest, 1e-3) if open_ended else max(1.0, np.ceil(2 * highest - 1e-6) / 2)
 
 
 def _frame(axes: Axes, span: tuple[float, float], top: float, width: float, height: float) -> None:
-    """One artist draws the grid and the ticks. Matplotlib's ticks would double a sheet's time."""
+    """Draws the grid and the ticks as one artist. Matplotlib's ticks would double the time."""
     (left, right), bottom = axes.set_xlim(span), axes.set_ylim(-0.04 * top, 1.04 * top)[0]
     xs, ys = round_numbers(left, right, 5), round_numbers(0, top, 3)
     dx, dy = (right - left) / (72 * width), 1.08 * top / (72 * height)  # a point

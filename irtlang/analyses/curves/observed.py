@@ -47,7 +47,7 @@ def observed_scores(categories: pd.DataFrame) -> pd.DataFrame:
 
 
 def observed_codes(calibration: Calibration, bins: int = 10, by: str | None = None) -> pd.DataFrame:
-    """The same for the codes as the data give them, and so for distractors."""
+    """As `observed_categories`, for the codes as the data give them, and so for distractors."""
     schema, encoded = calibration.schema, calibration.encoded
     codes = [text.in_level_order(item.coding.categories) for item in schema.items]
     entries = encoded.by_row.tocoo()
@@ -72,13 +72,11 @@ def _code_numbers(calibration: Calibration, codes: list[list[str]]) -> Sparse:
     """(rows, items): the position of the response among the item's `codes`, + 1."""
     schema, persons = calibration.schema, calibration.encoded.persons
     sources, table = schema.source_codings, persons.table
-    given = read_answers(table, schema.rows, {x: x for x in sources if x in table.columns})
-    given = {name: a for x, a in given.items() for name in text.matches(x, list(sources))}
+    raw = read_answers(table, schema.rows, {x: x for x in sources if x in table.columns})
+    raw = {name: a for x, a in raw.items() for name in text.matches(x, list(sources))}
     known = sources | {item.name: item.coding for item in schema.items}
-    answers = prepare(
-        schema.preparation, given, known, persons, (schema.rows, schema.facets)
-    ).answers
-    numbers = [{code: k for k, code in enumerate(own)} for own in codes]
+    answers = prepare(schema.preparation, raw, known, persons, (schema.rows, schema.facets)).answers
+    numbers = [{code: k for k, code in enumerate(of_item)} for of_item in codes]
     return response_matrix(
         [answers.get(i.name) for i in schema.items], numbers, np.ones(table.n_rows, bool)
     )
@@ -92,7 +90,10 @@ def _binned(
     bins: int,
     by: str | None,
 ) -> pd.DataFrame:
-    """`chosen` is (persons, cells), and `outcome` (cells, its values) names a row of `table`."""
+    """Repeats each row of `table` for each level and bin, with its proportion.
+
+    `chosen` is (persons, cells), and `outcome` (cells, values) names a row of `table`.
+    """
     if not isinstance(bins, int | np.integer) or not 2 <= bins <= MOST_BINS:
         raise refusal(
             "invalid-value", f"`bins` is a whole number from 2 to {MOST_BINS}, not {bins}"
@@ -104,15 +105,15 @@ def _binned(
     n, total = np.moveaxis(of_item[:, item], 2, 0)
     divisor = np.where(n > _NEGLIGIBLE, n, np.nan)
 
-    found = repeated(
+    binned = repeated(
         pd.concat([table] * len(levels), ignore_index=True), bin=np.arange(1, bins + 1)
     )
     if name is not None:
-        found.insert(1, name, np.repeat(levels, len(table) * bins))
+        binned.insert(1, name, np.repeat(levels, len(table) * bins))
     columns = {"theta": total / divisor, "n": n, "proportion": sums[:, :, 0] / divisor}
-    found = found.assign(**{column: values.ravel() for column, values in columns.items()})
+    binned = binned.assign(**{column: values.ravel() for column, values in columns.items()})
     order = np.argsort(np.tile(np.repeat(item, bins), len(levels)), kind="stable")
-    return found.iloc[order].dropna(subset="proportion").reset_index(drop=True)
+    return binned.iloc[order].dropna(subset="proportion").reset_index(drop=True)
 
 
 def _sums(
@@ -126,11 +127,9 @@ def _sums(
     """(levels, outcomes, 2, bins): the weight in each bin, and that times θ."""
     graph, sample, rule = calibration.graph, calibration.sample, fine_rule(calibration.rule, bins)
     axes, axis = np.unique(cell_axes(calibration), axis=0, return_inverse=True)
-    mean, covariance = calibration.population
+
     steps = np.linspace(-_OUTER_EDGE, _OUTER_EDGE, bins - 1) if bins > 2 else np.zeros(1)
-    edges = (axes @ mean)[:, None] + np.sqrt((axes @ covariance * axes).sum(axis=1))[
-        :, None
-    ] * steps
+    edges = bin_edges(calibration, axes, steps)
     testlet = graph.testlet[np.unique(axis, return_index=True)[1]]
     axis_of = np.repeat(axis, outcome.shape[1])
 
@@ -145,33 +144,43 @@ def _sums(
             along = np.tensordot(axes[a], theta, 1).reshape(theta.shape[1], -1)
             mass = part.values[:, testlet[a]].reshape(len(part.persons), -1)
             shares = bin_shares(mass, along, np.searchsorted(edges[a], along), bins)
-            own = on == a
-            places = sample.weights[persons[own]], (target[own], entries.row[own])
+            on_axis = on == a
+            places = sample.weights[persons[on_axis]], (target[on_axis], entries.row[on_axis])
             sums += sparse.coo_array(places, (len(sums), len(mass))) @ shares
     return sums.reshape(*shape, 2, bins)
 
 
+def bin_edges(calibration: Calibration, axes: Floats, steps: Floats) -> Floats:
+    """(axes, steps): the θ that lies so many of the population's SDs from its mean."""
+    mean, covariance = calibration.population
+    sd = np.sqrt((axes @ covariance * axes).sum(axis=1))
+    return np.asarray((axes @ mean)[:, None] + sd[:, None] * steps)
+
+
 def bin_shares(mass: Floats, along: Floats, place: Ints, bins: int) -> Floats:
-    """(persons, 2 × bins), from (persons, nodes) and the nodes' θ and bin (1 or persons, nodes)."""
+    """(persons, 2 × bins): each person's mass in each bin, and that times θ.
+
+    `mass` is (persons, nodes). The nodes' θ and their bin are (1 or persons, nodes).
+    """
     if len(along) == 1:
         members = membership(place[0], bins).toarray()
         return np.asarray(mass @ np.hstack([members, members * along.T]))
     index = (place + bins * np.arange(len(mass))[:, None]).ravel()
-    found = (np.bincount(index, x.ravel(), len(mass) * bins) for x in (mass, mass * along))
-    return np.hstack([x.reshape(-1, bins) for x in found])
+    sums = (np.bincount(index, x.ravel(), len(mass) * bins) for x in (mass, mass * along))
+    return np.hstack([x.reshape(-1, bins) for x in sums])
 
 
 def cell_axes(calibration: Calibration) -> Floats:
-    """(cells, dimensions): the blend of them that each depends on, in the unit of its curve."""
+    """(cells, dimensions): the blend of dimensions that each cell's curve runs along."""
     steepest = calibration.cell_bank.steepest_loadings
-    wide = list(calibration.graph.latent.primary)
-    flat = np.abs(steepest[:, wide].sum(axis=1, keepdims=True)) < 1e-9
+    primary = list(calibration.graph.latent.primary)
+    flat = np.abs(steepest[:, primary].sum(axis=1, keepdims=True)) < 1e-9
     blend = np.where(flat, calibration.graph.cells.loads, steepest)
-    return np.asarray(np.round(blend / blend[:, wide].sum(axis=1, keepdims=True), 10))
+    return np.asarray(np.round(blend / blend[:, primary].sum(axis=1, keepdims=True), 10))
 
 
 def fine_rule(rule: Rule, bins: int) -> Rule:
-    """On one dimension, several nodes for each bin."""
+    """The rule with several nodes for each bin, if it has one dimension."""
     if rule.outer.points.shape[1] > 1 or len(rule.inner) > 1:
         return rule
     count = max(len(rule.outer), 40 if rule.adaptive else 9 * bins + 6)

@@ -1,4 +1,4 @@
-"""The pictures of a fitted model: its statistics, arranged for `figures`. Import it late."""
+"""The figures of a fit: arranges its statistics and has them drawn. It imports matplotlib."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _FEWEST = 5  # responses behind a point, unless the item has few in every bin
 
 @dataclass(frozen=True)
 class ItemPlots:
-    """Each kind's table is worked out once, for as many figures as are drawn from it."""
+    """Draws item curves. Each kind's table is computed once, for any number of figures."""
 
     calibration: Calibration
     by: str | None = None
@@ -61,20 +61,20 @@ class ItemPlots:
         )
 
     @cached_property
-    def _seen(self) -> pd.DataFrame:
-        return _telling(observed.observed_categories(self.calibration, _BINS, self.by))
+    def _observed(self) -> pd.DataFrame:
+        return _well_filled(observed.observed_categories(self.calibration, _BINS, self.by))
 
     @cached_property
     def _grid(self) -> np.ndarray | None:
         """A little beyond the outer groups of persons, if they differ at all."""
-        low, high = self._seen["theta"].min(), self._seen["theta"].max()
+        low, high = self._observed["theta"].min(), self._observed["theta"].max()
         margin = 0.2 * (high - low)
         return np.linspace(low - margin, high + margin, 41) if margin > 1e-3 else None
 
     @cached_property
     def _expected(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         lines = expected.expected_scores(self.calibration, self._grid, self._facet)
-        points = observed.observed_scores(self._seen)
+        points = observed.observed_scores(self._observed)
         return self._lines(lines, "expected"), self._lines(points, "mean")
 
     @cached_property
@@ -82,21 +82,23 @@ class ItemPlots:
         lines = expected.category_curves(self.calibration, self._grid, self._facet)
         return (
             self._lines(_by_score(lines), "probability", "name"),
-            self._lines(_by_score(self._seen), "proportion", "name"),
+            self._lines(_by_score(self._observed), "proportion", "name"),
         )
 
     @cached_property
     def _codes(self) -> tuple[pd.DataFrame, None]:
-        seen = _telling(observed.observed_codes(self.calibration, _BINS, self.by))
-        seen = seen.assign(code=seen["code"].replace("", "blank"))
-        highest = seen.groupby("item")["score"].transform("max")
-        return self._lines(seen, "proportion", "code").assign(key=seen["score"] == highest), None
+        points = _well_filled(observed.observed_codes(self.calibration, _BINS, self.by))
+        points = points.assign(code=points["code"].replace("", "blank"))
+        highest = points.groupby("item")["score"].transform("max")
+        return self._lines(points, "proportion", "code").assign(
+            key=points["score"] == highest
+        ), None
 
     @cached_property
     def _information(self) -> tuple[pd.DataFrame, None]:
-        found = expected.item_information(self.calibration.bank, self._grid)
-        lines = _joined(found, list(found.columns.drop(["item", "theta", "information"])))
-        return found.assign(ability=found["theta"], value=found["information"], line=lines), None
+        table = expected.item_information(self.calibration.bank, self._grid)
+        lines = _line_names(table, list(table.columns.drop(["item", "theta", "information"])))
+        return table.assign(ability=table["theta"], value=table["information"], line=lines), None
 
     @property
     def _facet(self) -> str | None:
@@ -104,13 +106,13 @@ class ItemPlots:
         facets = [facet.name for facet in self.calibration.schema.facets]
         return next(iter(text.matches(self.by, facets)), None) if self.by else None
 
-    def _lines(self, frame: pd.DataFrame, value: str, *apart: str) -> pd.DataFrame:
+    def _lines(self, frame: pd.DataFrame, value: str, *names: str) -> pd.DataFrame:
         by = (
             [str(frame.columns[1])]
             if self.by and frame.columns[1] not in ("category", "theta")
             else []
         )
-        line = _joined(frame, [*by, *apart], always=True)
+        line = _line_names(frame, [*by, *names], always=True)
         columns = {"item": frame["item"], "line": line, "ability": frame["theta"]}
         return pd.DataFrame({**columns, "value": frame[value]}).dropna(subset="value")
 
@@ -133,7 +135,7 @@ def wright_map(calibration: Calibration, dimension: str | None) -> Figure:
 def persons_and_thresholds(
     calibration: Calibration, name: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The persons and the thresholds of one dimension. Plausible values show the true spread."""
+    """The two sides of a Wright map. The persons are plausible values, for the true spread."""
     schema, sample = calibration.schema, calibration.sample
     d = [each.name for each in schema.dimensions].index(name)
     draws = min(_MOST_DRAWS, -(-_SMOOTH // len(sample)))
@@ -141,8 +143,8 @@ def persons_and_thresholds(
     groups = np.array([f"{column} {group}" for group in schema.groups.names])
     abilities = calibration.scorer.plausible(draws, 1)[:, d]
     values = named_values(calibration.graph, calibration.point)
-    if (kept := facet_shifts(schema, calibration.encoded, values).kept) is not None:
-        abilities += kept[calibration.calibrating, d, None]
+    if (shift := facet_shifts(schema, calibration.encoded, values).kept) is not None:
+        abilities += shift[calibration.calibrating, d, None]
     persons = pd.DataFrame(
         {
             "ability": abilities.ravel(),
@@ -150,18 +152,18 @@ def persons_and_thresholds(
             "group": groups[sample.group.repeat(draws)],
         }
     )
-    found = expected.thresholds(calibration.bank).astype({"item": str})
-    found = found[found["dimension"] == name]
-    levels = _joined(found, list(found.columns[2:-3]), always=True)
-    split = (levels.groupby(found["item"]).transform("nunique") > 1) & (levels != "")
-    item = found["item"].mask(split, found["item"] + " (" + levels + ")")
-    return persons.iloc[np.argsort(sample.group.repeat(draws), kind="stable")], found.assign(
+    thresholds = expected.thresholds(calibration.bank).astype({"item": str})
+    thresholds = thresholds[thresholds["dimension"] == name]
+    levels = _line_names(thresholds, list(thresholds.columns[2:-3]), always=True)
+    split = (levels.groupby(thresholds["item"]).transform("nunique") > 1) & (levels != "")
+    item = thresholds["item"].mask(split, thresholds["item"] + " (" + levels + ")")
+    return persons.iloc[np.argsort(sample.group.repeat(draws), kind="stable")], thresholds.assign(
         item=item
     )
 
 
 def ability_label(bank: Bank, name: str = "Ability") -> str:
-    """A scale that is fixed to other units, as by a variance of 10,000, is not in logits."""
+    """The label of θ's axis. A scale in other units, as by a variance of 100², has no logits."""
     names = [dimension.name for dimension in bank.schema.dimensions]
     rises = bank.coefficients[:, 0, 1 + names.index(name)] if name in names else bank.slopes[:, 0]
     spread = bank.spreads[names.index(name) if name in names else 0]
@@ -170,11 +172,11 @@ def ability_label(bank: Bank, name: str = "Ability") -> str:
 
 
 def information(bank: Bank) -> Figure:
-    return scale_figure.information_curves(_of_test(bank, "information"), ability_label(bank))
+    return scale_figure.information_curves(_test_curves(bank, "information"), ability_label(bank))
 
 
 def score_curve(bank: Bank) -> Figure:
-    return scale_figure.score_curve(_of_test(bank, "expected_score"), ability_label(bank))
+    return scale_figure.score_curve(_test_curves(bank, "expected_score"), ability_label(bank))
 
 
 def q3(schema: Schema, pairs: pd.DataFrame, limit: float) -> Figure:
@@ -184,23 +186,26 @@ def q3(schema: Schema, pairs: pd.DataFrame, limit: float) -> Figure:
     )
 
 
-def _of_test(bank: Bank, value: str) -> pd.DataFrame:
-    found = expected.information(bank)
-    line = _joined(found, list(found.columns[: list(found).index("theta")]))
-    return pd.DataFrame({"ability": found["theta"], "value": found[value], "line": line})
+def _test_curves(bank: Bank, value: str) -> pd.DataFrame:
+    table = expected.information(bank)
+    line = _line_names(table, list(table.columns[: list(table).index("theta")]))
+    return pd.DataFrame({"ability": table["theta"], "value": table[value], "line": line})
 
 
-def _telling(seen: pd.DataFrame) -> pd.DataFrame:
-    return seen[seen["n"] >= (seen.groupby("item")["n"].transform("max") / 4).clip(upper=_FEWEST)]
+def _well_filled(bins: pd.DataFrame) -> pd.DataFrame:
+    """The bins that hold enough responses for a point."""
+    return bins[bins["n"] >= (bins.groupby("item")["n"].transform("max") / 4).clip(upper=_FEWEST)]
 
 
 def _by_score(frame: pd.DataFrame) -> pd.DataFrame:
-    """Ordered categories are named by their number, as the steps are, and others by their code."""
+    """Adds a `name`: an ordered category's number, as for steps, and else its code."""
     number = "Category " + frame["category"].astype(str)
     return frame.assign(name=number.where(frame["score"].notna(), frame["label"]))
 
 
-def _joined(frame: pd.DataFrame, columns: Sequence[str], always: bool = False) -> pd.Series[str]:
+def _line_names(
+    frame: pd.DataFrame, columns: Sequence[str], always: bool = False
+) -> pd.Series[str]:
     """Each row's name from these columns, of which only those that vary count unless `always`."""
     name = pd.Series("", frame.index, dtype=str)
     for column in columns:

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
-from irtlang.analyses.curves.observed import bin_shares, cell_axes, fine_rule
+from irtlang.analyses.curves.observed import bin_edges, bin_shares, cell_axes, fine_rule
 from irtlang.backends.lattice import TooFine
 from irtlang.backends.queries import Query, placed
 from irtlang.estimation import quadrature
@@ -133,7 +133,8 @@ def group_curves(calibration: Calibration, level: Ints, n_levels: int) -> GroupC
 
     sums = np.zeros((len(of_level) * width, 2 * BINS + 2))
     totals = np.zeros((len(axes), n_levels, 2 * BINS))
-    edges, residuals = _edges(calibration, axes), list[tuple[Floats, Ints, Ints]]()
+    edges = bin_edges(calibration, axes, np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1))
+    residuals = list[tuple[Floats, Ints, Ints]]()
     for persons, shares in _binned(calibration, axes, axis, edges, level):
         weights, counts = sample.weights[persons, None], calibration.counts[persons, None]
         responses = answered[persons]
@@ -163,14 +164,6 @@ def group_curves(calibration: Calibration, level: Ints, n_levels: int) -> GroupC
     return GroupCurves(
         calibration, of_level, of_cell, axis[of_cell], *tallies, theta, density, table
     )
-
-
-def _edges(calibration: Calibration, axes: Floats) -> Floats:
-    """(axes, bins - 1): the inner edges of the bins, which span the population."""
-    mean, covariance = calibration.population
-    spread = np.sqrt((axes @ covariance * axes).sum(axis=1))
-    steps = np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1)
-    return np.asarray((axes @ mean)[:, None] + spread[:, None] * steps)
 
 
 def _residuals(

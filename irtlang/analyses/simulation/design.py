@@ -51,7 +51,9 @@ _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 
 
 @dataclass(frozen=True, slots=True)
-class Blueprint:
+class SimulationDesign:
+    """The columns of made-up data, with their levels or codes."""
+
     rows: Rows
     codes: dict[str, list[str]]  # item → the codes that it can show
     groups: dict[str, list[str]]  # column → its level in each combination that occurs
@@ -65,7 +67,7 @@ class Blueprint:
         return max(map(len, (self.groups | self.of_person | self.of_rating).values()), default=1)
 
     def frame(self, n_persons: int, rng: np.random.Generator) -> pd.DataFrame:
-        """Levels are spread evenly, numbers are normal with SD 1, and codes are arbitrary."""
+        """Makes up the data. Levels are spread evenly, numbers are normal, codes arbitrary."""
         if not 1 <= n_persons * len(self.codes) <= MOST_RESPONSES:
             raise refusal(
                 "invalid-value",
@@ -108,7 +110,7 @@ class Blueprint:
 def _design_columns(
     sampling: Sampling | None, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[str, object]]:
-    """Those of a stated design. Persons are dealt into it at random, and so stay independent."""
+    """The columns of a stated sample design. Persons are dealt into it at random."""
     if sampling is None or not sampling.stated:
         return
     n_replicates = len(sampling.replicates)
@@ -120,8 +122,8 @@ def _design_columns(
     yield from ((c.name, 1 + cluster // (2 if sampling.paired else 10)) for c in sampling.strata)
     if not n_replicates:
         return
-    own = cluster[:, None] == np.arange(n_replicates)
-    halves = rng.permuted(np.resize([-1.0, 1.0], own.shape), axis=1)
+    in_replicate = cluster[:, None] == np.arange(n_replicates)
+    halves = rng.permuted(np.resize([-1.0, 1.0], in_replicate.shape), axis=1)
     if sampling.factors:
         changes = halves / np.sqrt(max(1.0, np.resize(sampling.factors, n_replicates).sum()))
     elif sampling.method in ("brr", "bootstrap"):
@@ -129,14 +131,14 @@ def _design_columns(
     elif sampling.method == "fay" or sampling.fay is not None:
         changes = halves * (0.5 if sampling.fay is None else 1 - sampling.fay)
     elif sampling.method == "jk2":
-        changes = halves * own
+        changes = halves * in_replicate
     else:
-        changes = (1 - n_replicates * own) / (n_replicates - 1)
+        changes = (1 - n_replicates * in_replicate) / (n_replicates - 1)
     yield from zip(sampling.replicates, (1 + changes).round(6).T)
 
 
 def _raters(n_rows: int, n_levels: int, rng: np.random.Generator) -> Ints:
-    """(rows, ratings of each)."""
+    """(rows, ratings): the raters of each row."""
     if n_levels <= _MOST_CROSSED:
         return np.tile(np.arange(n_levels), (n_rows, 1))
     first = rng.permutation(n_rows)
@@ -155,7 +157,8 @@ def _parts(facet: Column) -> Iterator[Column]:
         yield replace(part, levels=tuple(levels), of_person=facet.of_person)
 
 
-def of_schema(schema: Schema, blank: dict[str, str]) -> Blueprint:
+def of_schema(schema: Schema, blank: dict[str, str]) -> SimulationDesign:
+    """The design of data that a fit can read. `blank` has columns that it does not use."""
     preparation = schema.preparation
     refuse_booklets([part.booklet.name for part in preparation.timed if part.booklet])
     omissions = {code for part in preparation.timed for code in part.codes}
@@ -172,7 +175,7 @@ def of_schema(schema: Schema, blank: dict[str, str]) -> Blueprint:
     of_person = [f for f in facets if f.of_person and not f.crossed]
     of_person += [column for column in schema.covariate_columns if not column.numeric]
     parts = schema.covariate_parts
-    return Blueprint(
+    return SimulationDesign(
         schema.rows,
         codes,
         {column.name: raw_labels(column, levels) for column, levels in groups},
@@ -184,7 +187,7 @@ def of_schema(schema: Schema, blank: dict[str, str]) -> Blueprint:
 
 
 @dataclass(frozen=True, slots=True)
-class _Mentions:
+class _Named:
     """What the names of a spec's parameters reveal about its data."""
 
     levels: dict[str, list[str]]  # by folded column name
@@ -192,43 +195,43 @@ class _Mentions:
     categories: dict[str, list[str]]  # item → those that its `prob` parameters name
 
     def of(self, column: str) -> list[str]:
-        """Made up to two levels, where fewer are named."""
-        found = self.levels.get(text.folded(column), [])
-        spare = [level for level in ("1", "2") if level not in found]
-        return text.in_level_order([*found, *spare][: max(2, len(found))])
+        """A column's levels, made up to two where fewer are named."""
+        levels = self.levels.get(text.folded(column), [])
+        spare = [level for level in ("1", "2") if level not in levels]
+        return text.in_level_order([*levels, *spare][: max(2, len(levels))])
 
     def with_baseline(self, column: str) -> list[str]:
-        """A factor's first level has no coefficient, so no name mentions it."""
-        found = self.levels.get(text.folded(column))
-        if not found:
+        """A factor's levels with a first one, which has no coefficient and so no mention."""
+        levels = self.levels.get(text.folded(column))
+        if not levels:
             return self.of(column)
-        numbers = [n for level in found if (n := text.number(level)) is not None]
-        return [f"{min(numbers) - 1:g}" if len(numbers) == len(found) else "0", *found]
+        numbers = [n for level in levels if (n := text.number(level)) is not None]
+        return [f"{min(numbers) - 1:g}" if len(numbers) == len(levels) else "0", *levels]
 
 
-def of_spec(spec: Spec, n_categories: int | None) -> Blueprint:
-    """Columns and levels are those that the spec and the named parameters mention."""
-    mentions, rows = _mentions(spec), _rows(spec)
+def of_spec(spec: Spec, n_categories: int | None) -> SimulationDesign:
+    """The design with the columns and levels that the spec and its parameters mention."""
+    mentioned, rows = _named(spec), _rows(spec)
     refuse_booklets([each.by.text for each in spec.unreached if each.by])
-    lineup = find_composites(spec, _items(spec, mentions))
+    lineup = find_composites(spec, _items(spec, mentioned))
     spec, items = with_items_resolved(spec, lineup), lineup.items
     population = _population(spec)
-    cells = itertools.product(*map(mentions.of, population))
-    factors, numeric = _covariates(spec, mentions)
-    facets = {name: mentions.of(name) for name in _facets(spec, items) if name not in rows.per}
-    return Blueprint(
+    cells = itertools.product(*map(mentioned.of, population))
+    factors, numeric = _covariates(spec, mentioned)
+    facets = {name: mentioned.of(name) for name in _facets(spec, items) if name not in rows.per}
+    return SimulationDesign(
         rows,
-        _codes(spec, lineup, mentions, n_categories or 2),
+        _codes(spec, lineup, mentioned, n_categories or 2),
         {name: list(levels) for name, levels in zip(population, zip(*cells))},
-        {name: mentions.with_baseline(name) for name in factors} | facets,
-        {name: mentions.of(name) for name in rows.per},
+        {name: mentioned.with_baseline(name) for name in factors} | facets,
+        {name: mentioned.of(name) for name in rows.per},
         dict.fromkeys(numeric, 0.0),
         blank_columns(spec) | passing_values([unbound_condition(each) for each in spec.selects]),
     )
 
 
 def blank_columns(spec: Spec) -> dict[str, str]:
-    """Those that `! columns(...)` names must be there, even where the model does not use them."""
+    """The columns that `! columns(...)` names, which must exist even if unused."""
     treatments: list[Missing | Recode] = [*spec.missing, *spec.recodes]
     return {name: "" for each in treatments for name in _expanded(each.columns or ())}
 
@@ -245,8 +248,8 @@ def _rows(spec: Spec) -> Rows:
 
 
 def _sampling(stated: Sample) -> Sampling:
-    def described(*given: Word | Run | None) -> tuple[Column, ...]:
-        return tuple(map(Column, declined(_expanded(tuple(filter(None, given))), [])))
+    def described(*parts: Word | Run | None) -> tuple[Column, ...]:
+        return tuple(map(Column, declined(_expanded(tuple(filter(None, parts))), [])))
 
     replicates = declined(_expanded(stated.replicates), [])
     if len(replicates) == 1:  # the start of their names
@@ -254,8 +257,10 @@ def _sampling(stated: Sample) -> Sampling:
         replicates = [f"{replicates[0].rstrip('*')}{k + 1}" for k in range(count)]
     clusters = described(*stated.clusters, stated.halves or stated.zones)
     strata = described(*stated.strata, stated.halves and stated.zones)
-    made = tuple(replicates), None, stated.method, stated.fay, stated.factors
-    return Sampling(True, described(*stated.samples), clusters, strata, bool(stated.halves), *made)
+    replication = tuple(replicates), None, stated.method, stated.fay, stated.factors
+    return Sampling(
+        True, described(*stated.samples), clusters, strata, bool(stated.halves), *replication
+    )
 
 
 def _population(spec: Spec) -> list[str]:
@@ -271,7 +276,7 @@ def _references(spec: Spec) -> Iterator[Reference]:
         yield from (row[0] for row in read_values(anchor_table(anchor), anchor.span))
 
 
-def _mentions(spec: Spec) -> _Mentions:
+def _named(spec: Spec) -> _Named:
     population = _population(spec)
     named = ((free.by.text, word.text) for free in spec.frees for word in free.levels)
     pairs = [pair for by, level in named for pair in zip(by.split("*"), level.split("*"))]
@@ -297,10 +302,10 @@ def _mentions(spec: Spec) -> _Mentions:
             pairs += [(column, level)] if level else []
         if (top := levels.get("step", "").rpartition("-")[2]).isdecimal():
             tops[levels.get("item")] = max(tops.get(levels.get("item"), 1), int(top))
-    found: dict[str, list[str]] = {}
+    by_column: dict[str, list[str]] = {}
     for column, level in dict.fromkeys((text.folded(column), level) for column, level in pairs):
-        found.setdefault(column, []).append(level)
-    return _Mentions(found, tops, categories)
+        by_column.setdefault(column, []).append(level)
+    return _Named(by_column, tops, categories)
 
 
 def _levels_by_factor(reference: Reference) -> dict[str, str]:
@@ -311,8 +316,8 @@ def _levels_by_factor(reference: Reference) -> dict[str, str]:
     return dict(zip(factors, reference.levels))
 
 
-def _items(spec: Spec, mentions: _Mentions) -> list[str]:
-    """Long data have no list of items, so theirs are all those that some statement names."""
+def _items(spec: Spec, mentioned: _Named) -> list[str]:
+    """The items. In long data, they are all those that some statement names."""
     if spec.items:
         counted = (Word(name, span=spec.items[0].span) for name in _expanded(spec.items))
         return _expanded(with_subtasks(spec, tuple(counted)))
@@ -323,7 +328,7 @@ def _items(spec: Spec, mentions: _Mentions) -> list[str]:
     named = [item for statement in scoped for item in _expanded(statement.items or ())]
     named += [item for drop in spec.drops for item in _expanded(drop.selection)]
     named += read_qmatrix(spec.qmatrix)[1] if spec.qmatrix else ()
-    if not (items := {*named, *mentions.levels.get("item", ())}):
+    if not (items := {*named, *mentioned.levels.get("item", ())}):
         raise refusal(
             "incomplete",
             "nothing names the items of these long data",
@@ -342,7 +347,7 @@ def _facets(spec: Spec, items: Sequence[str]) -> list[str]:
     return [name for name in used if not text.matches(name, others)]
 
 
-def _covariates(spec: Spec, mentions: _Mentions) -> tuple[list[str], list[str]]:
+def _covariates(spec: Spec, mentioned: _Named) -> tuple[list[str], list[str]]:
     """The categorical columns and the numeric ones."""
     factors, numeric = list[str](), list[str]()
     for term in (term for statement in spec.regressions for term in statement.terms):
@@ -351,7 +356,7 @@ def _covariates(spec: Spec, mentions: _Mentions) -> tuple[list[str], list[str]]:
             continue
         for variable in term.variables:
             name = variable.name.text
-            has_levels = variable.treat_as == "factor" or text.folded(name) in mentions.levels
+            has_levels = variable.treat_as == "factor" or text.folded(name) in mentioned.levels
             (factors if has_levels else numeric).append(name)
     return factors, numeric
 
@@ -365,7 +370,7 @@ def _expanded(selection: Sequence[Word | Run]) -> list[str]:
 
 
 def _counted_out(run: Run) -> list[str]:
-    """Without a file to give an order, `q1 to q20` counts, and so does `q3a to q3d`."""
+    """The names of a run, by counting: `q1 to q20`, or `q3a to q3d`."""
     start, stop = run.first.text, run.last.text
     for letters in (ascii_lowercase, ascii_uppercase):
         if start[:-1] == stop[:-1] and 0 <= letters.find(start[-1]) <= letters.find(stop[-1]):
@@ -388,11 +393,11 @@ def _counted_out(run: Run) -> list[str]:
 
 
 def _codes(
-    spec: Spec, lineup: Composites, mentions: _Mentions, n_categories: int
+    spec: Spec, lineup: Composites, mentioned: _Named, n_categories: int
 ) -> dict[str, list[str]]:
-    """Those that the spec lists; or else 0, 1, ..., as far as the named steps reach."""
+    """Each column's codes: those that the spec lists, or 0, 1, ... as far as its steps reach."""
     items, sources = lineup.items, lineup.sources
-    tops = mentions.tops | item_structure.top_categories(spec.design, items)
+    tops = mentioned.tops | item_structure.top_categories(spec.design, items)
     guessing = {
         item for item, name in item_structure.families(spec, items).items() if name == "3pl"
     }
@@ -401,7 +406,7 @@ def _codes(
         top = 1 if item in guessing else max(tops.get(item, tops.get(None, 1)), n_categories - 1)
         codes[item] = [str(k) for k in range(top + 1)]
         # In latent classes a binary item's parameter names its upper code; others name them all.
-        named = text.in_level_order(set(mentions.categories.get(item, ())))
+        named = text.in_level_order(set(mentioned.categories.get(item, ())))
         if len(named) >= max(3, n_categories):
             codes[item] = named
         elif named == [str(top)] and n_categories == 2:

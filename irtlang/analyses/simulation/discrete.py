@@ -25,7 +25,7 @@ _DERIVED = ("odds_ratio", "prevalence", "share", "prob")  # in some models; in o
 
 
 def without_derived(spec: Spec, table: Table) -> Spec:
-    """A complete set of values, as a fit's, may come with those that follow from it."""
+    """Drops the fixed values that follow from a complete set of the others, as in a fit."""
     named = [(fix.terms[0][1], fix) for fix in spec.fixes]
     if spec.kind == "irt" or not any(r.kind[0] in _DERIVED for r, _ in named):
         return spec
@@ -33,12 +33,12 @@ def without_derived(spec: Spec, table: Table) -> Spec:
     keyed = [(Key("*".join(r.kind), r.levels, r.group), fix) for r, fix in named]
     if not known <= {key for key, _ in keyed}:
         return spec
-    kept = (fix for key, fix in keyed if key in known or key.kind not in _DERIVED)
-    return replace(spec, fixes=tuple(kept))
+    fixes = (fix for key, fix in keyed if key in known or key.kind not in _DERIVED)
+    return replace(spec, fixes=tuple(fixes))
 
 
 def with_neutral_states(bound: Bound, usual: Floats) -> Floats:
-    """Classes and skills that make a difference. What must sum to 1 shares what is not given."""
+    """Values under which classes and skills differ. Shares that are not given fill up to 1."""
     graph, schema = bound.graph, bound.schema
     items = {item.name: item for item in schema.items}
 
@@ -57,17 +57,18 @@ def with_neutral_states(bound: Bound, usual: Floats) -> Floats:
         return float(low + (step * key.levels[1].count("1") if key.kind == "prob" else 0))
 
     values = np.array([neutral(*pair) for pair in zip(graph.parameters, usual)])
-    given = ~graph.varies
-    values[given] = graph.constraints.offset[given]
-    values[list(graph.starts)], given[list(graph.starts)] = list(graph.starts.values()), True
+    is_given = ~graph.varies
+    values[is_given] = graph.constraints.offset[is_given]
+    values[list(graph.starts)], is_given[list(graph.starts)] = list(graph.starts.values()), True
     for equation in states(schema, bound.encoded.cells, bound.encoded.steps).sums:
-        own = np.array(list(equation.weights))
-        if len(rest := own[~given[own]]):
-            values[rest] *= (1 - values[own[given[own]]].sum()) / values[rest].sum()
+        summed = np.array(list(equation.weights))
+        if len(rest := summed[~is_given[summed]]):
+            values[rest] *= (1 - values[summed[is_given[summed]]].sum()) / values[rest].sum()
     return values
 
 
 def check_probabilities(bound: Bound, values: Floats) -> None:
+    """Refuses values that give no probabilities."""
     graph = bound.graph
     assert graph.discrete is not None
     hint = "each lies from 0 to 1, and those of one item or one set of shares sum to 1"
@@ -95,25 +96,25 @@ def draw(
     """The position of each response in `by_row`, and each row's true class, skills and θ."""
     assert graph.discrete is not None
     everyone, of_row = encoded.everyone, encoded.persons.of_row
-    found, u = draw_states(graph, point, everyone.group, everyone.covariates, rng)
-    drawn = draw_responses(graph, point, found[of_row], u[of_row], encoded.by_row, rng)
+    drawn_states, u = draw_states(graph, point, everyone.group, everyone.covariates, rng)
+    drawn = draw_responses(graph, point, drawn_states[of_row], u[of_row], encoded.by_row, rng)
     true: dict[str, Ints | Floats] = {}
     if schema.diagnosis:
-        mastered = np.empty((len(found), graph.discrete.n_skills), np.int8)
-        for block, own in zip(graph.discrete.blocks, found.T):
-            mastered[:, block.skills] = np.asarray(block.profiles)[_profile_in(block, own, rng)]
-        true |= {f"true_{x}": own for x, own in zip(schema.diagnosis.skills, mastered.T)}
+        mastered = np.empty((len(drawn_states), graph.discrete.n_skills), np.int8)
+        for block, state in zip(graph.discrete.blocks, drawn_states.T):
+            mastered[:, block.skills] = np.asarray(block.profiles)[_profile_in(block, state, rng)]
+        true |= {f"true_{x}": values for x, values in zip(schema.diagnosis.skills, mastered.T)}
         true |= {"theta": u} if graph.discrete.higher_order else {}
     else:
-        true["true_class"] = found[:, 0] + 1
+        true["true_class"] = drawn_states[:, 0] + 1
     if schema.kind == "mixture":
         mean, sd = graph.latent.regression(point)[:, 0, 0], graph.latent.factors(point)[:, 0, 0]
-        true["theta"] = mean[found[:, 0]] + sd[found[:, 0]] * u
-    return drawn.data - 1, {name: own[of_row] for name, own in true.items()}
+        true["theta"] = mean[drawn_states[:, 0]] + sd[drawn_states[:, 0]] * u
+    return drawn.data - 1, {name: values[of_row] for name, values in true.items()}
 
 
 def _profile_in(block: Block, state: Ints, rng: np.random.Generator) -> Ints:
-    """The profiles that a state merges are equally likely."""
+    """Draws a profile for each state. Those that a state merges are equally likely."""
     if block.state is None:
         return state
     sizes = np.bincount(block.state)

@@ -15,6 +15,7 @@ from irtlang.spec.values import Select
 
 
 def refuse_booklets(columns: Sequence[str]) -> None:
+    """Refuses to make up data that need a booklet column."""
     if columns:
         message = f"`unreached ! by={columns[0]}` needs booklets, and none can be made up"
         raise refusal("unsupported", message, hint="give a file of this shape with `--like DATA`")
@@ -31,21 +32,21 @@ def passing_values(conditions: Sequence[Condition]) -> dict[str, str]:
         order = ORDERS[condition.comparison]
         return number is not None and limit is not None and bool(order(number, limit))
 
-    found = {}
+    by_column = {}
     for column in {condition.column.name: condition.column for condition in conditions}.values():
-        own = [condition for condition in conditions if condition.column.name == column.name]
-        if any(condition.other for condition in own):
+        of_column = [condition for condition in conditions if condition.column.name == column.name]
+        if any(condition.other for condition in of_column):
             message = f"`select` compares `{column.name}` with a column, and neither can be made up"
             raise refusal(
                 "unsupported", message, hint="give a file of this shape with `--like DATA`"
             )
-        values = [value for condition in own for value in condition.values]
+        values = [value for condition in of_column for value in condition.values]
         numbers = [number for value in values if (number := text.number(value)) is not None] or [0]
         near = [*(x + step for x in numbers for step in (1, -1)), sum(numbers) / len(numbers)]
         values += [f"{number:.15g}" for number in near]
-        passing = [value for value in values if all(meets(value, each) for each in own)]
-        found[column.name] = raw_labels(column, passing or values)[0]
-    return found
+        passing = [value for value in values if all(meets(value, each) for each in of_column)]
+        by_column[column.name] = raw_labels(column, passing or values)[0]
+    return by_column
 
 
 def subtask_codes(
@@ -59,17 +60,20 @@ def subtask_codes(
 
 
 def codes_by_category(coding: Coding) -> dict[int, list[str]]:
-    """Where codes stand for themselves, others that were recoded to them are not written."""
+    """The codes to write for each category: only its label, where labels are codes."""
     codes: dict[int, list[str]] = {}
     for code, category in coding.categories.items():
         if code not in coding.wrong:
             codes.setdefault(category, []).append(code)
     themselves = {category: [label] for category, label in enumerate(coding.labels)}
-    is_plain = all(coding.labels[category] in found for category, found in codes.items())
-    return themselves if is_plain else themselves | codes
+    are_labels = all(
+        coding.labels[category] in of_category for category, of_category in codes.items()
+    )
+    return themselves if are_labels else themselves | codes
 
 
 def unbound_condition(statement: Select) -> Condition:
+    """The condition of a `select`, without data to bind it to."""
     values, column = tuple(word.text for word in statement.values), Column(statement.column.text)
     with_column = statement.comparison in ORDERS and text.number(values[0]) is None
     return Condition(

@@ -40,7 +40,7 @@ from irtlang.spec.values import Fix, Spec
 Values = Mapping[str, float] | pd.DataFrame | str | os.PathLike[str]
 
 _DEFAULT_PERSONS = 1000
-_PERSONS_TO_LEARN_FROM = 3000  # enough for every arbitrary code to meet every level
+_TEMPLATE_PERSONS = 3000  # enough for every arbitrary code to meet every level
 _RESPONSES_AT_A_TIME = 30_000  # so that their probabilities stay in the processor's cache
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?e[-+]?[0-9]+)")
@@ -115,8 +115,8 @@ def simulate(
     else:
         theta = _abilities(graph, encoded, point, rng)
         drawn = _draw(graph, encoded, point, theta, rng)
-        kept = facet_shifts(schema, encoded, truth.values).kept
-        theta = theta if kept is None else theta + kept
+        shift = facet_shifts(schema, encoded, truth.values).kept
+        theta = theta if shift is None else theta + shift
         names = [f"theta_{dimension.name}" for dimension in schema.dimensions]
         true = dict(zip(names if names[1:] else ["theta"], theta.T))
     data = _filled(schema, table, encoded, drawn, rng)
@@ -150,7 +150,7 @@ def _of_spec(spec: Spec, like: DataSource | None, categories: int | None) -> _Tr
     blank = design.blank_columns(spec) if like is None else {}
     if like is None:
         spec = replace(spec, collapses=tuple(c for c in spec.collapses if c.below is None))
-        like = _to_learn_from(spec, design.of_spec(spec, categories))
+        like = _template_data(spec, design.of_spec(spec, categories))
     table = read_table(like, named_columns(spec))
     bound = bind(discrete.without_derived(spec, table), table, checked=False)
     graph = bound.graph
@@ -161,35 +161,35 @@ def _of_spec(spec: Spec, like: DataSource | None, categories: int | None) -> _Tr
     return _Truth(bound.schema, named, list(_value_notes(graph, values)), blank)
 
 
-def _to_learn_from(spec: Spec, plan: design.Blueprint) -> pd.DataFrame:
-    """Arbitrary answers would seldom all be right, so each number right is made as likely."""
+def _template_data(spec: Spec, plan: design.SimulationDesign) -> pd.DataFrame:
+    """Arbitrary data to bind the spec to, in which each total of subtasks is as likely."""
     rng = np.random.default_rng(0)
-    frame = plan.frame(max(_PERSONS_TO_LEARN_FROM, 50 * plan.most_levels), rng)
+    frame = plan.frame(max(_TEMPLATE_PERSONS, 50 * plan.most_levels), rng)
     if spec.combines:
         preparation = read_responses(replace(spec, selects=()), read_table(frame)).preparation
         for subtasks in preparation.combined.values():
             totals = rng.integers(len(subtasks) + 1, size=len(frame))
             codes = np.empty((len(frame), len(subtasks)), object)
-            own = [preparation.codings[name] for name in subtasks]
-            for k, chosen, choices in raw_codes.subtask_codes(own, totals, rng):
+            codings = [preparation.codings[name] for name in subtasks]
+            for k, chosen, choices in raw_codes.subtask_codes(codings, totals, rng):
                 codes[chosen, k] = rng.choice(choices, chosen.sum())
             frame[list(subtasks)] = codes
     return frame
 
 
 def _with_values(spec: Spec, values: Values | None) -> Spec:
-    """Given values become `fix` statements, and so meet the same checks."""
+    """Adds the `values` as `fix` statements, so that they meet the same checks."""
     if values is None:
         return spec
     if isinstance(values, Mapping):
         values = pd.DataFrame({"name": list(values), "estimate": list(values.values())})
-    given = read_values(read_table(values, ["name", "estimate"]), None)
-    fixes = [Fix(((1.0, reference),), value, span=reference.span) for reference, value, _ in given]
+    rows = read_values(read_table(values, ["name", "estimate"]), None)
+    fixes = [Fix(((1.0, reference),), value, span=reference.span) for reference, value, _ in rows]
     return replace(spec, fixes=(*spec.fixes, *fixes))
 
 
 def _values(bound: Bound) -> Floats:
-    """Fixed values, then starting values as far as the constraints allow, then neutral ones.
+    """The true values: fixed ones, then starts as far as constraints allow, then neutral ones.
 
     Those keep to the default constraints where they can: `sex[f] = 0.3` gives `sex[m] = -0.3`.
     """
@@ -224,7 +224,10 @@ def _nearest(constraints: Constraints, values: Floats, equations: Sequence[Equat
 
 
 def _neutral(graph: ModelGraph, schema: Schema) -> Floats:
-    """Graded steps and nominal slopes rise by 1: if they were equal, categories would merge."""
+    """Values for what nothing gives.
+
+    Graded steps and nominal slopes rise by 1: if they were equal, categories would merge.
+    """
     values = np.array([parameter.usual_value for parameter in graph.parameters])
     values[graph.roles == "covariance"] = 0.5
     graded = {item.name for item in schema.items if item.family == "graded"}
@@ -280,9 +283,9 @@ def _design_notes(schema: Schema, encoded: Encoded, is_made_up: bool) -> Iterato
         yield from (note.text for note in encoded.notes)
         if schema.preparation.dropped or schema.preparation.combined or encoded.too_few.any():
             yield "Responses that the model does not use stay as they were."
-    for column, who in encoded.lacking.items():
+    for column, persons in encoded.lacking.items():
         yield (
-            f"Not simulated for want of `{column}`: {counted(who.sum(), 'person')}, whose "
+            f"Not simulated for want of `{column}`: {counted(persons.sum(), 'person')}, whose "
             "responses stay as they were."
         )
 
@@ -290,7 +293,7 @@ def _design_notes(schema: Schema, encoded: Encoded, is_made_up: bool) -> Iterato
 def _abilities(
     graph: ModelGraph, encoded: Encoded, point: Floats, rng: np.random.Generator
 ) -> Floats:
-    """(rows, dimensions): the rows of one person share theirs."""
+    """Draws θ, as (rows, dimensions). The rows of one person share theirs."""
     latent, everyone = graph.latent, encoded.everyone
     means = latent.means(point, everyone.group, everyone.covariates)
     factors = latent.factors(point)[everyone.group]
@@ -301,7 +304,7 @@ def _abilities(
 def _draw(
     graph: ModelGraph, encoded: Encoded, point: Floats, theta: Floats, rng: np.random.Generator
 ) -> Ints:
-    """The position among its cell's categories of each response in `by_row`."""
+    """Draws each response of `by_row`, as a position among its cell's categories."""
     joint, drawn = Joint(graph.cells, graph.cells.coefficients(point)), []
     for rows in person_batches(encoded.by_row, _RESPONSES_AT_A_TIME):
         batch = Batch(np.arange(rows.start, rows.stop), rows_of(encoded.by_row, rows))
@@ -328,15 +331,17 @@ class _Column:
 
     @classmethod
     def of(cls, table: Table, name: str) -> _Column:
-        found = table.levels(name, keep_na=True)
-        return cls({label: k for k, label in enumerate(found.labels)}, found.index.astype(np.int32))
+        levels = table.levels(name, keep_na=True)
+        return cls(
+            {label: k for k, label in enumerate(levels.labels)}, levels.index.astype(np.int32)
+        )
 
     def write(self, rows: Ints, choices: list[str], rng: np.random.Generator) -> None:
         numbers = [self.numbers.setdefault(label, len(self.numbers)) for label in choices]
         self.index[rows] = rng.choice(numbers, len(rows))
 
     def series(self) -> pd.Series:
-        """Numbers as numbers, unless that would change one, as it would the id 007."""
+        """The column, as numbers unless that would change a label, as it would the id 007."""
         labels = list(self.numbers)
         values = pd.Series([*labels, None], dtype="string")
         if all(_WHOLE.fullmatch(label) for label in labels):
@@ -369,7 +374,7 @@ def _filled(
                 column(schema.rows.response or cell.item.name).write(chosen, codes[category], rng)
                 continue
             totals = rng.choice([int(code) for code in codes[category]], len(chosen))
-            own = [schema.preparation.codings[name] for name in subtasks]
-            for k, some, choices in raw_codes.subtask_codes(own, totals, rng):
-                column(subtasks[k]).write(chosen[some], choices, rng)
+            codings = [schema.preparation.codings[name] for name in subtasks]
+            for k, has_code, choices in raw_codes.subtask_codes(codings, totals, rng):
+                column(subtasks[k]).write(chosen[has_code], choices, rng)
     return pd.DataFrame({name: column.series() for name, column in columns.items()})

@@ -10,7 +10,7 @@ from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.schema import Item, Schema
 from irtlang.grammar.diagnostics import counted, listed, printable
-from irtlang.render.text import number, paragraph, section, table
+from irtlang.render.text import bullets, number, paragraph, section, table
 from irtlang.results.text import anchors_and_scale, discrete, estimates
 from irtlang.results.text.estimates import Row
 
@@ -26,6 +26,7 @@ _LOW_RESTS = (
 
 
 def report(summary: Row, schema: Schema) -> str:
+    """The whole text of a fit, or of a model that has only been checked."""
     fitted = "deviance" in summary
     lines = [printable(summary["title"] or summary["model"]), *_overview(summary)]
     lines += discrete.enumeration(summary)
@@ -39,11 +40,14 @@ def report(summary: Row, schema: Schema) -> str:
     return "\n".join(lines)
 
 
+def size(summary: Row) -> str:
+    """The numbers of persons, items and responses, in words."""
+    nouns = "person", "item", "response"
+    return ", ".join(counted(summary[f"n_{noun}s"], noun) for noun in nouns)
+
+
 def _overview(summary: Row) -> list[str]:
-    sizes = [counted(summary[f"n_{noun}s"], noun) for noun in ("person", "item", "response")] + [
-        counted(summary["n_parameters"], "free parameter")
-    ]
-    rows = [["Size", ", ".join(sizes)]]
+    rows = [["Size", f"{size(summary)}, {counted(summary['n_parameters'], 'free parameter')}"]]
     rows += [["Sample", summary["sample"]["design"]]] if summary.get("sample") else []
     if "deviance" in summary:
         rule, error = summary["integration"], summary["integration_error"]
@@ -51,26 +55,19 @@ def _overview(summary: Row) -> list[str]:
         nodes += f", and {rule['testlet_nodes']} for each testlet" if rule["testlet_nodes"] else ""
         nodes += "" if error is None else f"; a finer rule moves the deviance by {error:.1g}"
         fit = f"{summary['deviance']:.3f}   AIC {summary['aic']:.3f}   BIC {summary['bic']:.3f}"
-        prior = summary["prior_penalty"]
-        rows += [
-            ["Converged", f"after {counted(summary['iterations'], 'iteration')}"]
-            if summary["converged"]
-            else ["NOT CONVERGED", "the values below are not estimates"],
-            ["Deviance", fit],
-            *(
-                [
-                    [
-                        "Priors",
-                        f"add {prior:.3f} to what was minimised; it is no part of the deviance",
-                    ]
-                ]
-                if prior is not None
-                else []
-            ),
-            *(discrete.overview(summary) if "starts" in summary else []),
-            *([["Integration", nodes]] if rule["nodes"] > 1 or "starts" not in summary else []),
-            ["Standard errors", standard_errors(summary)],
-        ]
+        if summary["converged"]:
+            rows.append(["Converged", f"after {counted(summary['iterations'], 'iteration')}"])
+        else:
+            rows.append(["NOT CONVERGED", "the values below are not estimates"])
+        rows.append(["Deviance", fit])
+        if (prior := summary["prior_penalty"]) is not None:
+            words = f"add {prior:.3f} to what was minimised; it is no part of the deviance"
+            rows.append(["Priors", words])
+        if "starts" in summary:
+            rows += discrete.overview(summary)
+        if rule["nodes"] > 1 or "starts" not in summary:
+            rows.append(["Integration", nodes])
+        rows.append(["Standard errors", standard_errors(summary)])
     lines = table(["", ""], rows, (0, 1))[1:]
     return lines + (
         paragraph(f"Not converged: {summary['failure']}.") if summary.get("failure") else []
@@ -78,22 +75,17 @@ def _overview(summary: Row) -> list[str]:
 
 
 def standard_errors(summary: Row) -> str:
-    """How they were found."""
-    words, drawn = _ERRORS[summary["stderr"]], summary.get("sample")
+    """Says how the standard errors were computed."""
+    words, design = _ERRORS[summary["stderr"]], summary.get("sample")
     if summary["stderr"] == "none":
         return words
-    if drawn and summary["stderr"] == "sandwich":
-        return f"by the sample design, on {counted(drawn['df'], 'degree')} of freedom"
+    if design and summary["stderr"] == "sandwich":
+        return f"by the sample design, on {counted(design['df'], 'degree')} of freedom"
     return f"{words}; persons are taken as independent"
 
 
 def _notes(summary: Row, topic: str) -> list[str]:
-    return [
-        line
-        for note in summary["notes"]
-        if note["topic"] == topic
-        for line in paragraph(note["text"], "  - ")
-    ]
+    return bullets(note["text"] for note in summary["notes"] if note["topic"] == topic)
 
 
 def _tables(summary: Row, schema: Schema) -> list[str]:
@@ -104,7 +96,7 @@ def _tables(summary: Row, schema: Schema) -> list[str]:
             lines += estimates.term_table(term, by_kind[term.kind], schema)
     if "design" in by_kind:
         lines += section(
-            "Design parameters", estimates.plain_table(["parameter"], by_kind["design"])
+            "Design parameters", estimates.long_table(["parameter"], by_kind["design"])
         )
     lines += estimates.nominal_table(summary, schema)
     return lines + estimates.population_tables(summary, schema)
@@ -129,14 +121,14 @@ def _estimates(summary: Row, schema: Schema) -> list[str]:
         [r["dimension"] * several, number(r["eap"]), number(r["wle"])]
         for r in summary["reliability"]
     ]
-    return lines + section("Reliability", table(["dimension", "EAP", "WLE"], rows) if rows else [])
+    return lines + section("Reliability", table(["dimension", "EAP", "WLE"], rows))
 
 
 def _parameter_list(summary: Row, schema: Schema) -> list[str]:
     statuses = ("free", "constrained", "fixed", "not estimable")
     rows = []
-    for kind, found in estimates.by_kind(summary).items():
-        counts, shown = Counter(row["status"] for row in found), [row["name"] for row in found]
+    for kind, of_kind in estimates.by_kind(summary).items():
+        counts, shown = Counter(row["status"] for row in of_kind), [row["name"] for row in of_kind]
         shown = shown if len(shown) <= 3 else [*shown[:2], "...", shown[-1]]
         rows.append(
             [kind, *(f"{counts[s]:,}" if counts[s] else "" for s in statuses), ", ".join(shown)]
@@ -149,55 +141,52 @@ def _not_estimable(parameters: Sequence[Row]) -> list[str]:
     for row in parameters:
         if row["status"] == "not estimable":
             by_reason.setdefault(row["note"], []).append(row["name"])
-    return [
-        line
-        for why, found in by_reason.items()
-        for line in paragraph(f"{listed(found, 8)}: {why}.", "  - ")
-    ]
+    return bullets(f"{listed(parameters, 8)}: {why}." for why, parameters in by_reason.items())
 
 
 def _coding(summary: Row, schema: Schema) -> list[str]:
     """One line for each way of coding, then how often each code occurs."""
-    shown: dict[str, list[Row]] = {}
+    valid: dict[str, list[Row]] = {}
     missing: Counter[str] = Counter()
-    given: Counter[str] = Counter()
+    responses: Counter[str] = Counter()
     for row in summary["codes"]:
         if row["category"] is None:
             code, reason = row["code"], f"({row['missing']})"
             words = row["missing"] if code == reason else f"{code} {reason}"
             missing[words if code else "blank"] += row["count"]
         else:
-            shown.setdefault(row["item"], []).append(row)
-            given[row["code"] or "blank"] += row["count"]
-    alike: dict[str, list[str]] = {}
+            valid.setdefault(row["item"], []).append(row)
+            responses[row["code"] or "blank"] += row["count"]
+    by_scoring: dict[str, list[str]] = {}
     for item in schema.items:
-        if item.name in shown:
-            alike.setdefault(_scoring(item, shown[item.name]), []).append(item.name)
+        if item.name in valid:
+            by_scoring.setdefault(_scoring(item, valid[item.name]), []).append(item.name)
     items = [item.name for item in schema.items]
-    sentences = [f"{names.runs(members, items)}: {words}." for words, members in alike.items()]
-    by_code = {code: given[code] for code in text.in_level_order(given)}
+    sentences = [f"{names.runs(members, items)}: {words}." for words, members in by_scoring.items()]
+    by_code = {code: responses[code] for code in text.in_level_order(responses)}
     for title, counts in (("Responses", by_code), ("No response", missing)):
         if counts:
             sentences.append(
                 f"{title}: {listed((f'{n:,} × {code}' for code, n in counts.items()), 12)}."
             )
-    return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
+    return bullets(sentences)
 
 
 def _scoring(item: Item, rows: Sequence[Row]) -> str:
+    """Says how an item's codes are scored."""
     groups: dict[int, list[str]] = {}
     for row in sorted(rows, key=lambda row: row["category"]):
         groups.setdefault(row["category"], []).append(row["code"] or "blank")
-    codes = ", ".join("/".join(found) for found in groups.values())
+    codes = ", ".join("/".join(of_category) for of_category in groups.values())
     if item.family in ("nominal", "categorical"):
         return f"unordered codes {codes}"
 
     def scores(values: Sequence[float]) -> str:
         return ", ".join(text.code(str(values[category])) for category in groups)
 
-    apart = [
+    by_dimension = [
         f"; on {name}, {scores(values)}"
         for name, values in item.coding.dimension_scores.items()
         if values != item.coding.scores
     ]
-    return f"codes {codes} score {scores(item.coding.scores)}{''.join(apart)}"
+    return f"codes {codes} score {scores(item.coding.scores)}{''.join(by_dimension)}"
