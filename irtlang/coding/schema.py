@@ -11,12 +11,12 @@ from functools import cached_property
 from typing import Literal
 
 from irtlang.coding.scale import Scale
+from irtlang.families import FAMILIES
+from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import refusal
 from irtlang.spec.values import (
-    DIAGNOSTIC_FAMILIES,
     Comparison,
     FacetRole,
-    ItemFamily,
     ModelKind,
     StructureName,
 )
@@ -164,7 +164,7 @@ class Item:
     """In the `own_levels` of the column `own_column`, the item has parameters of its own."""
 
     name: str
-    family: ItemFamily
+    family: str
     dimensions: tuple[str, ...]
     properties: dict[str, str]
     coding: Coding
@@ -174,10 +174,18 @@ class Item:
     own_shared: tuple[tuple[str, ...], ...] = ()  # sets of those levels with one value
     skills: tuple[str, ...] = ()  # its row of the Q-matrix
 
+    def __post_init__(self) -> None:
+        if self.family not in FAMILIES:  # in a saved fit
+            raise ValueError(f"there is no family `{self.family}`")
+
+    @property
+    def model(self) -> Family:
+        """The family that `family` names."""
+        return FAMILIES[self.family]
+
     @property
     def has_terms(self) -> bool:
-        """Whether locations and steps describe it, and not a value for each category or state."""
-        return self.family not in ("nominal", "categorical", *DIAGNOSTIC_FAMILIES)
+        return self.model.has_terms
 
     def sharing(self, level: str) -> tuple[str, ...]:
         """The levels that have this one's value, itself among them."""
@@ -355,7 +363,7 @@ class Schema:
     def kind(self) -> ModelKind:
         if not self.n_classes:
             return "diagnostic" if self.diagnosis else "irt"
-        return "classes" if self.items[0].family == "categorical" else "mixture"
+        return "classes" if self.items[0].model.of_classes else "mixture"
 
     @property
     def classes(self) -> list[str]:

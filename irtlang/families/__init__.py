@@ -27,6 +27,8 @@ FAMILIES = {
 }
 
 ASYMPTOTES = {each.name: each for family in FAMILIES.values() for each in family.asymptotes}
+# The family that each name for location + step belongs to.
+STEP_LOCATIONS = {each.step_location: each for each in FAMILIES.values() if each.step_location}
 
 # Arrays hold a link as its position here.
 LINKS = tuple(dict.fromkeys(family.link for family in FAMILIES.values()))

@@ -26,6 +26,6 @@ def _cumulative_logits(xp: Any, shares: Tensor) -> Tensor:
     return xp.log(above / below)
 
 
-CUMULATIVE = Link(_log_probabilities, _cumulative_logits, decreasing=True)
+CUMULATIVE = Link(_log_probabilities, _cumulative_logits, per_step=True, decreasing=True)
 
-GRADED = Family("graded", "graded", CUMULATIVE)
+GRADED = Family("graded", "graded", CUMULATIVE, step_location="threshold")

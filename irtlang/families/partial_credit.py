@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from irtlang.families.family import IMPOSSIBLE, Family, Link, Tensor, log_one_plus_exps
@@ -34,6 +35,6 @@ def log_odds(xp: Any, shares: Tensor) -> Tensor:
 MULTINOMIAL = Link(_log_probabilities, log_odds, multinomial=True)
 
 RASCH = Family("rasch", "Rasch", MULTINOMIAL, has_slopes=False)
-TWO_PL = Family("2pl", "2PL", MULTINOMIAL)
-GPCM = Family("gpcm", "GPCM", MULTINOMIAL)
-NOMINAL = Family("nominal", "nominal", MULTINOMIAL, ordered=False)
+TWO_PL = Family("2pl", "2PL", MULTINOMIAL, special_cases=(RASCH,))
+GPCM = replace(TWO_PL, name="gpcm", title="GPCM")
+NOMINAL = Family("nominal", "nominal", MULTINOMIAL, ordered=False, special_cases=(RASCH, TWO_PL))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from irtlang.families.family import Asymptote, Family, Link, Tensor, log_one_plus_exps
-from irtlang.families.partial_credit import log_odds
+from irtlang.families.partial_credit import RASCH, TWO_PL, log_odds
 
 
 def _log_probabilities(
@@ -23,6 +23,6 @@ def _logit(xp: Any, shares: Tensor) -> Tensor:
 
 
 GUESSING = Link(_log_probabilities, _logit)
-GUESS = Asymptote("guess", absent=0.0, start=0.2, beta_prior=(5.0, 17.0))
+GUESS = Asymptote("guess", "guessing", absent=0.0, start=0.2, beta_prior=(5.0, 17.0))
 
-THREE_PL = Family("3pl", "3PL", GUESSING, asymptotes=(GUESS,))
+THREE_PL = Family("3pl", "3PL", GUESSING, asymptotes=(GUESS,), special_cases=(RASCH, TWO_PL))
