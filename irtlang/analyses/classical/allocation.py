@@ -1,4 +1,4 @@
-"""Whether who answered which item depends on ability, so much that alpha cannot be pooled.
+"""Tells targeted designs, such as adaptive tests, from items that were given at random.
 
 Alpha over incomplete data takes each item's takers for a random sample of everyone. A small
 departure is usual, as the less able omit more, and does no harm.
@@ -18,17 +18,20 @@ _DRAWS = 100
 _COMPANIONS = 60  # items whose takers are looked at
 
 
-def is_targeted(scores: Scores, heads: Floats, moments: Floats) -> bool:
-    """`heads` is how many persons each one is, and `moments` has their posterior's first two.
+def is_targeted(scores: Scores, counts: Floats, moments: Floats) -> bool:
+    """Whether who answered which item depends on ability, so much that alpha cannot be pooled.
 
-    Routing on responses shows in the posteriors. Forms that were given by grade need not, but
-    they show in the items that link them.
+    `counts` is how many persons each one stands for, and `moments` has their posterior mean and
+    variance. Routing on responses shows in the posteriors. Forms that were given by grade need not,
+    but they show in the items that link them.
     """
-    return _abilities_differ(scores, heads, *moments) or _links_differ(scores, heads)
+    return _abilities_differ(scores, counts, *moments) or _links_differ(scores, counts)
 
 
-def _abilities_differ(scores: Scores, heads: Floats, ability: Floats, doubt: Floats) -> bool:
-    """Between the takers of different items."""
+def _abilities_differ(
+    scores: Scores, counts: Floats, ability: Floats, error_variance: Floats
+) -> bool:
+    """Whether the takers of different items differ in ability by more than is harmless."""
     answered, weights = scores.answered, scores.weights
     spread = float(np.cov(ability, aweights=weights, ddof=0))
     sizes, rng = answered.T @ weights, np.random.default_rng(0)
@@ -37,21 +40,21 @@ def _abilities_differ(scores: Scores, heads: Floats, ability: Floats, doubt: Flo
         totals = (answered.T @ (weights * values))[sizes > 0]
         return float(totals**2 @ (1 / sizes[sizes > 0]) - totals.sum() ** 2 / sizes.sum())
 
-    harmless = _HARMLESS * (spread + np.average(doubt, weights=weights)) * sizes.sum()
-    if (shown := between(ability)) <= harmless:
+    harmless = _HARMLESS * (spread + np.average(error_variance, weights=weights)) * sizes.sum()
+    if (observed := between(ability)) <= harmless:
         return False
-    by_chance = [between(rng.normal(0, np.sqrt(spread / heads))) for _ in range(_DRAWS)]
-    return bool(shown > max(*by_chance, np.mean(by_chance) + harmless))
+    by_chance = [between(rng.normal(0, np.sqrt(spread / counts))) for _ in range(_DRAWS)]
+    return bool(observed > max(*by_chance, np.mean(by_chance) + harmless))
 
 
-def _links_differ(scores: Scores, heads: Floats) -> bool:
+def _links_differ(scores: Scores, counts: Floats) -> bool:
     """Whether the mean score on one item depends on which other item a person got."""
     answered, x, weights = scores.answered, scores.scores, scores.weights
     taken = np.flatnonzero(answered.T @ weights)
     chosen = np.random.default_rng(0).permutation(taken)[:_COMPANIONS]
     companions = sparse.diags_array(weights) @ answered[:, chosen]
     sizes, totals = ((table.T @ companions).toarray() for table in (answered, x))
-    noise = (x.power(2).T @ (sparse.diags_array(weights / heads) @ companions)).toarray()
+    noise = (x.power(2).T @ (sparse.diags_array(weights / counts) @ companions)).toarray()
     varies = noise > 0
     sizes, totals, noise = sizes[varies], totals[varies], noise[varies]
     if not (totals**2 > noise * critical(2 * len(noise)) ** 2).any():

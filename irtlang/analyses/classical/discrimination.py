@@ -30,12 +30,12 @@ from irtlang.threads import serial_blas
 
 # About so many of each item's responses fit the model, and so many give its correlations.
 _TO_FIT, _TO_CORRELATE = 1000, 10_000
-_ALIKE = 0.01  # a variance of estimates, over their error variance, that tells no persons apart
+_NO_SPREAD = 0.01  # a variance of estimates, over their error variance, that tells no persons apart
 
 
 @dataclass(frozen=True, slots=True)
 class Correlations:
-    """With ability. NaN stands for what is undefined."""
+    """Correlations with ability. NaN stands for what is undefined."""
 
     observed: Floats
     expected: Floats  # of a sound item, among the same persons
@@ -48,7 +48,7 @@ class Correlations:
         return np.asarray(self.observed * np.sqrt(self.n_effective))
 
     def departs(self, sign: int) -> Flags:
-        """Over the expected value, or for -1 under it, by more than chance among them all."""
+        """Whether each is over its expected value (under, for -1) by more than chance."""
         gaps = sign * (self.observed - self.expected) * np.sqrt(self.n_effective)
         return np.asarray(gaps > critical(int(np.isfinite(gaps).sum()), self.df))
 
@@ -69,7 +69,7 @@ class Discrimination:
 
     @property
     def reversed(self) -> Flags:
-        """(lines,): abler persons score lower, as they would not by chance on a sound item."""
+        """(lines,): whether abler persons score lower, by more than chance."""
         return (self.lines.observed < 0) & self.lines.departs(-1)
 
 
@@ -86,7 +86,7 @@ class _Entries:
     scores: Scores
 
     @property
-    def heads(self) -> Floats:
+    def head_counts(self) -> Floats:
         """(persons,): how many persons each one is."""
         counted = self.responses.weights * self.chance
         return counted if self.responses.frequencies else np.ones(len(counted))
@@ -95,8 +95,8 @@ class _Entries:
 def discrimination(
     responses: Responses, design: SampleDesign | None = None
 ) -> Discrimination | None:
-    """None where nobody has scores on two items that vary."""
-    score = _in_units(responses)
+    """Correlates each line and code with ability; None if nobody has two items that vary."""
+    score = _standardised_scores(responses)
     if not np.nan_to_num(score).any():
         return None
     rarest = _rarest(responses)
@@ -105,16 +105,16 @@ def discrimination(
         return None
     is_item = responses.item == np.arange(len(responses.item))
     with serial_blas():
-        start = screening.starting(_entries(responses, score, _TO_FIT / rarest).scores)
-        screen = screening.fitted(start, np.zeros(len(is_item), bool))
-        judged = _judged(screen, entries, score, design)
+        start = screening.start(_entries(responses, score, _TO_FIT / rarest).scores)
+        screen = screening.fit(start, np.zeros(len(is_item), bool))
+        result = _correlations(screen, entries, score, design)
         # A reversed item misleads about everyone who took it, and flattens the common slope.
-        if (suspect := is_item & (judged.lines.z < -CLEARLY)).any():
-            judged = _judged(screening.fitted(screen, suspect), entries, score, design)
-    return judged
+        if (suspect := is_item & (result.lines.z < -CLEARLY)).any():
+            result = _correlations(screening.fit(screen, suspect), entries, score, design)
+    return result
 
 
-def _in_units(responses: Responses) -> Floats:
+def _standardised_scores(responses: Responses) -> Floats:
     """For each outcome, its score less its line's mean, in the unit of the common slope."""
     line, scores = responses.line_of, responses.scores.ravel()
     mass = category_counts(responses.chosen, responses.scores.shape[1], responses.weights).ravel()
@@ -145,49 +145,49 @@ def _rarest(responses: Responses) -> Floats:
 
 
 def _entries(everyone: Responses, score: Floats, chances: Floats) -> _Entries:
-    """Of persons who are drawn with these chances, and weighted to stand for everyone."""
+    """The entries of persons drawn with these chances, and weighted to stand for everyone."""
     persons = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
     weights, chance = everyone.weights[persons], np.minimum(chances[persons], 1)
     weights = weights if everyone.frequencies else weights / weights.mean()
     responses = replace(everyone, chosen=everyone.chosen[persons], weights=weights / chance)
     ones = indicators(responses.chosen, responses.scores.shape[1])
     adds = responses.adds & ~np.isnan(score)
-    values, shares, own, has_own = np.where(adds, score, 0.0), [], [], []
+    values, shares, item_scores, has_score = np.where(adds, score, 0.0), [], [], []
     for batch in entry_batches(responses):
         shares.append(batch.shares @ sparse.diags_array(1.0 * adds))
-        own.append(batch.pooled(values))
-        has_own.append(batch.pooled(1.0 * adds) > 0.5)
+        item_scores.append(batch.pooled(values))
+        has_score.append(batch.pooled(1.0 * adds) > 0.5)
     item, n_lines = responses.item[responses.line_of], len(responses.item)
-    scores = screening.tallied(sparse.vstack(shares), responses.weights, item, values, n_lines)
+    scores = screening.tally(sparse.vstack(shares), responses.weights, item, values, n_lines)
     person = np.repeat(np.arange(len(persons)), np.diff(ones.indptr))
-    scored = np.concatenate(has_own)
-    given = np.where(scored, np.concatenate(own), np.nan)
-    kept = responses.valid.ravel()[ones.indices]
-    kept &= scores.answered.sum(axis=1)[person] - scored > 0.5
-    listed = person[kept], ones.indices[kept], given[kept]
-    return _Entries(responses, persons, chance, *listed, scores)
+    scored = np.concatenate(has_score)
+    score_of_entry = np.where(scored, np.concatenate(item_scores), np.nan)
+    usable = responses.valid.ravel()[ones.indices]
+    usable &= scores.answered.sum(axis=1)[person] - scored > 0.5
+    entries = person[usable], ones.indices[usable], score_of_entry[usable]
+    return _Entries(responses, persons, chance, *entries, scores)
 
 
-def _judged(
+def _correlations(
     screen: Screen, entries: _Entries, score: Floats, design: SampleDesign | None
 ) -> Discrimination:
     responses, outcome = entries.responses, entries.outcome
     line, log_joint = responses.line_of, screen.log_joint(entries.scores)
     item, weights = responses.item[line[outcome]], responses.weights[entries.person]
-    ability, doubt = screen.apart(log_joint, entries.person, item, entries.score)
-    terms = weights, weights * ability, weights * ability**2, weights * doubt
+    ability, error_variance = screen.leave_one_out(log_joint, entries.person, item, entries.score)
+    terms = weights, weights * ability, weights * ability**2, weights * error_variance
     by_outcome = [np.bincount(outcome, x, len(line)).astype(float) for x in terms]
     w, m, mm, v = (responses.by_line(x, responses.valid.ravel()) for x in by_outcome)
     share, scored = ratio(by_outcome[0], w[line]), ~np.isnan(score)
     centred = score - responses.by_line(share * score, scored)[line]
     variance = responses.by_line(share * centred**2, scored)
     spread = ratio(mm, w) - ratio(m, w) ** 2
-    spread[~(spread > _ALIKE * ratio(v, w))] = np.nan  # as for an item that one path leads to
+    spread[~(spread > _NO_SPREAD * ratio(v, w))] = np.nan  # as for an item that one path leads to
     undefined = 0 * spread
 
     observed = score_correlation(responses, *by_outcome[:3]) + undefined
     expected = _expected(screen.common, variance, spread, ratio(v, w))
-    expected = _like_neighbours(expected, observed, entries.scores)
+    expected = _calibrated(expected, observed, entries.scores)
     chose = correlation(w[line], by_outcome[0], by_outcome[0], m[line], mm[line], by_outcome[1])
     # A sound item's codes go with ability only through their scores.
     with_score = ratio(centred, np.sqrt(variance)[line]) * np.sqrt(ratio(share, 1 - share))
@@ -199,38 +199,43 @@ def _judged(
         influence = weights * (x * y - observed[line[outcome]] * (x**2 + y**2) / 2)
         by_person = _by_person(entries, np.nan_to_num(influence))
         effect = ratio(
-            design.variances(by_person, entries.drawn), by_person.power(2).T @ (1 / entries.heads)
+            design.variances(by_person, entries.drawn),
+            by_person.power(2).T @ (1 / entries.head_counts),
         )
         n = n / np.fmax(effect, 1)
     of_codes = chose + undefined[line], expected[line] * with_score, n[line]
-    chose, due, n_of_codes = np.reshape(of_codes, (3, *responses.scores.shape))
+    chose, expected_of_codes, n_of_codes = np.reshape(of_codes, (3, *responses.scores.shape))
     return Discrimination(
         Correlations(observed, expected, n, df),
-        Correlations(chose, due, n_of_codes, df),
-        is_targeted(entries.scores, entries.heads, screening.posterior_moments(log_joint)),
+        Correlations(chose, expected_of_codes, n_of_codes, df),
+        is_targeted(entries.scores, entries.head_counts, screening.posterior_moments(log_joint)),
     )
 
 
-def _expected(slope: float, variance: Floats, spread: Floats, doubt: Floats) -> Floats:
+def _expected(slope: float, variance: Floats, spread: Floats, error_variance: Floats) -> Floats:
     """The correlation of a score with posterior means, whose variance is `spread`.
 
-    Let V be the score's variance given θ, and var(θ) be `spread` + `doubt`. To first order the
-    score's whole `variance` is V + (slope·V)²·var(θ), and its covariance is slope·V·`spread`.
+    Let V be the score's variance given θ, and var(θ) be `spread` + `error_variance`. To first order
+    the score's whole `variance` is V + (slope·V)²·var(θ), and its covariance is slope·V·`spread`.
     """
-    within = 2 * variance / (1 + np.sqrt(1 + 4 * slope**2 * variance * (spread + doubt)))
+    within = 2 * variance / (1 + np.sqrt(1 + 4 * slope**2 * variance * (spread + error_variance)))
     return ratio(slope * within * np.sqrt(spread), np.sqrt(variance))
 
 
-def _like_neighbours(expected: Floats, observed: Floats, scores: Scores) -> Floats:
-    """Lowered as far as the other items of the same persons fall short too.
+def _calibrated(expected: Floats, observed: Floats, scores: Scores) -> Floats:
+    """Lowers `expected` as far as the other items of the same persons fall short too.
 
-    Forms that are given by grade or by an earlier result have takers who are more alike than
-    their responses can tell the model.
+    Forms that are given by grade or by an earlier result have takers who are more alike than their
+    responses can tell the model.
     """
     answered, weights = scores.answered, scores.weights[:, None]
     both = np.nan_to_num(np.column_stack([observed.clip(0), expected + 0 * observed]))
-    shown, due = (answered.T @ (weights * (answered @ both)) - (answered.T @ weights) * both).T
-    return np.asarray(expected * np.fmin(ratio(shown, np.where(due > TIE, due, 0)), 1))
+    observed_sum, expected_sum = (
+        answered.T @ (weights * (answered @ both)) - (answered.T @ weights) * both
+    ).T
+    return np.asarray(
+        expected * np.fmin(ratio(observed_sum, np.where(expected_sum > TIE, expected_sum, 0)), 1)
+    )
 
 
 def _by_person(entries: _Entries, values: Floats) -> Sparse:
@@ -242,4 +247,4 @@ def _by_person(entries: _Entries, values: Floats) -> Sparse:
 def _n_effective(entries: _Entries) -> Floats:
     """(lines,): Kish's number of persons. Several ratings of one person are no more than one."""
     counts, weights = _by_person(entries, np.ones(len(entries.person))), entries.responses.weights
-    return ratio((counts.T @ weights) ** 2, counts.power(2).T @ (weights**2 / entries.heads))
+    return ratio((counts.T @ weights) ** 2, counts.power(2).T @ (weights**2 / entries.head_counts))

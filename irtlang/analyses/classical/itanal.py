@@ -64,7 +64,7 @@ def item_analysis_of(
     facets: bool = False,
     screens_complete: bool = False,
 ) -> ItemAnalysis:
-    """`itanal`. Complete data need no correlations with ability, but get them if asked."""
+    """As `itanal`. With `screens_complete`, complete data get correlations with ability too."""
     parsed = read_spec(spec)
     read = read_responses(parsed, read_table(data, named_columns(parsed)), for_model=False)
     groups, dimensions = split(read, by), scales(read.dimensions)
@@ -79,25 +79,25 @@ def item_analysis_of(
     wanted: list[str | None] = [*dimensions, *[None] * (len(dimensions) > 1)]
     for dimension in wanted:
         lines, everyone = raw_responses(read, dimension, facets)
-        own_cut = _checked_cut(cut, lines) if dimension == wanted[-1] else None
+        scale_cut = _checked_cut(cut, lines) if dimension == wanted[-1] else None
         if dimension == wanted[-1]:
-            notes = [*read.notes, *_dependent(read, lines, everyone)]
+            notes = [*read.notes, *_dependence_notes(read, lines, everyone)]
         is_split = len(members) > 1 and not everyone.is_complete
         overall = discrimination(everyone, design) if is_split and dimension else None
         for label, chosen in members.items():
-            responses, own = _of_persons(everyone, chosen), ability.get(dimension)
-            analysis = analyse(responses, None if own is None else own[chosen])
+            responses, theta = _of_persons(everyone, chosen), ability.get(dimension)
+            analysis = analyse(responses, None if theta is None else theta[chosen])
             sampled = design and design.take(chosen)
             is_screened = screens_complete or not responses.is_complete
-            judged = discrimination(responses, sampled) if is_screened else None
-            analysis = _under_design(analysis, responses, sampled, judged)
-            tables = _test_tables(lines, responses, analysis, own_cut)
-            tables["summary"]["targeted"] = bool(judged and judged.targeted)
+            screened = discrimination(responses, sampled) if is_screened else None
+            analysis = _under_design(analysis, responses, sampled, screened)
+            tables = _test_tables(lines, responses, analysis, scale_cut)
+            tables["summary"]["targeted"] = bool(screened and screened.targeted)
             if dimension:
-                tables |= _item_tables(lines, responses, analysis, judged, overall, keyed)
+                tables |= _item_tables(lines, responses, analysis, screened, overall, keyed)
             whole = WHOLE_TEST if WHOLE_TEST not in dimensions else "all dimensions"
             parts[label][dimension or whole] = tables
-    by_group = {label: stacked(own, "dimension") for label, own in parts.items()}
+    by_group = {label: stacked(by_scale, "dimension") for label, by_scale in parts.items()}
     return ItemAnalysis(
         **stacked(by_group, "group" if by is not None else None),
         notes=tuple(note.text for note in notes if note.topic != "caution"),
@@ -109,8 +109,8 @@ def item_analysis_of(
     )
 
 
-def _dependent(read: Read, lines: Sequence[Line], everyone: Responses) -> Iterator[Note]:
-    """A combined item is the sum of its subtasks by design, so those count as nothing."""
+def _dependence_notes(read: Read, lines: Sequence[Line], everyone: Responses) -> Iterator[Note]:
+    """Notes on items that follow from others. Subtasks are left out: they sum to their item."""
 
     def value(line: Line, code: str) -> float | None:
         category = None if line.part_of else line.coding.categories.get(code)
@@ -157,7 +157,7 @@ def _is_number(code: str) -> bool:
 def _checked_cut(cut: float | None, lines: Sequence[Line]) -> float | None:
     ranges = {line.name: line.scores for line in lines if line.scores and not line.part_of}
     count = max(1, len(lines) // len({line.name for line in lines}))
-    low, high = (count * sum(end([0, *own]) for own in ranges.values()) for end in (min, max))
+    low, high = (count * sum(end([0, *scores]) for scores in ranges.values()) for end in (min, max))
     if cut is not None and not low <= cut <= high:
         message = (
             f"the cut score {cut:g} lies outside the totals, which run from {low:g} to {high:g}"
@@ -178,11 +178,11 @@ def _under_design(
     analysis: Analysis,
     responses: Responses,
     design: SampleDesign | None,
-    judged: Discrimination | None,
+    screened: Discrimination | None,
 ) -> Analysis:
-    """Without what holds only for items given at random, and with the sample design's error."""
+    """Drops alpha if the design is targeted, and takes the mean's error from a sample design."""
     lines, test = dict(analysis.lines), dict(analysis.test)
-    if judged and judged.targeted:
+    if screened and screened.targeted:
         test |= {"alpha": np.nan, "sem": np.nan}
         lines["alpha_without"] = np.full(len(responses.item), np.nan)
     if design and (weights := responses.weights * ~np.isnan(analysis.totals)).any():
@@ -207,11 +207,11 @@ def _test_tables(
     }
     scored = ~np.isnan(analysis.totals)
     totals, index = np.unique(analysis.totals[scored].round(9) + 0.0, return_inverse=True)
-    heads, mass = (
-        np.bincount(index, values[scored]) for values in (responses.heads, responses.weights)
+    persons, mass = (
+        np.bincount(index, values[scored]) for values in (responses.head_counts, responses.weights)
     )
     shares = ratio(mass.astype(float), mass.sum())
-    scores = {"score": totals, "count": heads.round().astype(int), "share": shares}
+    scores = {"score": totals, "count": persons.round().astype(int), "share": shares}
     bands = list(_bands(totals, shares, cut, test["sem"])) if cut is not None else []
     columns = ["cut", "passing", "confidence", "low", "high", "below", "within", "above"]
     return {
@@ -234,48 +234,53 @@ def _item_tables(
     lines: Sequence[Line],
     responses: Responses,
     analysis: Analysis,
-    judged: Discrimination | None,
+    screened: Discrimination | None,
     overall: Discrimination | None,
     keyed: Collection[str],
 ) -> dict[str, pd.DataFrame]:
-    """Totals can judge a key only where everyone has the same items, and else ability does.
+    """The tables of items and of codes, with the flags on keys.
 
-    `overall` is of all the groups together, where these are one group's responses.
+    Totals can judge a key only where everyone has the same items, and else ability does. `overall`
+    is of all the groups together, where these are one group's responses.
     """
     of_lines, of_codes = dict(analysis.lines), dict(analysis.codes)
-    judged = judged or Discrimination.undefined(responses)
-    for columns, name, own, sign in (
-        (of_lines, "item_ability", judged.lines, -1),
-        (of_codes, "point_biserial_ability", judged.codes, 1),
+    screened = screened or Discrimination.undefined(responses)
+    for columns, name, correlations, sign in (
+        (of_lines, "item_ability", screened.lines, -1),
+        (of_codes, "point_biserial_ability", screened.codes, 1),
     ):
-        columns |= {name: own.observed, f"{name}_expected": own.expected}
-        columns["unexpected"] = 1.0 * own.departs(sign)
+        columns |= {name: correlations.observed, f"{name}_expected": correlations.expected}
+        columns["unexpected"] = 1.0 * correlations.departs(sign)
     if responses.is_complete:
-        rises, draws = of_lines["item_rest"], of_codes["point_biserial_rest"]
-        clearly = CLEARLY * np.sqrt(ratio(responses.design_effect, of_lines["n"]))
-        falls = rises < -clearly
+        item_r, code_r = of_lines["item_rest"], of_codes["point_biserial_rest"]
+        margin = CLEARLY * np.sqrt(ratio(responses.design_effect, of_lines["n"]))
+        is_reversed = item_r < -margin
     else:
-        rises = judged.lines.observed
-        draws = np.where(judged.codes.departs(1), judged.codes.observed, np.nan)
-        clearly, falls = CLEARLY / np.sqrt(judged.lines.n_effective), judged.reversed
-    if overall and overall.targeted and not judged.targeted:
+        item_r = screened.lines.observed
+        code_r = np.where(screened.codes.departs(1), screened.codes.observed, np.nan)
+        margin, is_reversed = CLEARLY / np.sqrt(screened.lines.n_effective), screened.reversed
+    if overall and overall.targeted and not screened.targeted:
         # The groups are the forms. Those of a multistage test were chosen by a total, which
         # sets the items in that total against each other.
         confirmed = overall.lines.departs(-1)
-        falls, draws = falls & confirmed, np.where(confirmed[:, None], draws, np.nan)
-    rivals = np.where(draws > (clearly + np.fmax(rises, 0))[:, None], draws, np.nan)
+        is_reversed, code_r = is_reversed & confirmed, np.where(confirmed[:, None], code_r, np.nan)
+    rival_r = np.where(code_r > (margin + np.fmax(item_r, 0))[:, None], code_r, np.nan)
 
     items, codes = [], []
     for k, line in enumerate(lines):
         is_keyed = line.name in keyed and bool(line.scores)
-        own_codes = list(_code_rows(line, {x: v[k] for x, v in of_codes.items()}, is_keyed))
-        if own_codes or not line.levels:
-            found = {name: float(values[k]) for name, values in of_lines.items()}
-            pull = {code: r for code, r in zip(line.codes, rivals[k]) if not np.isnan(r)}
-            wrong = [row["code"] for row in own_codes if row["distractor"] and row["code"] in pull]
-            suggested = max(wrong, key=pull.__getitem__, default=None)
-            items.append((line, _item_row(line, found, is_keyed, suggested, bool(falls[k]))))
-            codes += [(line, row) for row in own_codes]
+        code_rows = list(_code_rows(line, {x: v[k] for x, v in of_codes.items()}, is_keyed))
+        if code_rows or not line.levels:
+            statistics = {name: float(values[k]) for name, values in of_lines.items()}
+            by_code = {code: r for code, r in zip(line.codes, rival_r[k]) if not np.isnan(r)}
+            wrong = [
+                row["code"] for row in code_rows if row["distractor"] and row["code"] in by_code
+            ]
+            suggested = max(wrong, key=by_code.__getitem__, default=None)
+            items.append(
+                (line, _item_row(line, statistics, is_keyed, suggested, bool(is_reversed[k])))
+            )
+            codes += [(line, row) for row in code_rows]
     return {"items": _frame(items), "codes": _frame(codes)}
 
 
@@ -290,9 +295,9 @@ def _frame(rows: Sequence[tuple[Line, Row]]) -> pd.DataFrame:
     return frame.astype({name: "str" for name in words if name in frame})
 
 
-def _code_rows(line: Line, found: dict[str, Floats], is_keyed: bool) -> Iterator[Row]:
+def _code_rows(line: Line, statistics: dict[str, Floats], is_keyed: bool) -> Iterator[Row]:
     reasons = unanswered(line.coding)
-    for k in np.flatnonzero(found["count"] > 0):
+    for k in np.flatnonzero(statistics["count"] > 0):
         code = line.codes[k]
         is_wrong = code not in reasons and line.coding.categories[code] == 0
         yield {
@@ -300,37 +305,41 @@ def _code_rows(line: Line, found: dict[str, Floats], is_keyed: bool) -> Iterator
             "score": line.score(code),
             "missing": reasons.get(code),
             "distractor": is_keyed and is_wrong,
-            **{name: float(values[k]) for name, values in found.items()},
-            "count": int(found["count"][k]),
-            "unexpected": bool(found["unexpected"][k]),
+            **{name: float(values[k]) for name, values in statistics.items()},
+            "count": int(statistics["count"][k]),
+            "unexpected": bool(statistics["unexpected"][k]),
         }
 
 
 def _item_row(
-    line: Line, found: dict[str, float], is_keyed: bool, suggested: str | None, falls: bool
+    line: Line,
+    statistics: dict[str, float],
+    is_keyed: bool,
+    suggested: str | None,
+    is_reversed: bool,
 ) -> Row:
     low, high = (min(line.scores), max(line.scores)) if line.scores else (np.nan, np.nan)
     keys = [code for code, category in line.coding.categories.items() if category and is_keyed]
     flags = {
-        "no responses": not found["n"],
+        "no responses": not statistics["n"],
         f"check the key: abler persons choose {suggested}": suggested is not None,
-        reversal(found["item_rest"]): falls,
-        "everyone has the same score": found["sd"] < 1e-6,
+        reversal(statistics["item_rest"]): is_reversed,
+        "everyone has the same score": statistics["sd"] < 1e-6,
     }
     return {
         "key": "/".join(keys) or None,
-        "n": int(found["n"]),
-        "mean": found["mean"],
-        "sd": found["sd"],
+        "n": int(statistics["n"]),
+        "mean": statistics["mean"],
+        "sd": statistics["sd"],
         "max_score": high,
-        "p": float(ratio(found["mean"] - low, high - low)),
-        "item_total": found["item_total"],
-        "item_rest": found["item_rest"],
-        "upper_lower": float(ratio(found["upper"] - found["lower"], high - low)),
-        "alpha_without": found["alpha_without"],
-        "item_ability": found["item_ability"],
-        "item_ability_expected": found["item_ability_expected"],
-        "unexpected": bool(found["unexpected"]),
+        "p": float(ratio(statistics["mean"] - low, high - low)),
+        "item_total": statistics["item_total"],
+        "item_rest": statistics["item_rest"],
+        "upper_lower": float(ratio(statistics["upper"] - statistics["lower"], high - low)),
+        "alpha_without": statistics["alpha_without"],
+        "item_ability": statistics["item_ability"],
+        "item_ability_expected": statistics["item_ability_expected"],
+        "unexpected": bool(statistics["unexpected"]),
         "suggested_key": suggested,
         "flag": next((words for words, holds in flags.items() if holds), None),
     }

@@ -49,11 +49,11 @@ def scales(dimensions: Sequence[Dimension]) -> list[str]:
 
 def fitted_items(schema: Schema, encoded: Encoded, sample: Sample) -> dict[str, Floats]:
     """`item_rests` for each item of a model, within its first dimension."""
-    found: dict[str, Floats] = {}
+    statistics: dict[str, Floats] = {}
     for members, responses in _fitted_scales(schema, encoded, sample):
         for column, values in item_rests(responses).items():
-            found[column] = np.where(members, values, found.get(column, values))
-    return found
+            statistics[column] = np.where(members, values, statistics.get(column, values))
+    return statistics
 
 
 def directions(
@@ -74,8 +74,8 @@ def directions(
     for members, responses in _fitted_scales(schema, encoded, sample):
         if responses.is_complete:
             signs[members] = np.where(z < -CLEARLY * responses.design_effect**0.5, -1, 0)[members]
-        elif judged := discrimination(responses, design):
-            signs[members] = np.where(judged.reversed, -1, judged.lines.observed > 0)[members]
+        elif screened := discrimination(responses, design):
+            signs[members] = np.where(screened.reversed, -1, screened.lines.observed > 0)[members]
     return signs
 
 
@@ -99,8 +99,8 @@ def _fitted_scales(
         scores = responses.scores.copy()
         for c, (cell, steps) in enumerate(zip(encoded.cells, encoded.steps)):
             if name in cell.item.dimensions and cell.item.family != "nominal":
-                own = cell.item.coding.dimension_scores.get(name, cell.item.coding.scores)
-                scores[c, : len(steps.categories)] = [own[k] for k in steps.categories]
+                on_scale = cell.item.coding.dimension_scores.get(name, cell.item.coding.scores)
+                scores[c, : len(steps.categories)] = [on_scale[k] for k in steps.categories]
         members = np.array([name in item.dimensions for item in schema.items])
         yield members, replace(responses, scores=scores)
 
@@ -113,24 +113,24 @@ def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list
     lines = list(_lines(read, dimension))
     answers = {**read.seen.answers, **read.subtasks}
     combinations, combination = _combinations(read, facets)
-    kept, width = counted_rows(read) & (combination >= 0), max(len(line.codes) for line in lines)
+    counted, width = counted_rows(read) & (combination >= 0), max(len(line.codes) for line in lines)
     lines = [
         replace(x, codes=(*x.codes[:-1], *[BLANK] * (width + 1 - len(x.codes)))) for x in lines
     ]
     # In wide data the blanks can be left to follow from the rest, and in booklets most are blanks.
     persons = read.persons
-    implied = read.rows.item is None and len(persons) == len(kept) and not combinations[0]
+    implied = read.rows.item is None and len(persons) == len(counted) and not combinations[0]
     numbers = [{code: k for k, code in enumerate(line.codes)} for line in lines]
-    for line, own in zip(lines, numbers):
+    for line, number in zip(lines, numbers):
         if implied and BLANK in line.coding.missing:
-            del own[BLANK]
+            del number[BLANK]
 
     def entries(of_subtasks: bool) -> Sparse:
-        """Apart, since in long data a combined item shares a row with a subtask."""
-        own: list[Answers | None] = [
+        """Separately, since in long data a combined item shares a row with a subtask."""
+        by_line: list[Answers | None] = [
             answers[line.name] if bool(line.part_of) == of_subtasks else None for line in lines
         ]
-        return response_matrix(own, numbers, kept)
+        return response_matrix(by_line, numbers, counted)
 
     by_row = entries(False) + entries(True) if any(x.part_of for x in lines) else entries(False)
     position = {line.name: k for k, line in enumerate(lines)}
@@ -140,7 +140,9 @@ def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list
     count, cells = len(combinations), by_row.indices
     if count > 1:
         cells = cells + len(lines) * np.repeat(combination, np.diff(by_row.indptr))
-    by_row = sparse.csr_array((by_row.data, cells, by_row.indptr), (len(kept), count * len(lines)))
+    by_row = sparse.csr_array(
+        (by_row.data, cells, by_row.indptr), (len(counted), count * len(lines))
+    )
     responses = Responses(
         _by_person(by_row, persons.of_row, len(persons)),
         np.tile(scores, (count, 1)),
@@ -149,15 +151,15 @@ def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list
         (item + len(lines) * np.c_[:count]).ravel(),
         read.weights,
         read.rows.frequencies,
-        len(persons) < len(kept) and bool(read.facets),
+        len(persons) < len(counted) and bool(read.facets),
         implied,
     )
     return [replace(line, levels=levels) for levels in combinations for line in lines], responses
 
 
 def _lines(read: Read, dimension: str | None) -> Iterator[Line]:
-    def codes(given: Answers) -> tuple[str, ...]:
-        shown = [code for code in dict.fromkeys(given.codes) if code]
+    def codes(answers: Answers) -> tuple[str, ...]:
+        shown = [code for code in dict.fromkeys(answers.codes) if code]
         numbers = text.in_level_order(code for code in shown if text.number(code) is not None)
         return (*numbers, *sorted(set(shown) - set(numbers), key=lambda c: (c[0] == "(", c)), BLANK)
 
@@ -172,31 +174,32 @@ def _lines(read: Read, dimension: str | None) -> Iterator[Line]:
             scores = scores[: max([1, *shown]) + 1]
         yield Line(item, None, coding, codes(read.seen.answers[item]), scores, {})
         for name in read.preparation.combined.get(item, ()) if dimension is not None else ():
-            own = read.preparation.codings[name]
-            yield Line(name, item, own, codes(read.subtasks[name]), own.scores, {})
+            of_subtask = read.preparation.codings[name]
+            yield Line(name, item, of_subtask, codes(read.subtasks[name]), of_subtask.scores, {})
 
 
 def _combinations(read: Read, facets: bool) -> tuple[list[dict[str, str]], Ints]:
-    """Those of the levels of the model's facets, and each row's; -1 where a level is missing."""
+    """The combinations of the facets' levels, and each row's; -1 where a level is missing."""
     table = read.persons.table
     used = {f.name for term in read.terms for f in term.factors if facets and not f.numeric}
     levels, index = {}, []
     for facet in (facet for facet in read.facets if facet.name in used):
-        found = columns.labels(table, facet)
-        levels[facet.name] = columns.with_levels(table, facet, found, found.index >= 0).levels
-        index.append(columns.positions(found, levels[facet.name]))
+        labels = columns.labels(table, facet)
+        levels[facet.name] = columns.with_levels(table, facet, labels, labels.index >= 0).levels
+        index.append(columns.positions(labels, levels[facet.name]))
     if not index:
         return [{}], np.zeros(table.n_rows, np.int8)
     known = (np.array(index) >= 0).all(axis=0)
     combination, rows = np.full(table.n_rows, -1), np.array(index)[:, known]
     combination[known], first = distinct_rows(*rows)
     return [
-        {name: own[k] for (name, own), k in zip(levels.items(), row)} for row in rows[:, first].T
+        {name: names[k] for (name, names), k in zip(levels.items(), row)}
+        for row in rows[:, first].T
     ], combination
 
 
 def _by_person(by_row: Sparse, person: Ints, n_persons: int) -> Sparse:
-    """Two ratings of one item stay two entries."""
+    """Gathers each person's rows. Two ratings of one item stay two entries."""
     if n_persons == len(person):
         return by_row
     ordered = by_row[np.argsort(person, kind="stable")]

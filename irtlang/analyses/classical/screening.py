@@ -62,17 +62,17 @@ class Screen:
         totals = data.scores @ self.slopes
         return np.asarray(totals[:, None] * _NODES - data.answered @ self.curves[1] + _LOG_PRIOR)
 
-    def apart(self, log_joint: Floats, person: Ints, item: Ints, score: Floats) -> Floats:
+    def leave_one_out(self, log_joint: Floats, person: Ints, item: Ints, score: Floats) -> Floats:
         """(2, entries): each person's posterior mean and variance without their `score` on `item`.
 
         A score of NaN is none, and takes nothing out.
         """
         moments = np.empty((2, len(person)))
-        for some in batches(len(person), _AT_A_TIME):
-            own = (self.slopes[item[some]] * score[some])[:, None] * _NODES
-            own -= self.curves[1][item[some]]
-            own[np.isnan(score[some])] = 0.0
-            moments[:, some] = posterior_moments(log_joint[person[some]] - own)
+        for batch in batches(len(person), _AT_A_TIME):
+            of_item = (self.slopes[item[batch]] * score[batch])[:, None] * _NODES
+            of_item -= self.curves[1][item[batch]]
+            of_item[np.isnan(score[batch])] = 0.0
+            moments[:, batch] = posterior_moments(log_joint[person[batch]] - of_item)
         return moments
 
 
@@ -84,8 +84,8 @@ def units(variances: Floats, n_categories: Ints) -> Floats:
     return np.asarray(2 * np.sqrt(variances / np.clip(n_categories - 1, 1, _MOST_STEPS)))
 
 
-def tallied(shares: Sparse, weights: Floats, item: Ints, score: Floats, n_items: int) -> Scores:
-    """`shares` (persons, outcomes) has each response's share in the person's score on its item."""
+def tally(shares: Sparse, weights: Floats, item: Ints, score: Floats, n_items: int) -> Scores:
+    """Pools outcomes into items. `shares` has each response's share in its item's score."""
     counts = shares.T @ weights
     occurs = np.flatnonzero(counts > 0)
     category, first = distinct_rows(item[occurs], score[occurs])
@@ -100,21 +100,21 @@ def tallied(shares: Sparse, weights: Floats, item: Ints, score: Floats, n_items:
 
 
 def posterior_moments(log_joint: Floats) -> Floats:
-    """(2, rows): the mean and the variance."""
+    """(2, rows): the posterior mean and variance."""
     mass = np.exp(log_joint - log_joint.max(axis=1, keepdims=True))
     total, first, second = (mass @ _NODES[:, None] ** np.arange(3)).T
     return np.array([first / total, second / total - (first / total) ** 2])
 
 
-def starting(data: Scores) -> Screen:
+def start(data: Scores) -> Screen:
     return Screen(data, np.log(data.counts), 1.0, np.ones(data.answered.shape[1]))
 
 
-def fitted(start: Screen, suspect: Flags) -> Screen:
-    """By marginal maximum likelihood. A `suspect` item has a slope of its own."""
+def fit(initial: Screen, suspect: Flags) -> Screen:
+    """Fits by marginal maximum likelihood. A `suspect` item has a slope of its own."""
     from scipy import optimize  # slow to import, and most fits have no item to screen
 
-    data, size = start.data, len(start.intercepts)
+    data, size = initial.data, len(initial.intercepts)
     kind = np.cumsum(suspect) * suspect  # which slope each item has; 0 is the common one
     by_item = membership(data.item, len(kind)).T
     # Roughly the root of the information, which spares the search most of its steps.
@@ -123,7 +123,7 @@ def fitted(start: Screen, suspect: Flags) -> Screen:
 
     def at(x: Floats) -> Screen:
         intercepts, slopes = np.split(x / scale, [size])
-        return replace(start, intercepts=intercepts, common=slopes[0], slopes=slopes[kind])
+        return replace(initial, intercepts=intercepts, common=slopes[0], slopes=slopes[kind])
 
     def loss(x: Floats) -> tuple[float, Floats]:
         screen = at(x)
@@ -138,8 +138,8 @@ def fitted(start: Screen, suspect: Flags) -> Screen:
         value = data.weights @ (peak + np.log(total)) + data.counts @ screen.intercepts
         return -value, -np.concatenate(gradient) / scale
 
-    slopes = start.common * np.append(1.0, np.full(suspect.sum(), -0.5))
-    x = np.append(start.intercepts, slopes) * scale
+    slopes = initial.common * np.append(1.0, np.full(suspect.sum(), -0.5))
+    x = np.append(initial.intercepts, slopes) * scale
     low, high = np.full(len(x), -np.inf), np.full(len(x), np.inf)
     low[size:], high[size:], low[size] = -_STEEPEST, _STEEPEST, LEAST_SLOPE
     bounds = optimize.Bounds(low * scale, high * scale)

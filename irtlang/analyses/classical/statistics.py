@@ -58,7 +58,7 @@ class Responses:
         return self.repeats or bool((self.item[self.line] != self.line).any())
 
     @property
-    def heads(self) -> Floats:
+    def head_counts(self) -> Floats:
         """(persons,): how many persons each one is."""
         return self.weights if self.frequencies else 1.0 * (self.weights > 0)
 
@@ -71,15 +71,18 @@ class Responses:
     @cached_property
     def is_complete(self) -> bool:
         """Whether all who have a score have one on the same items, so that totals compare them."""
-        answered, held = np.zeros(len(self.adds)), []
+        answered, n_scored = np.zeros(len(self.adds)), []
         for batch in entry_batches(self):
             counting = self.weights[batch.persons] > 0
             answered += batch.shares.T @ counting
             lengths = np.round(batch.shares @ self.adds)[counting]
-            held.append(lengths[lengths > 0])
-        return bool((np.concatenate(held) == (self.by_line(answered, self.adds) > 0).sum()).all())
+            n_scored.append(lengths[lengths > 0])
+        return bool(
+            (np.concatenate(n_scored) == (self.by_line(answered, self.adds) > 0).sum()).all()
+        )
 
     def by_line(self, values: Floats, among: Flags) -> Floats:
+        """Sums a value of each outcome within each line, over the outcomes `among`."""
         return np.bincount(self.line_of[among], values[among], len(self.item)).astype(float)
 
 
@@ -113,14 +116,15 @@ class Entries:
     place: Ints | None  # equal for the entries of one person and item
 
     def spread(self, by_person: Floats) -> Floats:
+        """Repeats each person's value for their entries."""
         return np.repeat(by_person, np.diff(self.ones.indptr))
 
-    def holding(self, entries: Floats) -> Sparse:
+    def with_values(self, entries: Floats) -> Sparse:
         return sparse.csr_array((entries, self.ones.indices, self.ones.indptr), self.ones.shape)
 
     @property
     def shares(self) -> Sparse:
-        return self.ones if self.share is None else self.holding(self.share)
+        return self.ones if self.share is None else self.with_values(self.share)
 
     def pooled(self, by_outcome: Floats) -> Floats:
         """For each entry, the person's mean of these values on its item."""
@@ -131,6 +135,7 @@ class Entries:
 
 
 def entry_batches(responses: Responses) -> Iterator[Entries]:
+    """The responses in batches of persons."""
     width = responses.scores.shape[1]
     for persons, ones in indicator_batches(responses.chosen, width):
         share = place = None
@@ -152,7 +157,7 @@ class _Standing:
     batch: Entries
     n: Floats  # (persons,): their scored items
     total: Floats  # (persons,)
-    own: Floats  # (entries,): the score on the entry's item, or 0 without one
+    score: Floats  # (entries,): the score on the entry's item, or 0 without one
     others: Floats  # (entries,): the number of other scored items
 
 
@@ -176,17 +181,17 @@ def _standings(responses: Responses) -> Iterator[_Standing]:
 
 
 def _rest_sums(standing: _Standing, responses: Responses) -> Floats:
-    """(5, outcomes): heads, weight, and the weighted powers 0 to 2 of the standing on the rest."""
+    """(5, outcomes): count, weight, and weighted powers 0 to 2 of the standing on the rest."""
     batch, has_rest = standing.batch, standing.others > 0.5
     weights = responses.weights[batch.persons]
-    heads = weights if responses.frequencies else 1.0 * (weights > 0)
+    head_counts = weights if responses.frequencies else 1.0 * (weights > 0)
     rest = batch.spread(standing.total)
-    rest -= standing.own
+    rest -= standing.score
     rest /= np.where(has_rest, standing.others, np.inf)
     mass = batch.ones.T @ weights
-    with_rest = mass if has_rest.all() else batch.holding(1.0 * has_rest).T @ weights
-    powers = (batch.holding(values).T @ weights for values in (rest, rest * rest))
-    return np.array([batch.ones.T @ heads, mass, with_rest, *powers])
+    with_rest = mass if has_rest.all() else batch.with_values(1.0 * has_rest).T @ weights
+    powers = (batch.with_values(values).T @ weights for values in (rest, rest * rest))
+    return np.array([batch.ones.T @ head_counts, mass, with_rest, *powers])
 
 
 def item_rests(responses: Responses) -> dict[str, Floats]:
@@ -195,25 +200,29 @@ def item_rests(responses: Responses) -> dict[str, Floats]:
         return _basics(
             responses, np.asarray(sum(_rest_sums(x, responses) for x in _standings(responses)))
         )
-    # The rest is (total − own) / others, and `own` is the outcome's: no sum needs single entries.
-    own, counts, heads = centred_scores(responses), 1.0 * responses.adds, responses.heads
-    sums = np.zeros((len(own), 8))
+    # The rest is (total − score) / others, so no sum needs single entries.
+    score, counts, head_counts = (
+        centred_scores(responses),
+        1.0 * responses.adds,
+        responses.head_counts,
+    )
+    sums = np.zeros((len(score), 8))
     for batch in entry_batches(responses):
         others = np.diff(batch.ones.indptr) - 1 if counts.all() else batch.ones @ counts - 1
-        t, w = batch.ones @ own, responses.weights[batch.persons]
+        t, w = batch.ones @ score, responses.weights[batch.persons]
         once = w * (others > 0) / np.maximum(others, 1)
         twice = once / np.maximum(others, 1)
         powers = w * (others > 0), once, once * t, twice, twice * t, twice * t * t
-        sums += batch.ones.T @ np.column_stack([heads[batch.persons], w, *powers])
+        sums += batch.ones.T @ np.column_stack([head_counts[batch.persons], w, *powers])
     *sizes, a, at, b, bt, btt = sums.T
-    squares = btt - own * (2 * bt - own * b)
+    squares = btt - score * (2 * bt - score * b)
     squares *= squares > 1e-12 * btt  # a rest that never varies leaves only rounding
-    return _basics(responses, np.array([*sizes, at - own * a, squares]))
+    return _basics(responses, np.array([*sizes, at - score * a, squares]))
 
 
 def _basics(responses: Responses, sums: Floats) -> dict[str, Floats]:
-    heads, mass, *rest = sums
-    n = np.round(responses.by_line(heads, responses.valid.ravel()))
+    head_counts, mass, *rest = sums
+    n = np.round(responses.by_line(head_counts, responses.valid.ravel()))
     mean = mean_score(responses, mass)
     variance = mean_score(responses, mass, power=2) - mean**2
     return {
@@ -225,7 +234,7 @@ def _basics(responses: Responses, sums: Floats) -> dict[str, Floats]:
 
 
 def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
-    """`abilities` has one value for each person, or NaN. By default it is their total."""
+    """All classical statistics. `abilities` has each person's or NaN, by default their total."""
     weights, adds = responses.weights, responses.adds
     scores = adds * np.nan_to_num(responses.scores.ravel())
     rests, pairs = np.zeros((5, len(adds))), np.zeros((4, len(adds)))
@@ -236,9 +245,9 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
         standing[persons] = ratio(each.total, each.n)
         rests += _rest_sums(each, responses)
         share = 1.0 if batch.share is None else batch.share
-        cross = each.own * (batch.spread(each.total) - each.own)
-        for k, entries in enumerate((np.ones(len(cross)), each.own**2, each.others, cross)):
-            pairs[k] += batch.holding(share * entries).T @ weights[persons]
+        cross = each.score * (batch.spread(each.total) - each.score)
+        for k, entries in enumerate((np.ones(len(cross)), each.score**2, each.others, cross)):
+            pairs[k] += batch.with_values(share * entries).T @ weights[persons]
     totals[n == 0] = np.nan
     abilities = totals if abilities is None else abilities
     centre = float(np.mean(abilities[known])) if (known := np.isfinite(abilities)).any() else 0.0
@@ -246,14 +255,14 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
     low, high = quantiles(standing, weights, [EXTREME_SHARE, 1 - EXTREME_SHARE])
     extremes = weights * [standing >= high - TIE, standing <= low + TIE]
     by_person = np.array([*_powers(standing, weights), *_powers(abilities - centre, weights)])
-    by_person = np.vstack([by_person, extremes, responses.heads * known])
+    by_person = np.vstack([by_person, extremes, responses.head_counts * known])
     # Rows 0-2 are powers of standing, 3-5 of ability, 6-7 the extremes, 8 who has an ability.
     sums = np.zeros((len(by_person), len(adds)))
     for batch in entry_batches(responses):
         sums += (batch.ones.T @ by_person[:, batch.persons].T).T
     if responses.implies_last:
         unlisted = _unlisted(responses, sums, by_person)
-        sizes = _unlisted(responses, rests[:2], np.array([responses.heads, weights]))
+        sizes = _unlisted(responses, rests[:2], np.array([responses.head_counts, weights]))
         sums, rests = sums + unlisted, rests + np.vstack([sizes, unlisted[:3]])
 
     by_item = np.array([responses.by_line(values, adds) for values in pairs])
@@ -266,7 +275,7 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
         "lower": mean_score(responses, sums[7]),
         "alpha_without": np.where(by_item[0] > 0, without, np.nan),
     }
-    test = _moments(totals, weights, float(responses.heads @ (n > 0)))
+    test = _moments(totals, weights, float(responses.head_counts @ (n > 0)))
     bessel = ratio(test["n_persons"], test["n_persons"] - 1)
     test |= {"mean_responses": float(ratio(everything[0], mass)), "alpha": float(alpha)}
     test["sem"] = float(np.sqrt(np.maximum(error, 0) * bessel))
@@ -275,18 +284,18 @@ def analyse(responses: Responses, abilities: Floats | None = None) -> Analysis:
 
 def _unlisted(responses: Responses, sums: Floats, by_person: Floats) -> Floats:
     """What the listed codes leave of the sums over everyone, under each cell's last code."""
-    found = np.zeros((len(sums), *responses.scores.shape))
+    unlisted = np.zeros((len(sums), *responses.scores.shape))
     everyone = by_person.sum(axis=1, keepdims=True)
-    left = everyone - sums.reshape(found.shape).sum(axis=2)
-    found[:, :, -1] = np.where(abs(left) > 1e-11 * abs(everyone), left, 0)
-    return found.reshape(sums.shape)
+    left = everyone - sums.reshape(unlisted.shape).sum(axis=2)
+    unlisted[:, :, -1] = np.where(abs(left) > 1e-11 * abs(everyone), left, 0)
+    return unlisted.reshape(sums.shape)
 
 
 def _code_statistics(
     responses: Responses, rests: Floats, sums: Floats, centre: float
 ) -> dict[str, Floats]:
     valid, line = responses.valid.ravel(), responses.line_of
-    heads, mass = np.round(rests[0]), rests[1]
+    head_counts, mass = np.round(rests[0]), rests[1]
 
     def of_valid(values: Floats) -> Floats:
         return responses.by_line(values, valid)[line]
@@ -301,8 +310,8 @@ def _code_statistics(
 
     mean = ratio(sums[4], sums[3])
     variance = np.maximum(ratio(sums[5], sums[3]) - mean**2, 0) * ratio(sums[8], sums[8] - 1)
-    found = {
-        "count": heads,
+    statistics = {
+        "count": head_counts,
         "share": ratio(mass, of_all(mass)),
         "share_valid": np.where(valid, ratio(mass, of_valid(mass)), np.nan),
         "point_biserial": point_biserial(sums[:3]),
@@ -310,7 +319,7 @@ def _code_statistics(
         "mean_ability": mean + centre,
         "sd_ability": np.sqrt(variance),
     }
-    return {name: values.reshape(responses.scores.shape) for name, values in found.items()}
+    return {name: values.reshape(responses.scores.shape) for name, values in statistics.items()}
 
 
 def _alpha(sums: Floats, n_persons: float) -> tuple[Floats, Floats]:
@@ -329,13 +338,15 @@ def _alpha(sums: Floats, n_persons: float) -> tuple[Floats, Floats]:
 
 
 def _moments(totals: Floats, weights: Floats, n: float) -> dict[str, float]:
-    kept = ~np.isnan(totals) & (weights > 0)
-    x, w = (totals[kept], weights[kept]) if kept.any() else (np.full(1, np.nan), np.ones(1))
+    counted = ~np.isnan(totals) & (weights > 0)
+    x, w = (
+        (totals[counted], weights[counted]) if counted.any() else (np.full(1, np.nan), np.ones(1))
+    )
     mean = np.average(x, weights=w)
     m2, m3, m4 = (np.average((x - mean) ** k, weights=w) for k in (2, 3, 4))
     m2 *= m2 > TIE**2
     sd = np.sqrt(m2 * ratio(n, n - 1))
-    found = {
+    statistics = {
         "n_persons": round(n),
         "mean": mean,
         "sd": sd,
@@ -345,16 +356,16 @@ def _moments(totals: Floats, weights: Floats, n: float) -> dict[str, float]:
         "maximum": x.max(),
         "se_mean": ratio(sd, np.sqrt(n)),
     }
-    return {name: float(value) for name, value in found.items()}
+    return {name: float(value) for name, value in statistics.items()}
 
 
 def quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
-    """The least values that these shares of the weight do not exceed."""
-    kept = ~np.isnan(values) & (weights > 0)
-    if not kept.any():
+    """Weighted quantiles: the least values that these shares of the weight do not exceed."""
+    counted = ~np.isnan(values) & (weights > 0)
+    if not counted.any():
         return np.full(len(shares), np.nan)
-    distinct, index = np.unique(values[kept], return_inverse=True)
-    cumulative = np.cumsum(np.bincount(index, weights[kept]))
+    distinct, index = np.unique(values[counted], return_inverse=True)
+    cumulative = np.cumsum(np.bincount(index, weights[counted]))
     return distinct[np.searchsorted(cumulative / cumulative[-1], np.subtract(shares, 1e-12))]
 
 
@@ -365,19 +376,21 @@ def _powers(values: Floats, weights: Floats) -> list[Floats]:
 
 
 def mean_score(responses: Responses, mass: Floats, power: int = 1) -> Floats:
+    """Each line's mean score, or mean power of it, from the weight of each outcome."""
     scores = responses.scores.ravel()
     scored = ~np.isnan(scores)
     return ratio(responses.by_line(mass * scores**power, scored), responses.by_line(mass, scored))
 
 
 def score_correlation(responses: Responses, w: Floats, y: Floats, yy: Floats) -> Floats:
-    """Of each line's score with a value whose weighted powers are summed for each outcome."""
+    """Correlates each line's score with y, from the sums of w, wy and wy² for each outcome."""
     x = responses.scores.ravel()
     sums = (responses.by_line(v, ~np.isnan(x)) for v in (w, w * x, w * x * x, y, yy, x * y))
     return correlation(*sums)
 
 
 def correlation(w: Floats, x: Floats, xx: Floats, y: Floats, yy: Floats, xy: Floats) -> Floats:
+    """Pearson's correlation from weighted sums; NaN where either side does not vary."""
     spread_x, spread_y = w * xx - x * x, w * yy - y * y
     varies = (spread_x > 1e-12 * w * xx) & (spread_y > 1e-12 * w * yy + (TIE * w) ** 2)
     return np.clip(ratio(w * xy - x * y, np.sqrt(np.where(varies, spread_x * spread_y, 0))), -1, 1)

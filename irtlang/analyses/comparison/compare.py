@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
-from irtlang.analyses.comparison.nested_models import split_dimensions, under_weights
+from irtlang.analyses.comparison.nesting import is_nested, is_on_boundary
 from irtlang.analyses.comparison.wald import Effects
-from irtlang.coding.schema import Covariate, Groups, Item, Schema, Term
 from irtlang.grammar.diagnostics import refusal
 from irtlang.results.fit import Fit, load
 
 FitSource = Fit | str | os.PathLike[str]
 
-_AT_A_BOUND = re.compile(
-    r"\+1 ((variance|guess|effect)(?!.* [-+]\d).* = 0|.* = -?1 as correlation"
-    r"|(prob|slip|share|prevalence|mastery)(?!.* [-+]\d).* = [01])"
-)
-_SLOPE = re.compile(r"slope\[([^],]+),[^]]+\]")
+_COLUMNS = "fit", "n_parameters", "deviance", "aic", "bic", "against", "chi2", "df", "p", "note"
 _CONSERVATIVE = "p is conservative: the smaller model lies on a boundary of this one"
 _WEIGHTED = "under sampling weights or a sample design the deviances are not chi-square"
 _ACROSS_CLASSES = (
     "between numbers of classes the deviances are not chi-square; "
     "`classes 1 to 3 ! bootstrap=99;` gives a valid test"
 )
-# A structure of skills, and those that it contains. Slopes of 0 are no regular higher-order model.
-_WITHIN = {
-    "saturated": ("blocks", "independent", "higher_order", "correlated"),
-    "blocks": ("independent",),
-    "correlated": ("higher_order",),
-}
 
 
 def compare(*fits: FitSource | Mapping[str, FitSource]) -> pd.DataFrame:
@@ -47,13 +34,13 @@ def compare(*fits: FitSource | Mapping[str, FitSource]) -> pd.DataFrame:
     splits the other's dimension gets the `correlation` between the parts, averaged over the groups.
     """
     named: list[tuple[str, Fit]] = []
-    for k, given in enumerate(fits, start=1):
-        if isinstance(given, Mapping):
-            named += [(name, load(source)) for name, source in given.items()]
-        elif isinstance(given, Fit):
-            named.append((given.summary["title"] or f"fit {k}", given))
+    for k, argument in enumerate(fits, start=1):
+        if isinstance(argument, Mapping):
+            named += [(name, load(source)) for name, source in argument.items()]
+        elif isinstance(argument, Fit):
+            named.append((argument.summary["title"] or f"fit {k}", argument))
         else:
-            named.append((os.fspath(given), load(given)))
+            named.append((os.fspath(argument), load(argument)))
     if len(named) < 2:
         raise refusal("incomplete", "a comparison needs two fits or more")
     for name, fit in named:
@@ -77,18 +64,7 @@ def compare(*fits: FitSource | Mapping[str, FitSource]) -> pd.DataFrame:
         | _test(fit, named[:k])
         for k, (name, fit) in enumerate(named)
     ]
-    columns = [
-        "fit",
-        "n_parameters",
-        "deviance",
-        "aic",
-        "bic",
-        "against",
-        "chi2",
-        "df",
-        "p",
-        "note",
-    ]
+    columns = list(_COLUMNS)
     columns += ["correlation", "correlation_se"] * any("correlation" in row for row in rows)
     return pd.DataFrame(rows, columns=columns).astype({"chi2": float, "df": "Int64", "p": float})
 
@@ -98,9 +74,10 @@ def _extent(fit: Fit) -> str:
 
 
 def _test(fit: Fit, others: list[tuple[str, Fit]]) -> dict[str, Any]:
+    """Tests a fit against the largest of the smaller `others` that is nested in it."""
     if not others:
         return {}
-    nested = [(name, other) for name, other in others if _is_nested(other, fit)]
+    nested = [(name, other) for name, other in others if is_nested(other, fit)]
     if not nested:
         is_weighted = fit.summary["sampling_weights"] and not fit.summary.get("sample")
         why = _WEIGHTED if is_weighted else "no smaller fit is nested in it"
@@ -122,13 +99,13 @@ def _test(fit: Fit, others: list[tuple[str, Fit]]) -> dict[str, Any]:
     if any(designs) and not effects and fit.n_parameters > smaller.n_parameters:
         test = {"note": "no test: both fits need standard errors by the same sample design"}
     if "p" in test:
-        test |= {"against": name, "note": _CONSERVATIVE if _is_on_boundary(smaller, fit) else None}
-    figures, about_split = split_dimensions(smaller, fit)
+        test |= {"against": name, "note": _CONSERVATIVE if is_on_boundary(smaller, fit) else None}
+    figures, about_split = _split_dimensions(smaller, fit)
     effect = effects.mean if effects else None
     divided = (
         f"chi2 is divided by its design effect, {effect:.2f}" if effect and "p" in test else ""
     )
-    words = [test["note"], divided, under_weights(name, smaller, fit, effect), about_split]
+    words = [test["note"], divided, _weighted_criteria(name, smaller, fit, effect), about_split]
     return test | figures | {"note": ". ".join(filter(None, words)) or None}
 
 
@@ -141,9 +118,9 @@ def _effects(smaller: Fit, larger: Fit) -> Effects | None:
     if (small["design"], small["df"]) != (large["design"], large["df"]):
         return None
     df, pairs = large["df"], ((small, smaller.n_parameters), (large, larger.n_parameters))
-    totals = [own["design_effect"] * count for own, count in pairs]
+    totals = [design["design_effect"] * count for design, count in pairs]
     # Chance alone adds total² / df to the sum of the squares.
-    squares = [own["squared_effect"] * n - x**2 / df for (own, n), x in zip(pairs, totals)]
+    squares = [design["squared_effect"] * n - x**2 / df for (design, n), x in zip(pairs, totals)]
     if (gained := totals[1] - totals[0]) <= 0:  # the smaller model is far off
         return Effects(large["design_effect"], df)
     return Effects(
@@ -180,165 +157,51 @@ def likelihood_ratio(
     return {"chi2": chi2, "df": df, "p": p}
 
 
-def _is_on_boundary(smaller: Fit, larger: Fit) -> bool:
-    def n_guessing(fit: Fit) -> int:
-        return sum(item.family == "3pl" for item in fit.schema.items)
-
-    if (small := smaller.schema.diagnosis) and (large := larger.schema.diagnosis):
-        pairs = zip(smaller.schema.items, larger.schema.items)
-        if small.prerequisites != large.prerequisites or any(
-            b.family == "lcdm" and b.skills[1:] and a != b for a, b in pairs
-        ):
-            return True
-    added = _restrictions(smaller) - _restrictions(larger)
-    return (
-        len(smaller.schema.dimensions) < len(larger.schema.dimensions)
-        or n_guessing(smaller) < n_guessing(larger)
-        or any(map(_AT_A_BOUND.fullmatch, added))
-    )
-
-
-def _is_nested(smaller: Fit, larger: Fit) -> bool:
-    """Errs towards no: a test that is missing does less harm than one that is wrong."""
-    small, large = smaller.schema, larger.schema
-    items = {item.name: item for item in large.items}
-    if (small.kind, small.n_classes) != (large.kind, large.n_classes):
-        return False
-    # In a mixture, groups differ in their shares and not in their means.
-    with_means = replace(large, groups=Groups()) if large.n_classes else large
-    return (
-        _restrictions(larger) <= _restrictions(smaller)
-        and all(_item_within(i, items[i.name], small) for i in small.items if i.name in items)
-        and all(_term_within(term, small, with_means) for term in small.terms)
-        and (small.design == large.design or not small.design or _is_saturated(large, small))
-        and all(column in large.groups.columns for column in small.groups.columns)
-        and set(small.components) <= set(large.components)
-        and all(_covariate_within(covariate, large) for covariate in small.covariates)
-        and _dimensions_within(small, large)
-        and _shown(small) == _shown(large)
-        and _skills_within(smaller, larger)
-    )
-
-
-def _skills_within(smaller: Fit, larger: Fit) -> bool:
-    """Profiles that only the larger model tells apart leave its shares open under the smaller."""
-    small, large = smaller.schema.diagnosis, larger.schema.diagnosis
-    if small is None or large is None:
-        return True
-    merged, in_large = (
-        {r["merged"] for r in f.summary["profiles"]} - {""} for f in (smaller, larger)
-    )
-    return (
-        set(small.skills) == set(large.skills)
-        and set(large.prerequisites) <= set(small.prerequisites)
-        and small.structure in (large.structure, *_WITHIN.get(large.structure, ()))
-        and merged <= in_large
-    )
-
-
-def _restrictions(fit: Fit) -> set[str]:
-    """An item's only slope is the same parameter whatever its dimension is called."""
-    alone = {i.name for i in fit.schema.items if len(i.dimensions) == 1 and i.family != "nominal"}
-
-    def plain(found: re.Match[str]) -> str:
-        return f"slope[{found[1]}]" if found[1] in alone else found[0]
-
-    return {_SLOPE.sub(plain, restriction) for restriction in fit.summary["restrictions"]}
-
-
-def _shown(schema: Schema) -> dict[str, tuple[int, ...]] | None:
-    """Where each cell has only the categories that it showed, other cells make another model."""
-    if not schema.by_cell:
+def _weighted_criteria(name: str, smaller: Fit, larger: Fit, of_design: float | None) -> str | None:
+    """Says what AIC and BIC prefer once the design effect is taken out of the gain in fit."""
+    df = larger.n_parameters - smaller.n_parameters
+    effect = of_design or (larger.summary["sampling_weights"] and larger.summary["design_effect"])
+    if not (df and effect):
         return None
-    return {name: found for name, found in schema.step_sets.items() if name.startswith("shown[")}
-
-
-def _item_within(small: Item, large: Item, of_small: Schema) -> bool:
-    if small.own_levels and not (
-        small.own_column == large.own_column
-        and set(small.own_levels) <= set(large.own_levels)
-        and small.own_slopes_only >= large.own_slopes_only
-    ):
-        return False
-    for together in large.own_shared:
-        own = [level for level in together if level in small.own_levels]
-        if own and not set(together) <= set(small.sharing(own[0])):
-            return False
-    if small.skills:
-        same = set(small.skills) == set(large.skills)
-        if large.family in ("gdina", "lcdm") or small.family == large.family == "acdm":
-            return set(small.skills) <= set(large.skills)
-        return same and (small.family == large.family or len(small.skills) == 1)
-    a, b = (item.family.replace("gpcm", "2pl") for item in (small, large))
-    if b == "nominal":
-        return a in ("rasch", "2pl", "nominal")
-    count = min(len(small.coding.scores), len(large.coding.scores))
-    steps, other = (np.diff(item.coding.scores[:count]) for item in (small, large))
-    if a == b or (a, b) == ("rasch", "2pl"):
-        # A free slope takes up a change of unit, but not in effects that the score multiplies.
-        rescales = b == "2pl" and all(t.sources <= {"item", "step"} for t in of_small.terms)
-        ratio = other[0] / steps[0] if rescales and steps[0] else 1.0
-        same = small.coding.dimension_scores == large.coding.dimension_scores
-        return bool(np.allclose(ratio * steps, other)) and same
-    return (a, b) in (("rasch", "3pl"), ("2pl", "3pl"))
-
-
-def _term_within(term: Term, small: Schema, large: Schema) -> bool:
-    def spans(other: Term) -> bool:
-        same_values = all(
-            a.properties.get(f.name) == b.properties.get(f.name)
-            for f in term.factors
-            for a, b in zip(small.items, large.items)
-            if f.source == "property" and f in other.factors
-        )
-        covered = (
-            f in other.factors or (f.source == "property" and "item" in other.sources)
-            for f in term.factors
-        )
-        numbers = {f for f in other.factors if f.numeric} <= set(term.factors)
-        return term.has_steps == other.has_steps and all(covered) and same_values and numbers
-
-    facets = [f for f in small.facets if any(f.name == factor.name for factor in term.factors)]
-    in_large = {c.name: (c.levels, c.recode) for c in (*large.facets, *large.groups.columns)}
-    if any(in_large.get(facet.name) != (facet.levels, facet.recode) for facet in facets):
-        return False
-    in_groups = {f.name for f in term.factors} <= {column.name for column in large.groups.columns}
-    is_rasch = all(item.family == "rasch" for item in small.items)
-    return any(map(spans, large.terms)) or (in_groups and is_rasch)
-
-
-def _is_saturated(large: Schema, small: Schema) -> bool:
-    kinds = {term.sources for term in large.terms}
+    gain = (smaller.deviance - larger.deviance) / effect
+    prices = 2.0, math.log(larger.n_persons / effect)
+    aic, bic = ("this fit" if gain > price * df else name for price in prices)
+    verdict = f"both prefer {aic}" if aic == bic else f"AIC prefers {aic} and BIC {bic}"
+    if of_design:
+        return f"AIC and BIC take persons as independent; with that effect taken out, {verdict}"
     return (
-        kinds >= {frozenset({"item"}), frozenset({"item", "step"})} and not small.design[0].levels
+        f"AIC and BIC lean to the larger model there; with the weights' design effect of "
+        f"{effect:.2f} taken out, {verdict}. Neither allows for clustered samples"
     )
 
 
-def _covariate_within(covariate: Covariate, large: Schema) -> bool:
-    def alike(other: Covariate) -> bool:
-        same = set(map(str, other.parts)) == set(map(str, covariate.parts))
-        return same and covariate.by in (None, other.by)
-
-    grouped = {column.name for column in large.groups.columns}
-    return any(map(alike, large.covariates)) or all(
-        part.column in grouped for part in covariate.parts
+def _split_dimensions(smaller: Fit, larger: Fit) -> tuple[dict[str, float | None], str | None]:
+    """The lowest correlation between dimensions that are one in the smaller fit."""
+    in_smaller = {item.name: set(item.dimensions) for item in smaller.schema.items}
+    came_from = {
+        d.name: set.intersection(
+            *(in_smaller.get(i.name, set()) for i in larger.schema.items if d.name in i.dimensions)
+        )
+        for d in larger.schema.dimensions
+    }
+    correlations: dict[tuple[str, ...], list[tuple[float, float]]] = {}
+    for row in larger.summary["parameters"]:
+        if row["kind"] == "correlation" and set.intersection(*map(came_from.get, row["levels"])):  # type: ignore[arg-type]
+            correlations.setdefault(tuple(row["levels"]), []).append(
+                (row["estimate"], row["se"] or 0.0)
+            )
+    if not correlations or len(smaller.schema.dimensions) >= len(larger.schema.dimensions):
+        return {}, None
+    pair = min(
+        correlations,
+        key=lambda pair: sum(r for r, _ in correlations[pair]) / len(correlations[pair]),
     )
-
-
-def _dimensions_within(small: Schema, large: Schema) -> bool:
-    """Each dimension of the smaller model is one of the larger's, or several that then coincide."""
-
-    def members(schema: Schema) -> list[tuple[frozenset[str], bool]]:
-        return [
-            (frozenset(i.name for i in schema.items if d.name in i.dimensions), d.independent)
-            for d in schema.dimensions
-        ]
-
-    def within(items: frozenset[str], independent: bool) -> bool:
-        free = independent or sum(not d.independent for d in small.dimensions) == 1
-        if any(other == items and (free or not apart) for other, apart in members(large)):
-            return True
-        parts = [other for other, apart in members(large) if other < items and not apart]
-        return sum(map(len, parts)) == len(items) and frozenset().union(*parts) == items
-
-    return all(within(*dimension) for dimension in members(small))
+    values, errors = zip(*correlations[pair])
+    mean, se = sum(values) / len(values), math.hypot(*errors) / len(values) or None
+    words = f"The correlation of {pair[0]} and {pair[1]}"
+    words += ", net of the covariates," * bool(larger.schema.covariates)
+    words += f" is {mean:.3f}" + (f" (se {se:.3f})" if se else "")
+    words += f" on average, from {min(values):.3f} to {max(values):.3f} in the groups" * (
+        len(values) > 1
+    )
+    return {"correlation": mean, "correlation_se": se}, f"{words}; one dimension would make it 1"
