@@ -64,7 +64,7 @@ class Cell:
         """Its key in `step_sets` under `by_cell`, shared with cells that are modelled alike."""
         factors = dict.fromkeys(f for t in schema.terms for f in t.factors if f.source != "step")
         levels = [self._value(factor.source, factor.name) for factor in factors]
-        if schema.design or self.item.family == "nominal":
+        if schema.design or self.item.model.has_category_slopes:
             levels += [self.item.name, *self.levels.values()]
         coding = "|".join(self.item.coding.labels)
         return str(Key("shown", (*levels, coding), self.own))
@@ -103,7 +103,7 @@ def item_numbers(schema: Schema, cells: Sequence[Cell]) -> Ints:
 def term_applies(schema: Schema, cell: Cell, steps: Steps, term: Term) -> bool:
     """Whether a step term applies to the cell, given the lower-order `steps` that do."""
     coding = cell.item.coding
-    if cell.item.family == "nominal" or (coding.stated and len(coding.scores) == 2):
+    if cell.item.model.has_category_slopes or (coding.stated and len(coding.scores) == 2):
         return False
     return all(parent in steps.sets for parent in schema.parents[term])
 
@@ -138,7 +138,7 @@ def _steps_by_position(schema: Schema, cell: Cell) -> Steps:
     A set is that of its longest cell. One shorter than a lower term's takes that one's place.
     """
     sets: dict[Term, tuple[int, ...]] = {}
-    for term in schema.step_terms if cell.item.family != "nominal" else ():
+    for term in schema.step_terms if not cell.item.model.has_category_slopes else ():
         if (categories := schema.step_sets.get(str(cell.key(term)))) is not None:
             if any(sets.get(parent, categories) != categories for parent in schema.parents[term]):
                 sets = {t: ks for t, ks in sets.items() if not set(t.factors) < set(term.factors)}
@@ -162,7 +162,7 @@ def is_used(schema: Schema, cell: Cell) -> bool:
     """Whether the cell is modelled. One at an infinite location says nothing about ability."""
     if cell.item.name in schema.dropped:
         return False
-    if not schema.extreme or cell.item.family == "nominal":
+    if not schema.extreme or cell.item.model.has_category_slopes:
         return True
     return not any(str(cell.key(term)) in schema.extreme for term in schema.location_terms)
 

@@ -133,7 +133,7 @@ def assemble(
         has_prior &= ~left_out
     used_steps = [s for s in steps if s]
     width = max([2, *(len(s.categories) for s in used_steps)])
-    width = max(width, 3 * any(c.item.family == "3pl" for c, s in zip(cells, steps) if s))
+    width = max([width, *(2 + len(c.item.model.asymptotes) for c, s in zip(cells, steps) if s)])
     sample = Sample(
         by_person(persons, by_row),
         width,

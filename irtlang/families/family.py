@@ -38,6 +38,10 @@ class Link:
     decreasing: bool = False  # each predictor must lie below the one before
     identity: bool = False  # the predictors are probabilities, and not logits
 
+    def shares_steps(self, other: Link) -> bool:
+        """Whether a step means the same under both links."""
+        return self == other or not (self.per_step or other.per_step)
+
 
 @dataclass(frozen=True, slots=True)
 class Asymptote:

@@ -12,9 +12,6 @@ from irtlang.grammar.diagnostics import counted, listed
 from irtlang.graph.arrays import Ints
 from irtlang.model import facets
 
-_FAMILIES = {"rasch": "Rasch", "2pl": "2PL", "gpcm": "GPCM", "3pl": "3PL"}
-_FAMILIES |= {"dina": "DINA", "dino": "DINO", "acdm": "A-CDM", "gdina": "G-DINA", "lcdm": "LCDM"}
-
 
 def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
     """The notes on the model, on the coding of its data, and on what is left out."""
@@ -30,7 +27,7 @@ def about(schema: Schema, encoded: Encoded, calibrating: Ints) -> list[Note]:
 def model_name(schema: Schema) -> str:
     """The model in a few words, for a heading."""
     if schema.diagnosis:
-        families = dict.fromkeys(_FAMILIES[item.family] for item in schema.items)
+        families = dict.fromkeys(item.model.title for item in schema.items)
         return f"{listed(families)}, {counted(len(schema.diagnosis.skills), 'attribute')}"
     classes = counted(schema.n_classes, "latent class", "latent classes")
     mixture = f"{formula(schema)}, in {classes}"
@@ -48,7 +45,7 @@ def _model(schema: Schema) -> Iterator[str]:
     families: dict[str, list[str]] = {}
     specific: dict[tuple[str, str | None, tuple[str, ...]], list[str]] = {}
     for item in schema.items:
-        families.setdefault(_FAMILIES.get(item.family, item.family), []).append(item.name)
+        families.setdefault(item.model.title, []).append(item.name)
         if item.own_levels:
             what = "slopes" if item.own_slopes_only else "parameters"
             alone = tuple(x for x in item.own_levels if len(item.sharing(x)) == 1)

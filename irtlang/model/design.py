@@ -1,7 +1,7 @@
 """From cells to their named parameters, and to predictors that are linear in those.
 
 The exponent of a category is score × (Σ slope·θ − location − facet effects) − the steps up to it.
-A graded item's logits are the same with a score of 1, and only the one step.
+Under a link with a logit for each step, that is the same with a score of 1 and only the one step.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from scipy import sparse
 from irtlang import text
 from irtlang.coding.cells import Cell, Steps, design_rows, step_label
 from irtlang.coding.schema import Schema, Term
-from irtlang.families import ASYMPTOTES, FAMILIES, LINKS
+from irtlang.families import ASYMPTOTES, LINKS
 from irtlang.graph.arrays import Ints
 from irtlang.graph.model import Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter
@@ -46,7 +46,7 @@ def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) ->
     of_population, latent = _latent_space(schema, len(of_cells))
     column = {parameter: i for i, parameter in enumerate(of_cells)}
 
-    families = [FAMILIES[cell.item.family] for cell in cells]
+    families = [cell.item.model for cell in cells]
     link = np.array([LINKS.index(family.link) for family in families], np.int32)
     n_categories = np.array([len(own.categories) for own in steps])
     n_predictors = max(n_categories.max() - 1, 1 + max(len(f.asymptotes) for f in families))
@@ -78,7 +78,7 @@ def dimension_levels(schema: Schema, *dimensions: str) -> tuple[str, ...]:
 def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
     item, coding = cell.item, cell.item.coding
     base, *others = steps.categories
-    graded = item.family == "graded"
+    per_step = item.model.link.per_step
     loadings = [
         (1 + d, x.name) for d, x in enumerate(schema.dimensions) if x.name in item.dimensions
     ]
@@ -87,20 +87,20 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
         group = cell.own if kind == "slope" else cell.own_location
         return Parameter(Key(kind, (item.name, *levels), group), kind, item.name)  # type: ignore[arg-type]
 
-    if item.family == "nominal":
+    if item.model.has_category_slopes:
         for w, k in enumerate(others):
             yield own("intercept", coding.labels[k]), w, 0, 1.0
             for term, name in loadings:
                 yield own("slope", coding.labels[k], *dimension_levels(schema, name)), w, term, 1.0
         return
-    for w, asymptote in enumerate(FAMILIES[item.family].asymptotes, 1):
+    for w, asymptote in enumerate(item.model.asymptotes, 1):
         key = Key(asymptote.name, (item.name,), cell.own_location)
         yield Parameter(key, "asymptote", item.name), w, 0, 1.0
     for term, name in loadings:
         scores = coding.dimension_scores.get(name, coding.scores)
-        slope = None if item.family == "rasch" else own("slope", *dimension_levels(schema, name))
+        slope = own("slope", *dimension_levels(schema, name)) if item.model.has_slopes else None
         for w, k in enumerate(others):
-            yield slope, w, term, 1.0 if graded else scores[k] - scores[base]
+            yield slope, w, term, 1.0 if per_step else scores[k] - scores[base]
     for effect in schema.location_terms:
         parameter, multiplier = term_parameter(cell, effect), cell.multiplier(effect)
         for w, k in enumerate(others):
@@ -108,15 +108,15 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
                 parameter,
                 w,
                 0,
-                -multiplier * (1.0 if graded else coding.scores[k] - coding.scores[base]),
+                -multiplier * (1.0 if per_step else coding.scores[k] - coding.scores[base]),
             )
     for effect, categories in steps.sets.items():
         pairs = itertools.pairwise(categories) if len(categories) > 2 else ()
         for place, (low, high) in enumerate(pairs):
             parameter = term_parameter(cell, effect, step_label(low, high))
             for w, k in enumerate(others):
-                applies = k == high if graded else base < high <= k
-                if schema.by_cell and not graded:
+                applies = k == high if per_step else base < high <= k
+                if schema.by_cell and not per_step:
                     # Steps go by position, and a short cell's own steps sum to 0 too.
                     applies = place <= w and (k != others[-1] or len(categories) == w + 2)
                 yield parameter, w, 0, -cell.multiplier(effect) * applies

@@ -63,7 +63,7 @@ def scores_of(cells: Sequence[Cell], steps: Sequence[Steps], width: int) -> Floa
     """(cells, categories): the score of each category; all 0 for a nominal item."""
     scores = np.zeros((len(cells), width))
     for c, (cell, of_cell) in enumerate(zip(cells, steps)):
-        if cell.item.family != "nominal":
+        if not cell.item.model.has_category_slopes:
             scores[c, : len(of_cell.categories)] = [
                 cell.item.coding.scores[k] for k in of_cell.categories
             ]

@@ -82,12 +82,12 @@ def _per_logit(schema: Schema, values: Mapping[str, float]) -> Floats:
     items = [i for i in schema.items if i.has_terms and i.name not in schema.dropped]
     loadings, steps = np.zeros((len(items), len(schema.dimensions))), np.ones(len(items))
     for i, item in enumerate(items):
-        coding, is_graded = item.coding, item.family == "graded"
-        steps[i] = 1.0 if is_graded else coding.scores[1] - coding.scores[0]
+        coding, per_step = item.coding, item.model.link.per_step
+        steps[i] = 1.0 if per_step else coding.scores[1] - coding.scores[0]
         for d, dimension in enumerate(schema.dimensions):
             if dimension.name in item.dimensions and not dimension.nested:
                 key = Key("slope", (item.name, *dimension_levels(schema, dimension.name)))
                 scores = coding.dimension_scores.get(dimension.name, coding.scores)
-                slope = 1.0 if item.family == "rasch" else values.get(str(key), 0.0)
-                loadings[i, d] = slope * (1.0 if is_graded else scores[1] - scores[0])
+                slope = values.get(str(key), 0.0) if item.model.has_slopes else 1.0
+                loadings[i, d] = slope * (1.0 if per_step else scores[1] - scores[0])
     return np.asarray(np.linalg.lstsq(loadings, steps)[0])

@@ -71,7 +71,7 @@ def category_rows(
     items = [encoded.cells[c].item for c in cell]
     table = rows.iloc[row[cell]].reset_index(drop=True).assign(category=category[cell, position])
     table["label"] = [item.coding.labels[k] for item, k in zip(items, table["category"])]
-    nominal = [item.family == "nominal" for item in items]
+    nominal = [not item.model.ordered for item in items]
     return table.assign(
         score=np.where(nominal, np.nan, calibration.scores[cell, position])
     ), outcome

@@ -128,7 +128,7 @@ def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
     by_scale: dict[tuple[str, ...], list[Derived]] = {}
     for key, value, gradient in (*locations, *_derived(bound, values, maximum.boundary)):
         item = items.get(key.levels[0]) if key.levels and key.group is None else None
-        if item and key.kind == ("item" if item.family == "rasch" else "difficulty"):
+        if item and key.kind == ("difficulty" if item.model.has_slopes else "item"):
             by_scale.setdefault((key.kind, *item.dimensions), []).append((key, value, gradient))
     errors: dict[str, float] = {}
     for (kind, *_), members in by_scale.items():
@@ -171,10 +171,12 @@ def _derived(bound: Bound, values: Floats, boundary: Flags) -> Iterator[Derived]
                     gradient,
                 )
             elif (
-                key.kind in steps and item.family == "graded" and len(bound.schema.step_terms) == 1
+                key.kind in steps
+                and (name := item.model.step_location)
+                and len(bound.schema.step_terms) == 1
             ):
                 sign, label = steps[key.kind].sign, key.levels[key.kind.startswith("item")]
-                threshold = Key("threshold", (item.name, label), key.group)
+                threshold = Key(name, (item.name, label), key.group)
                 yield threshold, item_location + sign * values[i], {at: location.sign, i: sign}
         elif key.kind == "covariance":
             a, b = (index[Key("variance", (name,), key.group)] for name in key.levels)

@@ -11,6 +11,7 @@ import numpy as np
 
 import irtlang
 from irtlang.estimation.mml import Maximum
+from irtlang.families import ASYMPTOTES
 from irtlang.grammar.diagnostics import listed
 from irtlang.model import description
 from irtlang.model.build import Bound
@@ -24,7 +25,7 @@ Summary = dict[str, Any]
 _AT_BOUND = {
     "variance": "The responses show no differences along that dimension; consider leaving it out.",
     "covariance": "One dimension depends wholly on the others; consider one dimension for them.",
-    "guess": "The data show no guessing there.",
+    **{name: f"The data show no {each.cause} there." for name, each in ASYMPTOTES.items()},
 }
 
 
@@ -114,7 +115,7 @@ def _cautions(
         yield f"Do not interpret {listed(undetermined)}: {UNDETERMINED}."
     for kind, meaning in _AT_BOUND.items():
         bounded = [r["name"] for r in parameters if (r["kind"], r["status"]) == (kind, "boundary")]
-        if bounded and not (kind == "guess" and bound.graph.discrete):
+        if bounded and not (kind in ASYMPTOTES and bound.schema.diagnosis):
             yield f"On a boundary, and so without a standard error: {listed(bounded)}. {meaning}"
 
 

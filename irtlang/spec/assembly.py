@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from irtlang.families import FAMILIES
 from irtlang.grammar.diagnostics import Diagnostic
 from irtlang.spec import lists, values
 from irtlang.spec.declarations import Setting
@@ -162,7 +163,7 @@ def _meaning(value: Written) -> Hashable:
             pairs = frozenset(zip(_spelled(value.codes), value.scores))
             return value.items, pairs, value.per_step, _dimension(value), value.apart
         case values.Family():
-            return value.items, "2pl" if value.name == "gpcm" else value.name
+            return value.items, FAMILIES[value.name]
     return value
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
+from irtlang.families import FAMILIES
 from irtlang.grammar.diagnostics import refusal
 from irtlang.grammar.syntax import Cell, Definition, Listing, Statement
 from irtlang.spec import lists, values
 from irtlang.spec.lists import Context
 from irtlang.spec.options import Options
-from irtlang.spec.values import FamilyName, Selection, Word, Written
+from irtlang.spec.values import Selection, Word, Written
 from irtlang.text import folded
 
 _RASCH_MODELS = {
@@ -133,7 +134,7 @@ def file(statement: Statement[Cell], options: Options, context: Context) -> valu
 
 def family(statement: Statement[Cell], options: Options, _: Context) -> values.Family:
     token = lists.single(statement.body)
-    valid: tuple[FamilyName, ...] = get_args(FamilyName)
+    valid = [name for name, each in FAMILIES.items() if not each.of_classes]
     message = f"there is no family `{token.text}`"
     if folded(token.text) in _RASCH_MODELS:
         raise refusal("unknown-name", message, token.span, _RASCH_MODELS[folded(token.text)])

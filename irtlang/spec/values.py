@@ -11,11 +11,8 @@ from typing import Literal
 
 from irtlang.grammar.diagnostics import Span
 
-FamilyName = Literal[
-    "rasch", "2pl", "gpcm", "3pl", "graded", "nominal", "dina", "dino", "acdm", "gdina", "lcdm"
-]
+FamilyName = str
 DIAGNOSTIC_FAMILIES: tuple[FamilyName, ...] = ("dina", "dino", "acdm", "gdina", "lcdm")
-ItemFamily = Literal[FamilyName, "categorical"]  # the last is that of latent class analysis
 StructureName = Literal["saturated", "independent", "higher_order", "blocks", "correlated"]
 WITH_TRAIT = "higher_order", "correlated"  # the structures in which a trait joins the skills
 ModelKind = Literal["irt", "classes", "mixture", "diagnostic"]

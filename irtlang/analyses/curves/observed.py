@@ -61,7 +61,7 @@ def observed_codes(calibration: Calibration, bins: int = 10, by: str | None = No
     for i, k in np.argwhere(shown).tolist():
         item = schema.items[i]
         category = item.coding.categories[codes[i][k]]
-        score = np.nan if item.family == "nominal" else item.coding.scores[category]
+        score = item.coding.scores[category] if item.model.ordered else np.nan
         rows.append((item.name, codes[i][k], category, score))
     table = pd.DataFrame(rows, columns=["item", "code", "category", "score"])
     outcome = np.where(shown, np.cumsum(shown).reshape(shown.shape) - 1, -1)[calibration.item_of]

@@ -44,13 +44,13 @@ def with_neutral_states(bound: Bound, usual: Floats) -> Floats:
 
     def neutral(parameter: Parameter, value: float) -> float:
         key, item = parameter.key, items.get(parameter.item or "")
-        if item is None or item.has_terms or item.family == "nominal":
+        if item is None or item.has_terms or item.model.has_category_slopes:
             return 0.5 if parameter.role in ("share", "probability") else value
-        if item.family == "categorical":  # the first class is the highest on every item
+        if item.model.of_classes:  # the first class is the highest on every item
             height = 1 - 2 * schema.classes.index(str(key.group)) / max(1, schema.n_classes - 1)
             place = item.coding.labels.index(key.levels[1]) / (len(item.coding.labels) - 1)
             return float(special.expit(special.logit(_HIGH) * height * (2 * place - 1)))
-        low, high = special.logit([_LOW, _HIGH]) if item.family == "lcdm" else (_LOW, _HIGH)
+        low, high = (_LOW, _HIGH) if item.model.link.identity else special.logit([_LOW, _HIGH])
         step = (high - low) / len(item.skills)
         if key.kind == "effect":
             return float(step * (key.levels[1] in item.skills))

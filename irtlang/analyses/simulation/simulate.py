@@ -230,8 +230,8 @@ def _neutral(graph: ModelGraph, schema: Schema) -> Floats:
     """
     values = np.array([parameter.usual_value for parameter in graph.parameters])
     values[graph.roles == "covariance"] = 0.5
-    graded = {item.name for item in schema.items if item.family == "graded"}
-    nominal = {item.name for item in schema.items if item.family == "nominal"}
+    graded = {item.name for item in schema.items if item.model.link.decreasing}
+    nominal = {item.name for item in schema.items if item.model.has_category_slopes}
     if len(graded) == len(schema.items):
         graded.add("")  # the steps that they share
     lowest = {term.kind: term for term in schema.step_terms if not schema.parents[term]}

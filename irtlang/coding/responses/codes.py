@@ -13,6 +13,7 @@ from irtlang.coding.responses.answers import BLANK, Answers
 from irtlang.coding.schema import Coding
 from irtlang.data.column import Codebook
 from irtlang.data.table import MISSING, Table
+from irtlang.families import FAMILIES
 from irtlang.grammar.diagnostics import Diagnostic, Refusal, listed, refusal, refuse_any
 from irtlang.spec.values import Codes, Key, Missing, Recode, Spec, Word
 
@@ -116,7 +117,7 @@ def recodings(spec: Spec, observed: ObservedCodes, dropped: Collection[str]) -> 
     keys = names.governing(spec.keys, items, answers)
     omissions = {i: codes_of(s.codes) for s in spec.unreached for i in names.scope(s, items)}
 
-    has_words = spec.kind == "classes" or any(f.name == "nominal" for f in spec.families)
+    has_words = spec.kind == "classes" or any(not FAMILIES[f.name].ordered for f in spec.families)
     has_words |= any("true" in codes_of(score.codes) for score in spec.scores)
 
     def recoding(item: str) -> Recoding:

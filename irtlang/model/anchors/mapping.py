@@ -232,7 +232,7 @@ def usable(
         for p, _ in anchors.values
         if (unit := (p.owner, p.group)) in reached and p.kind != "slope" and places
         if unit in unestimated_steps or p.group or was_empty(unit)
-        if items[p.owner].family != "nominal"
+        if not items[p.owner].model.has_category_slopes
         if not reached[unit] <= calibrated(unit)
     }
 

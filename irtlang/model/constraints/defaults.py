@@ -60,7 +60,7 @@ def location_sums(
             parents = parents if covered else [*parents, shared]
         by_dimension = kind == "items" and len(wide) > 1 and _is_nested(term, cells)
         for cell in cells:
-            if cell.item.family == "nominal":
+            if cell.item.model.has_category_slopes:
                 continue
             parameter = term_parameter(cell, term)
             for parent in parents:

@@ -11,7 +11,7 @@ import numpy as np
 
 from irtlang.coding import names
 from irtlang.coding.schema import Note, Schema
-from irtlang.families import ASYMPTOTES, FAMILIES
+from irtlang.families import ASYMPTOTES
 from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Flags, Floats
@@ -178,7 +178,7 @@ def priors(
     """The stated priors and the families' default ones, with notes that list them."""
     stated = [(pattern(schema, p.parameter, p), (p.distribution, p.arguments)) for p in spec.priors]
     chosen = _most_precise(schema, finder, stated)
-    families = {item.name: FAMILIES[item.family] for item in schema.items}
+    families = {item.name: item.model for item in schema.items}
     by_value: dict[object, Prior] = {}
     by_prior: dict[str, list[str]] = {}
     unused: dict[Pattern | None, None] = {

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from irtlang.coding.schema import Schema, Term
+from irtlang.families import ASYMPTOTES
 from irtlang.graph.arrays import batches
 from irtlang.model.constraints.defaults import with_own_means
 from irtlang.model.facets import terms_of
@@ -18,7 +19,8 @@ LEGEND = {"*": "* follows from a constraint", "!": "! fixed", "^": "^ on a bound
 _WIDEST = 7  # levels side by side; more go one below the other
 _MOST_COEFFICIENTS = 200  # lines of a latent regression
 _FIT = {"infit": 2, "infit_t": 1, "outfit": 2, "outfit_t": 1}  # and their decimals
-_ITEM_COLUMNS = {"item": "location", "slope": "slope", "guess": "guess", "difficulty": "difficulty"}
+_ITEM_COLUMNS = {"item": "location", "slope": "slope", "difficulty": "difficulty"}
+_ITEM_COLUMNS |= {name: name for name in ASYMPTOTES}
 
 
 def by_kind(summary: Row) -> dict[str, list[Row]]:
@@ -75,7 +77,7 @@ def _label(levels: Sequence[str], group: str | None) -> list[str]:
 
 def item_table(summary: Row, schema: Schema) -> list[str]:
     """A line for each item, and one more for each group in which it has its own values."""
-    nominal = {item.name for item in schema.items if item.family == "nominal"}
+    nominal = {item.name for item in schema.items if not item.model.ordered}
     several = {item.name for item in schema.items if len(item.dimensions) > 1}
     testlets = {dimension.name for dimension in schema.dimensions if dimension.nested}
     by_item: dict[str, dict[str | None, dict[str, Row]]] = {
@@ -180,7 +182,7 @@ def long_table(names: Sequence[str], rows: Sequence[Row]) -> list[str]:
 
 
 def nominal_table(summary: Row, schema: Schema) -> list[str]:
-    nominal = {item.name for item in schema.items if item.family == "nominal"}
+    nominal = {item.name for item in schema.items if not item.model.ordered}
     rows = [
         r
         for r in summary["parameters"]

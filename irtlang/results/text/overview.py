@@ -178,7 +178,7 @@ def _scoring(item: Item, rows: Sequence[Row]) -> str:
     for row in sorted(rows, key=lambda row: row["category"]):
         groups.setdefault(row["category"], []).append(row["code"] or "blank")
     codes = ", ".join("/".join(of_category) for of_category in groups.values())
-    if item.family in ("nominal", "categorical"):
+    if not item.model.ordered:
         return f"unordered codes {codes}"
 
     def scores(values: Sequence[float]) -> str:
