@@ -147,10 +147,12 @@ def refusal(
     hint: str | None = None,
     cause: Cause | None = None,
 ) -> Refusal:
+    """The `Refusal` of a single mistake."""
     return Refusal(Diagnostic(code, message, span, hint, cause=cause))
 
 
 def refuse_any(diagnostics: Iterable[Diagnostic]) -> None:
+    """Raises one `Refusal` with these mistakes, each once, if there are any."""
     if distinct := tuple(dict.fromkeys(diagnostics)):
         raise Refusal(*distinct)
 
@@ -164,21 +166,28 @@ def printable(text: str) -> str:
     )
 
 
-def listed(things: Iterable[object], most: int = 6) -> str:
+def listed(things: Iterable[object], most: int = 6, conjunction: str = "and") -> str:
     """`a, b and c`, cut short after `most` things."""
     words = [str(thing) for thing in things]
     if len(words) > most + 1:
         words = [*words[:most], f"{len(words) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """`1 item`, or `1,200 items`."""
     return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
+
+
+def did_you_mean(name: str, valid: Sequence[str]) -> str | None:
+    """A hint with the nearest valid name, if any is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in valid}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f"did you mean `{by_folded[close[0]]}`?"
+    return None
 
 
 def suggestion(name: str, valid: Sequence[str], plural: str) -> str:
     """A hint with the nearest valid name, or with the valid ones where none is near."""
-    by_folded = {candidate.casefold(): candidate for candidate in valid}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"did you mean `{by_folded[close[0]]}`?"
-    return f"the {plural} are {listed(valid, 12)}" if valid else f"there are no {plural}"
+    choices = f"the {plural} are {listed(valid, 12)}" if valid else f"there are no {plural}"
+    return did_you_mean(name, valid) or choices

@@ -1,4 +1,4 @@
-"""The maximum within ConQuest's bounds on estimated scores: `scoresmax` and `positivescores`."""
+"""Fits an analysis within ConQuest's bounds on estimated scores: `scoresmax`, `positivescores`."""
 
 from __future__ import annotations
 
@@ -18,39 +18,44 @@ _MOST_WATCHED = 60  # iterations, within which a score that has no finite estima
 
 
 def maximised(lowered: Lowered, say: Progress = lambda _: None) -> tuple[Lowered, Maximum]:
-    """The analysis with each score that passes a bound held there, and its maximum."""
+    """Fits the analysis, holding each score that passes a bound there. Returns both."""
     while True:
         with in_conquest_terms(lowered.analysis):
-            maximum = _searched(lowered, say)
-        if not (passed := _passed(lowered, maximum)):
+            maximum = _search(lowered, say)
+        if not (exceeded := _exceeded_bounds(lowered, maximum)):
             break
-        lowered = holding(lowered, passed)
+        lowered = holding(lowered, exceeded)
     if maximum.failure:
         conclude(lowered.bound, maximum)  # raises `NotConverged`, with where the search stopped
     return lowered, maximum
 
 
-def _searched(lowered: Lowered, say: Progress) -> Maximum:
-    """Where a score grows without end, the search as far as the first that passes its bound."""
+def _search(lowered: Lowered, say: Progress) -> Maximum:
+    """The maximum or, if a score grows without end, the first iterate beyond a bound."""
     bound, spec = lowered.bound, lowered.spec
     try:
         return estimate(bound, say=say)
     except Refusal as refused:
         is_endless = lowered.taus and refused.diagnostics[0].code == "no-finite-estimate"
         for limit in range(2, _MOST_WATCHED, 2) if is_endless else ():
-            short = replace(spec, settings=replace(spec.settings, iterations=limit))
-            if _passed(lowered, found := estimate(replace(bound, spec=short), say=say)):
-                return found
+            stopped_early = replace(spec, settings=replace(spec.settings, iterations=limit))
+            if _exceeded_bounds(
+                lowered, maximum := estimate(replace(bound, spec=stopped_early), say=say)
+            ):
+                return maximum
         raise
 
 
-def _passed(lowered: Lowered, maximum: Maximum) -> dict[int, float]:
-    """Bounds by the number of the score. Only the furthest, which may have drawn others along."""
+def _exceeded_bounds(lowered: Lowered, maximum: Maximum) -> dict[int, float]:
+    """The bounds to hold scores at, by the score's number.
+
+    Only the scores that are furthest out are held, since they may have drawn others along.
+    """
     analysis = lowered.analysis
     free = [tau.parameter for tau in lowered.taus if not tau.parameter.anchored]
-    found = lowered.estimates(free, maximum.values)
+    scores = lowered.estimates(free, maximum.values)
     lowest = 0.0 if analysis.model.positivescores else -np.inf
-    inside = np.clip(found, lowest, analysis.settings.scoresmax)
-    excess = np.abs(found - inside)
+    inside = np.clip(scores, lowest, analysis.settings.scoresmax)
+    excess = np.abs(scores - inside)
     furthest = np.flatnonzero(excess > max(excess.max(initial=0.0) / 2, 1e-6))
     return {free[k].number or 0: float(inside[k]) for k in furthest}

@@ -13,7 +13,7 @@ from irtlang.spec.printing import Comment, statements
 from irtlang.spec.values import Spec, Written
 
 # By the start of a command's name, the fields of a spec that may hold what it said.
-_HOMES = {
+_SPEC_FIELDS = {
     "tit": ("title",),
     "cod": ("codes",),
     "key": ("keys", "recodes", "codes"),
@@ -43,18 +43,21 @@ class Remark:
 
 
 def remarks_by_analysis(script: Script, spans: Sequence[Sequence[Span]]) -> list[list[Remark]]:
-    """`spans` has the statements of each analysis. What is about none goes with the next."""
-    found: list[list[Remark]] = [[] for _ in spans]
+    """Deals the script's comments to the analyses, whose statements lie at `spans`.
+
+    A comment that belongs to no analysis goes with the next one.
+    """
+    by_analysis: list[list[Remark]] = [[] for _ in spans]
     for remark in _remarks(script):
         place = remark.statement
-        starts = [{s.start for s in own if s.source == place.source} for own in spans]
+        starts = [{s.start for s in places if s.source == place.source} for places in spans]
         every = set[int]().union(*starts)
         following = [start for start in every if start >= place.start]
         start = min(following) if following else max(every, default=None)
-        for remarks, own in zip(found, starts):
-            if start in own or start is None:
+        for remarks, analysis_starts in zip(by_analysis, starts):
+            if start in analysis_starts or start is None:
                 remarks.append(remark)
-    return found
+    return by_analysis
 
 
 def definitions(analysis: Analysis) -> Iterator[Span]:
@@ -67,9 +70,12 @@ def definitions(analysis: Analysis) -> Iterator[Span]:
 
 
 def placed(remarks: Sequence[Remark], spec: Spec, analysis: Analysis) -> Iterator[Comment]:
-    """Where the spec has nothing of a statement, its comment comes last and quotes it."""
+    """The remarks as comments on the spec's statements.
+
+    Where the spec has nothing of a statement, its comment comes last and quotes it.
+    """
     for remark in remarks:
-        about = _home(remark, spec, analysis)
+        about = _target(remark, spec, analysis)
         if about is None and remark.words:
             yield Comment(f"At `{remark.words}`: {remark.text}")
         elif remark.beside and (selection := _merged_selection(remark, analysis)):
@@ -78,8 +84,11 @@ def placed(remarks: Sequence[Remark], spec: Spec, analysis: Analysis) -> Iterato
             yield Comment(remark.text, about, remark.beside)
 
 
-def _home(remark: Remark, spec: Spec, analysis: Analysis) -> object:
-    names = [name for name in _HOMES.get(remark.words[:3].lower(), ()) if statements(spec, name)]
+def _target(remark: Remark, spec: Spec, analysis: Analysis) -> object:
+    """The statement of the spec, or else the field, that a remark is about."""
+    names = [
+        name for name in _SPEC_FIELDS.get(remark.words[:3].lower(), ()) if statements(spec, name)
+    ]
     places = [remark.statement, *(twin.span for twin in _twins(remark, analysis))]
     for place in places:
         for value in (value for name in names for value in statements(spec, name)):
@@ -91,8 +100,8 @@ def _home(remark: Remark, spec: Spec, analysis: Analysis) -> object:
 def _twins(remark: Remark, analysis: Analysis) -> list[Recode | Score]:
     """The statements that differ from the remark's only in their items. They become one."""
     scoped: list[Recode | Score] = [*analysis.recodes, *analysis.scores]
-    own = [replace(s, where=()) for s in scoped if _within(s.span, remark.statement)]
-    return [s for s in scoped if replace(s, where=()) in own]
+    unscoped = [replace(s, where=()) for s in scoped if _within(s.span, remark.statement)]
+    return [s for s in scoped if replace(s, where=()) in unscoped]
 
 
 def _merged_selection(remark: Remark, analysis: Analysis) -> str:
@@ -116,14 +125,14 @@ def _remarks(script: Script) -> Iterator[Remark]:
             trails = before.endswith(";") and not code[end : code.index("\n", end)].strip()
             last = code.rindex(";", 0, start) if trails else code.index(";", end)
             first = code.rfind(";", 0, last) + 1
-            if text := _plain(comment.text):
+            if text := _without_frame(comment.text):
                 words = " ".join(code[first:last].split())
                 opens = words.lower().startswith(_PREAMBLE) or not code[:start].strip()
                 yield Remark(text, Span(source, first, last), words, bool(before), opens)
 
 
-def _plain(text: str) -> str:
-    """Without the box or the ruled lines around it."""
+def _without_frame(text: str) -> str:
+    """The text without the box or the ruled lines around it."""
     lines = (
         re.sub(r"^\s*(\*+|[-=#_~]{3,})|(\*+|[-=#_~]{3,})\s*$", "", x) for x in text.split("\n")
     )

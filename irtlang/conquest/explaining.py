@@ -41,18 +41,22 @@ def header(script: str, job: Job, name: str, data: str) -> str:
                 replaces = _ONLY_IN_SCRIPTS.get(type(step), "show residuals")
                 command = f"run {shlex.quote(script)}"
         commands.setdefault(command, {}).update({replaces: None} if replaces else {})
-    lines = [f"  irtlang {command}  # {', '.join(own)}" for command, own in commands.items()]
+    lines = [
+        f"  irtlang {command}  # {', '.join(replaced)}" for command, replaced in commands.items()
+    ]
     return "\n".join([f"Ported from {script}. In place of its output commands:", *lines])
 
 
 def comments(job: Job, spec: Spec) -> Iterator[Comment]:
+    """Says what is left to do, what was renamed, and where fixed values came from."""
     rows, analysis = "id" if spec.id else "items", job.analysis
     if isinstance(job.model, Lowered):
         yield from (Comment(words, rows) for words in _left_out(analysis))
     else:
         for notice in job.notices:
             source = " ".join(notice.span.text.split()).removesuffix(";")
-            place = "" if notice.message.startswith("`") else f", for `{source}`"
+            is_named = "`{}`".format(source.strip('"')) in notice.message
+            place = "" if is_named else f", for `{source}`"
             yield Comment(f"TO DO{place}: {notice.message}", rows)
     if spec.model:
         written = (word.text for term in analysis.model.terms for word in term.variables)
@@ -65,15 +69,17 @@ def comments(job: Job, spec: Spec) -> Iterator[Comment]:
         yield Comment(f"What `model {analysis.model.text}` and its constraints imply.", ties[0])
     for note in job.carried:
         every = (*spec.anchors, *spec.fixes, spec.design)
-        own = (each for each in every if each and each.span == note.span)
-        yield Comment(note.message, next(own, "anchors"))
+        sources = (each for each in every if each and each.span == note.span)
+        yield Comment(note.message, next(sources, "anchors"))
 
 
 def _left_out(analysis: values.Analysis) -> Iterator[str]:
+    """Says which cases and levels the ported data lack."""
     for each in analysis.filters:
         names = " or ".join(word.text for word in each.variables)
-        found = " or ".join(x.kind if x.kind in ("blank", "dot") else x.text for x in each.values)
-        yield f"The data {'hold only' if each.keep else 'lack'} the cases whose {names} is {found}."
-    for own in (levels for statement in analysis.deletes for levels in statement.where):
-        deleted = listed((word.text for word in own.levels), 20)
-        yield f"The data lack {own.variable.text} {deleted}, which the script deletes."
+        matches = " or ".join(x.kind if x.kind in ("blank", "dot") else x.text for x in each.values)
+        verb = "hold only" if each.keep else "lack"
+        yield f"The data {verb} the cases whose {names} is {matches}."
+    for selection in (levels for statement in analysis.deletes for levels in statement.where):
+        deleted = listed((word.text for word in selection.levels), 20)
+        yield f"The data lack {selection.variable.text} {deleted}, which the script deletes."

@@ -44,6 +44,7 @@ class Job:
 
 
 def jobs_of(script: Script) -> list[Job]:
+    """Lowers each `estimate` of the script, and gives it the output steps that follow it."""
     jobs: list[Job] = []
     current: Job | None = None  # after `get` of another script's file, none
     saved: dict[str, Job | None] = {}
@@ -73,8 +74,10 @@ def _job(
     words = "starting values are left out, as irtlang finds its own"
     notices = [Notice(words, span=each.span) for each in starts]
     used = replace(analysis, imports=tuple(x for x in analysis.imports if x not in starts))
-    handed = {x: exported[key] for x in used.imports if (key := _identity(x.file)) in exported}
-    absent = [x.file for x, (_, job) in handed.items() if isinstance(job.model, Outline)]
+    from_exports = {
+        x: exported[key] for x in used.imports if (key := _identity(x.file)) in exported
+    }
+    absent = [x.file for x, (_, job) in from_exports.items() if isinstance(job.model, Outline)]
     if not data and not paths.located(used.datafile.file).exists():
         absent = [used.datafile.file]
     if absent:
@@ -89,7 +92,7 @@ def _job(
         ]
         return Job(analysis, sketch, [*notices, *sketch.notices], [])
     texts, carried = {used.datafile.file.text: generated(data)} if data else {}, []
-    for statement, (export, job) in handed.items():
+    for statement, (export, job) in from_exports.items():
         assert isinstance(job.model, Lowered)
         document = exports.of_model(job.model, job.estimates, export.what)
         texts[statement.file.text] = filetypes.content(document, export).decode(errors="replace")

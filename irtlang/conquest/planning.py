@@ -24,7 +24,7 @@ from irtlang.estimation.transforms import Coordinates
 from irtlang.grammar.diagnostics import Diagnostic, Refusal, Span, refusal
 
 _ELSEWHERE = "send the output to another name"
-_MOST_KEPT = 30_000_000  # responses; the analyses beyond them read their data again in their turn
+_MOST_CACHED = 30_000_000  # responses; the analyses beyond them read their data again in their turn
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Plan:
 
 
 @dataclass
-class _Files:
+class _FileUsage:
     """What the run has read and written so far, by the identity of each file."""
 
     inputs: dict[Hashable, Span | None] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class _Files:
         self.inputs[_identity(paths.to_read(name))] = name.span
 
     def take(self, statement: values.Import) -> None:
-        """Starting values are no input to keep: a restart exports over them, and may lack them."""
+        """Records an import. Starting values are no input to keep: a restart exports over them."""
         key = _identity(paths.located(statement.file))
         self.imported[key] = statement
         if key in self.written or not statement.is_start:
@@ -64,7 +64,7 @@ class _Files:
         return self.written.get(key, (None, None))
 
     def write(self, path: Path, step: Writer, lowered: Lowered | None) -> bool:
-        """Whether that replaces an output of this run which nothing has used."""
+        """Records an output. Returns whether it replaces one of this run that nothing has read."""
         taken = self.imported.get(key := _identity(path))
         renews = taken and isinstance(step, steps.Export) and taken.what.endswith(step.what)
         if key in self.inputs:
@@ -94,48 +94,52 @@ class _Files:
 
 
 def rehearse(script: Script, conquest_grid: bool) -> Plan:
+    """Goes through the steps without fitting, and refuses whatever would fail or lose a file."""
     for analysis in script.analyses if conquest_grid else ():
         check_grid(analysis)
-    plan, known, kept = Plan(), _Files(dict.fromkeys(map(_identity, script.sources))), 0
+    plan, usage, n_responses = Plan(), _FileUsage(dict.fromkeys(map(_identity, script.sources))), 0
     for number, step in enumerate(script.steps):
-        found: Lowered | system.Saved | None
+        loaded: Lowered | system.Saved | None
         if isinstance(step, steps.Estimate):
-            lowered, is_final = _lowered(step.analysis, known)
-            found = lowered if is_final else None
+            lowered, is_final = _lower_ahead(step.analysis, usage)
+            loaded = lowered if is_final else None
         elif isinstance(step, steps.Generate):
-            found = None
-            known.write(paths.to_write(step.file), step, None)
+            loaded = None
+            usage.write(paths.to_write(step.file), step, None)
         elif isinstance(step, steps.Get):
-            maker, earlier = known.made(step.file)
+            maker, earlier = usage.made(step.file)
             if isinstance(maker, steps.Put) and earlier:
-                found, lowered = None, earlier
+                loaded, lowered = None, earlier
             else:
-                known.read(step.file)
-                lowered = (found := system.get(step.file)).lowered
+                usage.read(step.file)
+                lowered = (loaded := system.get(step.file)).lowered
         else:
-            found = None
-            plan.notices += _checked(step, lowered, known, script.sources[0])
-        if found and (kept < _MOST_KEPT):
-            plan.ready[number] = found
-            kept += lowered.bound.encoded.everyone.responses.nnz
+            loaded = None
+            plan.notices += _check_output(step, lowered, usage, script.sources[0])
+        if loaded and (n_responses < _MOST_CACHED):
+            plan.ready[number] = loaded
+            n_responses += lowered.bound.encoded.everyone.responses.nnz
     # Last, as "an input of this run" says more, and all at once, as a script has many outputs.
-    if known.in_the_way:
-        raise Refusal(*itertools.starmap(_unknown, known.in_the_way.items()))
+    if usage.in_the_way:
+        raise Refusal(*itertools.starmap(_foreign_file, usage.in_the_way.items()))
     return plan
 
 
-def _lowered(analysis: Analysis, known: _Files) -> tuple[Lowered, bool]:
-    """And whether it is final. Files that are yet to be exported hold starting values."""
+def _lower_ahead(analysis: Analysis, usage: _FileUsage) -> tuple[Lowered, bool]:
+    """Lowers an analysis before its turn, and says whether the result is final.
+
+    It is not if it reads files that earlier steps will write: starting values stand in for them.
+    """
     pending, data = {}, analysis.datafile.file
-    if isinstance(maker := known.made(data)[0], steps.Generate) and analysis.format:
+    if isinstance(maker := usage.made(data)[0], steps.Generate) and analysis.format:
         pending[data.text] = generated(maker)
     else:
-        known.read(data)
+        usage.read(data)
     for name in analysis.labels:
         if isinstance(name, FileName):
-            known.read(name)
+            usage.read(name)
     for imported in analysis.imports:
-        maker, earlier = known.made(imported.file)
+        maker, earlier = usage.made(imported.file)
         if isinstance(maker, steps.Export) and earlier and _is_importable(maker):
             graph = earlier.bound.graph
             coordinates = Coordinates(graph)
@@ -143,7 +147,7 @@ def _lowered(analysis: Analysis, known: _Files) -> tuple[Lowered, bool]:
             document = exports.of_model(earlier, coordinates.at(start).values, maker.what)
             pending[imported.file.text] = filetypes.content(document, maker).decode()
         else:
-            known.take(imported)
+            usage.take(imported)
     return lower(analysis, pending), not pending
 
 
@@ -151,9 +155,10 @@ def _is_importable(step: steps.Export) -> bool:
     return step.what not in exports.RECORDS and step.filetype in ("text", "csv")
 
 
-def _checked(
-    step: steps.Output | steps.Put, lowered: Lowered, known: _Files, script: Path
+def _check_output(
+    step: steps.Output | steps.Put, lowered: Lowered, usage: _FileUsage, script: Path
 ) -> list[Notice]:
+    """Checks an output step and records its files. Returns the notices about them."""
     name, remarks = step.file if isinstance(step, steps.Put) else step.target, []
     targets = [paths.to_write(name)] if name else []
     if isinstance(step, steps.Plot):
@@ -173,7 +178,7 @@ def _checked(
         filetypes.check_sheet(len(lowered.cases), 1, step.span)
     elif isinstance(step, steps.ShowResiduals) and step.filetype == "excel":
         filetypes.check_sheet(lowered.bound.encoded.everyone.responses.nnz, 6, step.span)
-    if replaced := [path for path in targets if known.write(path, step, lowered)]:
+    if replaced := [path for path in targets if usage.write(path, step, lowered)]:
         remarks.append(f"this replaces `{replaced[0].name}`, which an earlier statement writes")
     if isinstance(step, steps.Output) and step.filetype == "excel":
         remarks += [
@@ -185,7 +190,7 @@ def _checked(
 
 
 def _identity(path: Path) -> Hashable:
-    """Equal for two names of one file, also where it is yet to be written."""
+    """A key that is equal for two names of one file, even if it is yet to be written."""
     try:
         status = os.stat(path)
     except OSError:
@@ -193,7 +198,7 @@ def _identity(path: Path) -> Hashable:
     return status.st_dev, status.st_ino
 
 
-def _unknown(path: Path, writing: Span) -> Diagnostic:
+def _foreign_file(path: Path, writing: Span) -> Diagnostic:
     message = f"`{path.name}` is not an earlier output that irtlang knows, and would be replaced"
     return Diagnostic(
         "would-overwrite", message, writing, f"{_ELSEWHERE}, or remove the file if it is not needed"

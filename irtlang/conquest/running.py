@@ -78,11 +78,11 @@ def events(
     path: str | os.PathLike[str], conquest_grid: bool = False, progress: Progress | None = None
 ) -> Iterator[Event]:
     """`run`, step by step. A loop does not repeat a notice."""
-    said = set()
+    seen_notices = set()
     for event in _steps(read_script(Path(path)), conquest_grid, progress or (lambda _: None)):
-        if event.notice not in said:
+        if event.notice not in seen_notices:
             yield event
-        said |= {event.notice} - {None}
+        seen_notices |= {event.notice} - {None}
 
 
 def _steps(script: Script, conquest_grid: bool, say: Progress) -> Iterator[Event]:
@@ -105,12 +105,12 @@ def _steps(script: Script, conquest_grid: bool, say: Progress) -> Iterator[Event
             fitted = calibrated(saved.lowered.bound, np.array(saved.estimates.values))
             solution, computed = Solution(saved.lowered, saved.estimates, fitted), saved.computed
         elif isinstance(step, steps.Generate):
-            yield from _written(paths.to_write(step.file), generated(step).encode(), step)
+            yield from _write(paths.to_write(step.file), generated(step).encode(), step)
         elif isinstance(step, steps.Put):
-            yield from _written(paths.to_write(step.file), system.put(solution, computed), step)
+            yield from _write(paths.to_write(step.file), system.put(solution, computed), step)
         else:
             say(f"line {step.span.line}")
-            analysis, computed = solution.lowered.analysis, computed | _computes(step)
+            analysis, computed = solution.lowered.analysis, computed | _case_estimators(step)
             title = step.title or analysis.title or DEFAULT_TITLE
             job = Job(solution, title, step.settings.over(analysis.settings), computed)
             yield from _output(job, step, script.sources[0])
@@ -119,7 +119,7 @@ def _steps(script: Script, conquest_grid: bool, say: Progress) -> Iterator[Event
 
 
 def _close_log(script: Script) -> None:
-    """Programs that start ConQuest take a log that ends with `quit;` for a finished run."""
+    """Ends each log with `quit;`, which programs that start ConQuest take for a finished run."""
     outputs = (step for step in script.steps if isinstance(step, steps.Output))
     last = {paths.to_write(step.target): step for step in outputs if step.target}
     for path, step in last.items():
@@ -128,8 +128,8 @@ def _close_log(script: Script) -> None:
             replacing.append(path, b"quit;\n", step)
 
 
-def _computes(step: steps.Output) -> set[Estimator]:
-    """The case estimates of a step. From then on, `show` has their reliability."""
+def _case_estimators(step: steps.Output) -> set[Estimator]:
+    """The case estimates that a step computes. From then on, `show` has their reliability."""
     if isinstance(step, steps.Equivalence | steps.Export | steps.ItemFit):
         return set()
     return {getattr(step, "estimates", None) or "latent"}
@@ -138,13 +138,13 @@ def _computes(step: steps.Output) -> set[Estimator]:
 def _output(job: Job, step: steps.Output, script: Path) -> Iterator[Event]:
     if isinstance(step, steps.Plot):
         for path, picture in plots.pictures(job, step, script):
-            yield from _written(path, picture, step)
+            yield from _write(path, picture, step)
         return
     document = _document(job, step)
     content = filetypes.content(document, step)
     yield from _notices(*(Notice(words, span=step.span) for words in document.notices))
     if step.target:
-        yield from _written(paths.to_write(step.target), content, step)
+        yield from _write(paths.to_write(step.target), content, step)
     else:
         parts = re.split(r"([\t\n])", content.decode().replace("\f", ""))
         yield Event(screen="".join(x if x in ("\t", "\n") else printable(x) for x in parts))
@@ -170,7 +170,7 @@ def _document(job: Job, step: steps.Output) -> Document:
             return terms.term_tables(job, with_fit=True)
 
 
-def _written(path: Path, content: bytes, step: replacing.Writer) -> Iterator[Event]:
+def _write(path: Path, content: bytes, step: replacing.Writer) -> Iterator[Event]:
     if copy := replacing.write(path, content, step):
         yield Event(notice=printable(f"the earlier `{path.name}` is kept as `{copy.name}`"))
     yield Event(file=path)

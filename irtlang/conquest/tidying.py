@@ -22,7 +22,10 @@ _MOST_FIXES = 8  # more than these go to a file
 
 
 def with_runs(spec: Spec, columns: Sequence[str], items: Sequence[str]) -> Spec:
-    """Neighbours become `first to last`: `items` among the `columns`, the rest among `items`."""
+    """The spec with neighbouring names written as `first to last`.
+
+    The `items` statement follows the order of `columns`, and the others that of `items`.
+    """
 
     def shortened(value: object) -> object:
         if isinstance(value, Scoped) and value.items:
@@ -41,8 +44,8 @@ def _runs(selection: Selection, order: Sequence[str]) -> Selection:
         return position[part.text] - k if isinstance(part, Word) and part.text in position else part
 
     def parts() -> Iterator[Word | Run]:
-        for _, own in groupby(enumerate(selection), stretch):
-            first, *rest = (part for _, part in own)
+        for _, neighbours in groupby(enumerate(selection), stretch):
+            first, *rest = (part for _, part in neighbours)
             words = {word.text: word for word in (first, *rest) if isinstance(word, Word)}
             if len(words) < 3:
                 yield from (first, *rest)
@@ -65,11 +68,13 @@ def with_anchor_file(bound: Bound, table: Table, path: Path) -> Spec:
     open_items = {parameters[i].item for i in steps if varies[i]} - {None}
     moved = {}
     for fix in spec.fixes:
-        found = finder.find(pattern(bound.schema, fix.terms[0][1], fix))
-        if len(fix.terms) == len(found) == 1:
-            own = parameters[found[0]]
-            if own.item not in open_items and (own.item or own.key.kind == "design"):
-                moved[fix] = found[0]
+        matched = finder.find(pattern(bound.schema, fix.terms[0][1], fix))
+        if len(fix.terms) == len(matched) == 1:
+            parameter = parameters[matched[0]]
+            if parameter.item not in open_items and (
+                parameter.item or parameter.key.kind == "design"
+            ):
+                moved[fix] = matched[0]
     if len(moved) <= _MOST_FIXES:
         return spec
     anchored = {parameters[i].item for i in moved.values()} - {None}
@@ -84,7 +89,10 @@ def with_anchor_file(bound: Bound, table: Table, path: Path) -> Spec:
 
 
 def constrains_alike(spec: Spec, table: Table, bound: Bound) -> bool:
-    """`anchor` has rules of its own for facets and groups, and so have runs in long data."""
+    """Whether `spec` has the parameters and constraints of `bound`.
+
+    It may not: `anchor` has rules of its own for facets and groups, and so have runs in long data.
+    """
     try:
         graph = bind(spec, table, checked=False).graph
     except Refusal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from irtlang.grammar.diagnostics import Diagnostic, Refusal, refusal, suggestion
+from irtlang.grammar.diagnostics import Diagnostic, Refusal, did_you_mean, refusal, suggestion
 from irtlang.grammar.syntax import Cell, Entry, Option, Range, Statement, Token
 from irtlang.spec import lists
 from irtlang.spec.lists import MAX_ERRORS, Context
@@ -55,7 +55,7 @@ def _unknown(option: Option, keyword: str, valid: list[str]) -> Refusal:
             "syntax", f"`{keyword}` takes no options", option.span, "remove the `!` and the rest"
         )
     hint = suggestion(option.name.text, valid, "options")
-    if len(valid) == 1 and not hint.startswith("did"):
+    if len(valid) == 1 and not did_you_mean(option.name.text, valid):
         hint = f"its only option is `{valid[0]}`"
     return refusal(
         "unknown-name", f"`{keyword}` has no option `{option.name.text}`", option.name.span, hint

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from irtlang import text
 from irtlang.coding.validation.missing_names import person_ids
-from irtlang.conquest.lowering.files import Say
+from irtlang.conquest.lowering.files import Notify
 from irtlang.conquest.lowering.records import Records
 from irtlang.conquest.lowering.values import Cases
 from irtlang.conquest.script.values import Analysis
@@ -20,18 +20,19 @@ from irtlang.graph.arrays import Ints
 
 
 @dataclass(frozen=True, slots=True)
-class Joined:
-    """Cases are numbered in the order in which they first appear, as a fit numbers its persons."""
+class CaseIndex:
+    """The case of each row. Cases are numbered as they first appear, like a fit's persons."""
 
     of_row: Ints
     first_row: Ints
     by_pid: bool  # every case has a pid of its own
 
 
-def join(analysis: Analysis, records: Records, say: Say) -> Joined:
+def join(analysis: Analysis, records: Records, notify: Notify) -> CaseIndex:
+    """Joins the records that share a pid into cases."""
     _, first, record = np.unique(records.record, return_index=True, return_inverse=True)
     if records.pid is None:
-        return Joined(record, first, False)
+        return CaseIndex(record, first, False)
     fields, span = records.fields, (analysis.format or analysis.datafile).span
     pid, starts = person_ids(fields, records.pid)
     of_record = pid[first][record]
@@ -45,39 +46,39 @@ def join(analysis: Analysis, records: Records, say: Say) -> Joined:
         )
     if (blank := pid[first] < 0).any():
         where = f"{counted(blank.sum(), 'record')}, first on {fields.place(first[blank][0])}"
-        say(span, f"The pid is blank in {where}. Each is a case of its own.")
+        notify(span, f"The pid is blank in {where}. Each is a case of its own.")
     repeated = len(np.unique(pid[first][~blank])) < (~blank).sum()
     if repeated and analysis.settings.uniquepid:
-        say(span, "Some records share a pid. Under `uniquepid=yes` each is a case of its own.")
-        return Joined(record, first, False)
+        notify(span, "Some records share a pid. Under `uniquepid=yes` each is a case of its own.")
+        return CaseIndex(record, first, False)
     start = np.where(of_record < 0, first[record], np.append(starts, 0)[of_record])
     first_row, case = np.unique(start, return_inverse=True)
-    return Joined(case, first_row, bool((pid >= 0).all()))
+    return CaseIndex(case, first_row, bool((pid >= 0).all()))
 
 
-def in_order(records: Records, joined: Joined) -> Cases:
-    """By pid as text, with the blanks that pad it."""
-    persons, pid = np.arange(len(joined.first_row)), None
+def in_order(records: Records, case_index: CaseIndex) -> Cases:
+    """The cases in ConQuest's order: by pid as text, with the blanks that pad it."""
+    persons, pid = np.arange(len(case_index.first_row)), None
     if records.pid is not None:
-        column = records.fields.cells[records.pid].take(joined.first_row)
+        column = records.fields.cells[records.pid].take(case_index.first_row)
         padded = column.values if column.index is None else column.values.take(column.index)
         order = pc.sort_indices(padded if padded.type == "string" else column.text())
         persons = order.to_numpy().astype(np.intp)
         pid = column.text().take(order).fill_null("").to_pylist()
-    return Cases(persons, pid, _Variables(records.fields, joined.first_row[persons]))
+    return Cases(persons, pid, _Variables(records.fields, case_index.first_row[persons]))
 
 
 @dataclass(frozen=True, eq=False)
 class _Variables(Mapping[str, Levels]):
-    """Made on demand, since there may be hundreds of continuous ones."""
+    """The cases' explicit variables, each made on demand since there may be hundreds."""
 
     fields: Table
     rows: Ints
 
     def __getitem__(self, name: str) -> Levels:
-        if not (found := text.matches(name, self.fields.columns)):
+        if not (names := text.matches(name, self.fields.columns)):
             raise KeyError(name)
-        labels, index = self.fields.cells[found[0]].take(self.rows).labels()
+        labels, index = self.fields.cells[names[0]].take(self.rows).labels()
         return sorted_levels(Levels(tuple(labels.to_pylist()), index))
 
     def __iter__(self) -> Iterator[str]:
@@ -87,10 +88,10 @@ class _Variables(Mapping[str, Levels]):
         return len(self.fields.columns)
 
 
-def sorted_levels(found: Levels) -> Levels:
-    """Only the labels that some row has."""
-    used = np.bincount(found.index.astype(np.intp) + 1, minlength=len(found.labels) + 1)[1:] > 0
-    labels = text.in_level_order(label for label, is_used in zip(found.labels, used) if is_used)
+def sorted_levels(levels: Levels) -> Levels:
+    """The levels in sorted order, without the labels that no row has."""
+    used = np.bincount(levels.index.astype(np.intp) + 1, minlength=len(levels.labels) + 1)[1:] > 0
+    labels = text.in_level_order(label for label, is_used in zip(levels.labels, used) if is_used)
     position = {label: k for k, label in enumerate(labels)}
-    index = np.array([*(position.get(label, -1) for label in found.labels), -1], np.int32)
-    return Levels(tuple(labels), index.take(found.index))
+    index = np.array([*(position.get(label, -1) for label in levels.labels), -1], np.int32)
+    return Levels(tuple(labels), index.take(levels.index))

@@ -12,7 +12,7 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.validation.missing_codes import missing_codes
-from irtlang.conquest.lowering.files import Say
+from irtlang.conquest.lowering.files import Notify
 from irtlang.conquest.lowering.layout import Item, Layout
 from irtlang.conquest.lowering.records import BLANK, DOT, Records
 from irtlang.conquest.lowering.variables import selected
@@ -26,7 +26,7 @@ _MOST_CODES = 1000
 
 @dataclass(frozen=True, slots=True)
 class Treatment:
-    """A *code* is what the file holds, and a *value* what `recode` and `key` make of it."""
+    """How one item is coded. A *code* is in the file; `recode` and `key` make it a *value*."""
 
     values: dict[str, str]  # of each valid code that the data or the script know
     shown: frozenset[str]  # the values that occur
@@ -38,7 +38,7 @@ class Treatment:
 
     @property
     def is_unusable(self) -> bool:
-        """It shows one value, which is no number, and so no spec could give it a scale."""
+        """Whether it shows a single value that is no number, so that no spec could scale it."""
         return len(set(self.scores.values())) < 2 and not all(map(_is_whole, self.shown))
 
 
@@ -47,16 +47,18 @@ def codes_of(words: Sequence[Word]) -> list[str]:
 
 
 def spelled(code: str) -> str:
-    """As a script would write it."""
+    """The code as a script would write it."""
     return code if re.fullmatch(r"[\w-]+", code) else f'"{code or " "}"'
 
 
 @dataclass
 class Coder:
+    """Works out each item's `Treatment`. The later stages take their inputs from it too."""
+
     analysis: Analysis
     records: Records
     layout: Layout
-    say: Say
+    notify: Notify
     has_data: bool = True
     _remarks: dict[tuple[Span, str], list[str]] = field(default_factory=dict)
 
@@ -86,17 +88,18 @@ class Coder:
         self._chosen: dict[int, tuple[str, set[int]]] = {}
         for part in (part for statement in scoped for part in statement.where):
             name = records.named(part.variable)
-            self._chosen[id(part)] = name, selected(self.layout.facets[name], part, self.say)
+            self._chosen[id(part)] = name, selected(self.layout.facets[name], part, self.notify)
 
     def treatments(self) -> list[Treatment]:
-        found = [self._treatment(item) for item in self.layout.items]
+        treatments = [self._treatment(item) for item in self.layout.items]
         items = [item.name for item in self.layout.items]
         for (span, words), members in self._remarks.items():
-            self.say(span, f"{names.runs(members, items)}: {words}")
+            self.notify(span, f"{names.runs(members, items)}: {words}")
         self._remark_on_missing()
-        return found
+        return treatments
 
     def could_be_valid(self, code: str) -> bool:
+        """Whether the code would count as a response to some item."""
         olds = (old for statement in self.analysis.recodes for old in codes_of(statement.old))
         return code not in self.missing and (code in olds or self._is_valid(code))
 
@@ -114,7 +117,7 @@ class Coder:
         seen = {code for code in self.known if counts[code] or not self.has_data}
         recodes = [s for s in self.analysis.recodes if self._applies(s, item)]
         recoded = {
-            code: self._recoded(item, code, recodes, code in seen)
+            code: self._apply_recodes(item, code, recodes, code in seen)
             for code in self.known
             if code not in self.missing
         }
@@ -122,7 +125,7 @@ class Coder:
         if self.analysis.codes and (lost := sorted((seen & recoded.keys()) - values.keys())):
             self._remark_on_invalid(item, {x: recoded[x] for x in lost}, self.analysis.codes.span)
         if self.analysis.keys:
-            values = {code: self._keyed(item, x, code in seen) for code, x in values.items()}
+            values = {code: self._apply_keys(item, x, code in seen) for code, x in values.items()}
         shown = frozenset(value for code, value in values.items() if code in seen)
         scorings = [s for s in self.analysis.scores if self._applies(s, item)]
         stated = {code for statement in scorings for code in codes_of(statement.codes)}
@@ -135,7 +138,11 @@ class Coder:
         return Treatment(
             values,
             shown,
-            {value: own for value, own in scores.items() if value in values.values()},
+            {
+                value: on_dimensions
+                for value, on_dimensions in scores.items()
+                if value in values.values()
+            },
             frozenset(code for statement in recodes for code in codes_of(statement.old)),
             recodes[-1].span if recodes else None,
             scorings[-1].span if scorings else None,
@@ -155,8 +162,10 @@ class Coder:
             )
         return all(holds)
 
-    def _recoded(self, item: Item, code: str, statements: Sequence[Recode], occurs: bool) -> str:
-        """Each statement works on the result of those before it."""
+    def _apply_recodes(
+        self, item: Item, code: str, statements: Sequence[Recode], occurs: bool
+    ) -> str:
+        """The value of a code, where each statement works on the result of those before it."""
         value, last = code, None
         for statement in statements:
             pairs = dict(zip(codes_of(statement.old), codes_of(statement.new)))
@@ -171,7 +180,7 @@ class Coder:
                 value, last = pairs[value], statement
         return value
 
-    def _keyed(self, item: Item, value: str, occurs: bool) -> str:
+    def _apply_keys(self, item: Item, value: str, occurs: bool) -> str:
         answers = [(key, key.answers[item.position].text.strip()) for key in self.analysis.keys]
         right = [key for key, answer in answers if answer == value and not self._is_filler(answer)]
         if others := [key for key in right if key.value.text != right[0].value.text]:
@@ -191,10 +200,10 @@ class Coder:
         source: dict[str, Score] = {}
         for statement in statements:
             for k, value in enumerate(codes_of(statement.codes)):
-                own = tuple(x[k] if x else 0.0 for x in statement.scores)
-                if value in shown and scores.get(value, own) != own:
+                on_dimensions = tuple(x[k] if x else 0.0 for x in statement.scores)
+                if value in shown and scores.get(value, on_dimensions) != on_dimensions:
                     self._check_override(item, value, source[value], statement)
-                scores[value], source[value] = own, statement
+                scores[value], source[value] = on_dimensions, statement
         span = (statements[-1] if statements else self.analysis.codes or self.analysis.model).span
         strays = missing_codes([float(x) for x in shown if _is_whole(x)], real=(0,))
         for value in text.in_level_order(shown - scores.keys()):
@@ -242,15 +251,15 @@ class Coder:
         return f"{name}({self.layout.facets[name].levels[k].value})"
 
     def _remark_on_invalid(self, item: Item, lost: Mapping[str, str], span: Span) -> None:
-        """`lost` has what `recode` makes of each code that occurs and is not valid."""
-        alike = {text.code(code): code for code in self.listed or ()}
+        """Points out codes that are missing by a likely slip. `lost` has their recoded values."""
+        spellings = {text.code(code): code for code in self.listed or ()}
         for code, value in lost.items():
             if code in (self.listed or ()) and value not in self.missing:
                 words = (
                     f"`{code}` is recoded to `{value}`, which `codes` leaves out, and is missing."
                 )
                 self._remark(span, item, f"{words} For it to count, list `{spelled(value)}`.")
-            elif (twin := alike.get(text.code(code), code)) != code:
+            elif (twin := spellings.get(text.code(code), code)) != code:
                 self._remark(span, item, f"the code `{code}` is not `{twin}`, and is missing.")
 
     def _remark_on_missing(self) -> None:
@@ -261,13 +270,14 @@ class Coder:
             if idle := [code for code in self.missing if code in codes]:
                 what = listed("a blank" if code == BLANK else "a dot" for code in idle)
                 words = f"{what} is missing before this applies; `set respmiss=none;` keeps both."
-                self.say(span, words[0].upper() + words[1:])
+                self.notify(span, words[0].upper() + words[1:])
 
 
 def with_ranks(treatment: Treatment, by_score: bool) -> Treatment:
-    """For estimated category scores, where `score` only tells the dimensions and the order.
+    """The treatment with ranks for scores, for `bock`, which estimates the scores.
 
-    A nominal item orders its values by name, so they trade names until that is their order.
+    `score` then tells only the dimensions and the order. A nominal item orders its values by name,
+    so they trade names until that is their order.
     """
     loads = np.array([treatment.scores[value] for value in treatment.scores]).any(axis=0)
     if len(order := text.in_level_order(treatment.shown)) < 2:
@@ -281,13 +291,15 @@ def with_ranks(treatment: Treatment, by_score: bool) -> Treatment:
 
 
 def with_unit_steps(treatment: Treatment) -> Treatment:
-    """For estimated slopes, where `score` only tells the dimensions and the order."""
+    """The treatment scored 0, 1, 2, ..., for `scoresfree`, where `score` gives only the order."""
     distinct = sorted(set(treatment.scores.values()))
     if treatment.score is None or len(distinct) < 2:
         return treatment
     loads = np.ptp(distinct, axis=0) > 0
-    steps = {own: tuple((k * loads).astype(float).tolist()) for k, own in enumerate(distinct)}
-    return replace(treatment, scores={value: steps[own] for value, own in treatment.scores.items()})
+    steps = {scores: tuple((k * loads).astype(float).tolist()) for k, scores in enumerate(distinct)}
+    return replace(
+        treatment, scores={value: steps[scores] for value, scores in treatment.scores.items()}
+    )
 
 
 def _is_whole(value: str) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from irtlang.conquest.lowering.files import Files, Say
+from irtlang.conquest.lowering.files import Files, Notify
 from irtlang.conquest.lowering.idle import Levels, Numberings, Slot
 from irtlang.conquest.lowering.imports import Value, read_values
-from irtlang.conquest.lowering.matching import chosen_numbering, steps_named, witnesses
+from irtlang.conquest.lowering.matching import chosen_numbering, match_comments, steps_named
 from irtlang.conquest.lowering.numbering import Entry, Slope, Sum
 from irtlang.conquest.lowering.population import Regressor
 from irtlang.conquest.script.values import Analysis, Import
@@ -23,6 +23,7 @@ def reference(key: Key, span: Span) -> Reference:
 
 
 def fix(weights: Sum, value: float, span: Span) -> Fix:
+    """The statement that a weighted sum of parameters has this value."""
     if len(weights) == 1:
         ((key, weight),) = weights.items()
         return Fix(((1.0, reference(key, span)),), value / weight, span=span)
@@ -37,7 +38,7 @@ class Constraints:
     files: Files
     dimensions: Sequence[str]  # none where there is one
     regressors: Sequence[Regressor]
-    say: Say
+    notify: Notify
     anchored: set[Key] = field(default_factory=set)
     _fixes: list[Fix] = field(default_factory=list)
     _lifted: list[Key] = field(default_factory=list)
@@ -47,8 +48,11 @@ class Constraints:
         analysis, count = self.analysis, self.analysis.dimensions
         levels: list[tuple[str, ...]] = [(name,) for name in self.dimensions] or [()]
         self.coefficients = [
-            [Key("mean", own), *(Key("regression", (r.name, *own)) for r in self.regressors)]
-            for own in levels
+            [
+                Key("mean", of_dimension),
+                *(Key("regression", (r.name, *of_dimension)) for r in self.regressors),
+            ]
+            for of_dimension in levels
         ]
         self.covariances = [
             [
@@ -58,40 +62,44 @@ class Constraints:
             for d, a in enumerate(levels)
         ]
         for statement in self._imports("reg_coefficients"):
-            self._take(statement, self._coefficients(statement))
+            self._apply(statement, self._coefficients(statement))
         for statement in self._imports("covariance"):
             cells = {
                 (d + 1, e + 1): self.covariances[d][e] for d in range(count) for e in range(count)
             }
-            values = read_values(statement, self.files, self.say)
-            self._take(statement, self._found(statement, values, _plain(cells), _dimensions(count)))
-        for own, keys in enumerate(self.coefficients):
+            values = read_values(statement, self.files, self.notify)
+            self._apply(
+                statement,
+                self._assign(statement, values, _population_slots(cells), _dimensions(count)),
+            )
+        for d, keys in enumerate(self.coefficients):
             for regressor, key in zip(self.regressors, keys[1:]):
-                if own not in regressor.dimensions and key not in self.anchored:
+                if d not in regressor.dimensions and key not in self.anchored:
                     self._fixes.append(fix({key: 1.0}, 0.0, regressor.span))
                     self.anchored.add(key)
         stated = analysis.settings.constraints or ("items" if self.files.is_early else "smart")
-        all_anchored = self.anchored.issuperset(key for own in self.coefficients for key in own)
+        all_anchored = self.anchored.issuperset(key for row in self.coefficients for key in row)
         self.kind: Kind = ("cases" if all_anchored else "items") if stated == "smart" else stated
         self.span = analysis.settings.spans.get("constraints", analysis.model.span)
-        if self.kind == "items" and any(own[0] in self.anchored for own in self.coefficients):
-            self.say(
+        if self.kind == "items" and any(row[0] in self.anchored for row in self.coefficients):
+            self.notify(
                 self._imports("reg_coefficients")[-1].span,
                 "The items sum to 0, although a constant is anchored. For the constant alone to "
                 "set the origin, write `set constraints=cases;`.",
             )
 
     def number(self, numberings: Numberings) -> None:
+        """Reads the imports that name the items' parameters by number."""
         anchors: dict[Levels, float] = {}
         for what in ("parameters", "tau"):
             for statement in self._imports(what):
                 values = self._numbered(statement, numberings)
-                self._take(statement, values)
+                self._apply(statement, values)
                 if statement.is_start:
                     continue
                 if unused := dict.fromkeys(slot.label for slot, _ in values if not slot.entry):
                     words = f"These anchors are for what has no estimate: {listed(unused)}."
-                    self.say(statement.span, words)
+                    self.notify(statement.span, words)
                 if what == "parameters":
                     anchors |= {slot.levels: x for slot, x in values if not slot.is_step}
                     self._remark_on_origin(statement)
@@ -99,13 +107,15 @@ class Constraints:
         self._hold(numberings.slopes)
 
     def _numbered(self, statement: Import, numberings: Numberings) -> list[tuple[Slot, float]]:
-        values, members = read_values(statement, self.files, self.say), numberings.members
+        values, members = read_values(statement, self.files, self.notify), numberings.members
         if statement.what.endswith("tau"):
-            read = witnesses(values, members, [[level.variable for level in members[0].levels]])
+            read = match_comments(
+                values, members, [[level.variable for level in members[0].levels]]
+            )
             rivals = numberings.of_slopes(self.analysis.model.type == "scoresfree")
             extent = f"the model estimates {counted(len(rivals[0]), 'score')}"
         else:
-            read = witnesses(values, members, numberings.terms)
+            read = match_comments(values, members, numberings.terms)
             rivals = numberings.of_parameters(steps_named(read))
             extent = f"the model has {counted(len(rivals[0]), 'numbered parameter')}"
             if self.kind != "none":
@@ -114,19 +124,19 @@ class Constraints:
             rivals, read = rivals[:1], {}
         try:
             slots = chosen_numbering(
-                rivals, values, read, numberings.idle, statement.span, self.say
+                rivals, values, read, numberings.idle, statement.span, self.notify
             )
         except Refusal as refused:
             if not statement.is_start:
                 raise
             return self._unused(statement, refused.diagnostics[0].message)
         by_number: dict[tuple[int, ...], Slot] = {(k,): x for k, x in enumerate(slots, 1)}
-        return self._found(statement, values, by_number, extent)
+        return self._assign(statement, values, by_number, extent)
 
     def _remark_on_origin(self, statement: Import) -> None:
         has_origin = self.kind == "cases" and all(x[0] in self.anchored for x in self.coefficients)
         if self.kind != "none" and not has_origin:
-            self.say(
+            self.notify(
                 statement.span,
                 f"Anchors do not lift the constraint on the {self.kind}. For them to set the "
                 "origin, write `set constraints=none;`.",
@@ -147,27 +157,28 @@ class Constraints:
                 self._fixes.append(fix(weights, round(total, 12), self.span))
 
     def _hold(self, slopes: Sequence[Slope]) -> None:
-        span, held = self.analysis.model.span, self.files.held
-        for value in sorted(set(held.values())):
-            entries = [slopes[k - 1].entry for k in sorted(held) if held[k] == value]
+        """Fixes the estimated scores that a fit has found beyond their bounds."""
+        span, bounds = self.analysis.model.span, self.files.held
+        for value in sorted(set(bounds.values())):
+            entries = [slopes[k - 1].entry for k in sorted(bounds) if bounds[k] == value]
             self._fixes += [fix(entry.sum, value, span) for entry in entries]
             self.anchored.update(entry.key for entry in entries)
             option = "`set scoresmax`" if value else "`positivescores`"
             labels = listed(entry.label for entry in entries)
-            self.say(span, f"{labels}: the score is held at {value:g}, the bound of {option}.")
+            self.notify(span, f"{labels}: the score is held at {value:g}, the bound of {option}.")
 
     def spec(self, spec: Spec, slopes: Sequence[Slope] = ()) -> Spec:
-        """With all that is known so far. `slopes` are needed only for `sconstraint=items`."""
+        """The spec with the constraints known so far. Only `sconstraint=items` needs `slopes`."""
         settings, span = self.analysis.settings, self.span
         fixes, released = [*spec.fixes, *self._fixes], list(dict.fromkeys(self._lifted))
         if self.kind == "cases":
-            released += [own[0] for own in self.coefficients if own[0] in self.anchored]
-        for d, own in enumerate(self.covariances if self.analysis.model.type != "rasch" else ()):
-            is_unit = settings.sconstraint == "cases" and own[d] not in self.anchored
+            released += [row[0] for row in self.coefficients if row[0] in self.anchored]
+        for d, row in enumerate(self.covariances if self.analysis.model.type != "rasch" else ()):
+            is_unit = settings.sconstraint == "cases" and row[d] not in self.anchored
             if is_unit and self.kind == "none":
-                fixes.append(fix({own[d]: 1.0}, 1.0, span))
+                fixes.append(fix({row[d]: 1.0}, 1.0, span))
             elif not is_unit and self.kind != "none":
-                released.append(own[d])
+                released.append(row[d])
             keys = [slope.entry.key for slope in slopes if slope.dimension == d]
             if settings.sconstraint == "items" and keys:
                 fixes.append(fix(dict.fromkeys(keys, 1.0), len(keys), span))
@@ -188,29 +199,32 @@ class Constraints:
         return [s for s in self.analysis.imports if s.what.partition("_")[2] == what]
 
     def _coefficients(self, statement: Import) -> list[tuple[Slot, float]]:
-        """The constant is regressor 0 in old files, and 1 in new ones."""
-        values = read_values(statement, self.files, self.say)
+        """Reads imported coefficients. The constant is regressor 0 in old files, and 1 in new."""
+        values = read_values(statement, self.files, self.notify)
         first = int(all(value.numbers[1] for value in values))
         if values and first and self.regressors:
-            self.say(statement.span, "No line has a regressor 0, so regressor 1 is the constant.")
+            self.notify(
+                statement.span, "No line has a regressor 0, so regressor 1 is the constant."
+            )
         cells = {
             (d, j): key
-            for d, own in enumerate(self.coefficients, 1)
-            for j, key in enumerate(own, first)
+            for d, row in enumerate(self.coefficients, 1)
+            for j, key in enumerate(row, first)
         }
         extent = _dimensions(self.analysis.dimensions)
         extent += f", with regressors from {first} (the constant) to {first + len(self.regressors)}"
-        return self._found(statement, values, _plain(cells), extent)
+        return self._assign(statement, values, _population_slots(cells), extent)
 
-    def _found(
+    def _assign(
         self,
         statement: Import,
         values: Sequence[Value],
         slots: Mapping[tuple[int, ...], Slot],
         extent: str,
     ) -> list[tuple[Slot, float]]:
-        held: dict[object, Value] = {}
-        found = []
+        """Pairs each value with the slot of its numbers. `extent` says which numbers exist."""
+        first_values: dict[object, Value] = {}
+        assignments = []
         for value in values:
             numbers = " ".join(map(str, value.numbers))
             if (slot := slots.get(value.numbers)) is None:
@@ -219,18 +233,18 @@ class Constraints:
                     raise refusal("unknown-name", problem, statement.span, extent)
                 return self._unused(statement, problem)
             parameter = slot.entry.key if slot.entry else value.numbers
-            if (earlier := held.setdefault(parameter, value)) is value:
-                found.append((slot, value.value))
+            if (earlier := first_values.setdefault(parameter, value)) is value:
+                assignments.append((slot, value.value))
             elif earlier.value != value.value:
                 problem = f"{value.place} gives `{numbers}` another value than {earlier.place}"
                 raise refusal("contradiction", problem, statement.span, "keep one of them")
-        return found
+        return assignments
 
     def _unused(self, statement: Import, problem: str) -> list[tuple[Slot, float]]:
-        self.say(statement.span, f"These starting values are not used: {problem}.")
+        self.notify(statement.span, f"These starting values are not used: {problem}.")
         return []
 
-    def _take(self, statement: Import, values: Sequence[tuple[Slot, float]]) -> None:
+    def _apply(self, statement: Import, values: Sequence[tuple[Slot, float]]) -> None:
         for entry, value in ((slot.entry, value) for slot, value in values if slot.entry):
             if not statement.is_start:
                 self._fixes.append(fix(entry.sum, value, statement.span))
@@ -240,7 +254,7 @@ class Constraints:
                 self._starts.append(Start(name, value, span=statement.span))
 
 
-def _plain(keys: Mapping[tuple[int, int], Key]) -> dict[tuple[int, ...], Slot]:
+def _population_slots(keys: Mapping[tuple[int, int], Key]) -> dict[tuple[int, ...], Slot]:
     return {numbers: Slot((), Entry(key, "", {key: 1.0})) for numbers, key in keys.items()}
 
 

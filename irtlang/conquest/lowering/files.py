@@ -17,7 +17,7 @@ from irtlang.data.table import Table
 from irtlang.files import read_text
 from irtlang.grammar.diagnostics import Span
 
-Say = Callable[[Span, str], None]  # gives a notice
+Notify = Callable[[Span, str], None]  # gives a notice
 # No file name of a script holds these brackets.
 _DATA, _LABELS, _HELD, _RANKED = "<data>", "<labels>", "<held>", "<ranked>"
 _CHECKED = "<checked>"
@@ -25,6 +25,8 @@ _CHECKED = "<checked>"
 
 @dataclass
 class Files:
+    """The texts that an analysis has read, by name, and its data table."""
+
     texts: dict[str, str]
     tables: list[Table] = field(default_factory=list)
 
@@ -35,10 +37,10 @@ class Files:
         return self.texts[name.text]
 
     def labels(self, analysis: Analysis) -> list[list[str]]:
-        """Each is a variable, a level and its label."""
+        """The script's labels, each as a variable, a level and its label."""
         if _LABELS not in self.texts:
-            found = [(x.variable.text, x.level.text, x.text) for x in read_labels(analysis)]
-            self.texts[_LABELS] = json.dumps(found)
+            rows = [(x.variable.text, x.level.text, x.text) for x in read_labels(analysis)]
+            self.texts[_LABELS] = json.dumps(rows)
         return list(json.loads(self.texts[_LABELS]))
 
     @property
@@ -55,15 +57,16 @@ class Files:
 
     @property
     def ranks_by_score(self) -> bool:
-        """A saved `bock` model that lacks the mark has its categories in the order of the codes."""
+        """False for a saved `bock` model without the mark: it follows the order of the codes."""
         return _DATA not in self.texts or _RANKED in self.texts
 
     @property
     def is_early(self) -> bool:
-        """A saved model that lacks the mark took `items` as the default, and one numbering."""
+        """Whether this is a saved model that took `items` as the default, and one numbering."""
         return _DATA in self.texts and _CHECKED not in self.texts
 
     def stored(self) -> dict[str, str]:
+        """Everything as text, for a system file or for lowering again."""
         marks = {_RANKED: self.ranks_by_score, _CHECKED: not self.is_early}
         return {
             **self.texts,

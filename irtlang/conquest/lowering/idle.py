@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from irtlang.conquest.lowering.numbering import Entry, Numbering, Slope, Sum
-from irtlang.conquest.lowering.values import Level
+from irtlang.conquest.lowering.values import Level, label
 from irtlang.graph.parameters import Constraints, Key, Parameter
 from irtlang.model.constraints.defaults import Kind
 from irtlang.model.constraints.equations import Equation, solve
@@ -45,8 +45,7 @@ class Slot:
 
     @property
     def label(self) -> str:
-        words = (f"{level.variable} {level.label}" for level in self.levels)
-        return self.entry.label if self.entry else "a step of " * self.is_step + " ".join(words)
+        return self.entry.label if self.entry else "a step of " * self.is_step + label(self.levels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,31 +64,31 @@ class Numberings:
         return [member for member in self.members if member.state != "varies"]
 
     def of_parameters(self, n_steps: Mapping[frozenset[Level], int]) -> list[list[Slot]]:
-        """The data cannot tell how many steps an idle item has, so `n_steps` does."""
+        """Each numbering of the parameters. The data cannot tell an idle item's `n_steps`."""
         numbered = {entry.key for entry in self.own.xsi}
-        own = [
+        ours = [
             [Slot(r.levels, x, r.step is not None) for r, x in table if x and x.key in numbered]
             for table in self.own.tables
         ]
-        numberings = [own] + [
-            [self._widened(t, own[t], members, n_steps) for t in range(len(self.terms))]
+        numberings = [ours] + [
+            [self._widened(t, ours[t], members, n_steps) for t in range(len(self.terms))]
             for members in (self._selections() if self.terms else ())
         ]
         return [list(itertools.chain(*terms)) for terms in numberings]
 
     def of_slopes(self, is_by_item: bool) -> list[list[Slot]]:
-        """Scores by category are not `is_by_item`, and an idle item has none of those."""
+        """Each numbering of the taus. Unless they go `is_by_item`, an idle item has none."""
         shown = [member.levels for member in self.members if member.state != "unanswered"]
-        own = [Slot(shown[x.gin], x.entry, x.category is not None) for x in self.slopes]
+        ours = [Slot(shown[x.gin], x.entry, x.category is not None) for x in self.slopes]
         place = {member.levels: k for k, member in enumerate(self.members)}
 
         def widened(members: Sequence[Member]) -> list[Slot]:
             idle = [
                 Slot(x.levels, None) for x in members if x.state != "varies" for _ in x.dimensions
             ]
-            return sorted(own + idle, key=lambda slot: place[slot.levels])
+            return sorted(ours + idle, key=lambda slot: place[slot.levels])
 
-        return [own, *map(widened, self._selections() if is_by_item else ())]
+        return [ours, *map(widened, self._selections() if is_by_item else ())]
 
     def shifted_sums(self, anchors: Mapping[Levels, float]) -> Iterator[tuple[Sum, float]]:
         """The sums of each term in which the anchors give an idle item a value, less that value."""
@@ -113,7 +112,7 @@ class Numberings:
     def _widened(
         self,
         t: int,
-        own: list[Slot],
+        ours: list[Slot],
         members: Sequence[Member],
         n_steps: Mapping[frozenset[Level], int],
     ) -> list[Slot]:
@@ -121,10 +120,10 @@ class Numberings:
         rows = self._rows(t, members)
         idle = set(rows) - set(self._rows(t, (x for x in members if x.state == "varies")))
         if not idle:
-            return own
+            return ours
         if "step" in self.terms[t]:
             steps = [Slot(x, None, True) for x in idle for _ in range(n_steps.get(frozenset(x), 0))]
-            return sorted(own + steps, key=lambda slot: _order(slot.levels))
+            return sorted(ours + steps, key=lambda slot: _order(slot.levels))
         entries = {row.levels: entry for row, entry in self.own.tables[t]}
         free = _solved(rows, ((x, 0.0) for x in self._sums(t, members))).free
         return [Slot(rows[k], entries.get(rows[k])) for k in free]
@@ -160,7 +159,7 @@ def _order(levels: Levels) -> list[int]:
 
 def _solved(rows: Sequence[Levels], sums: Iterable[tuple[Sequence[Levels], float]]) -> Constraints:
     index = {row: k for k, row in enumerate(rows)}
-    unknowns = [Parameter(Key(Slot(row, None).label), "location") for row in rows]
+    unknowns = [Parameter(Key(label(row)), "location") for row in rows]
     equations = (
         Equation({index[row]: 1.0 for row in members}, total, rule="its term sums to 0")
         for members, total in sums

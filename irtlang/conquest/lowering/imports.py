@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import text
-from irtlang.conquest.lowering.files import Files, Say
+from irtlang.conquest.lowering.files import Files, Notify
 from irtlang.conquest.lowering.values import Gin
 from irtlang.conquest.script.values import Import
 from irtlang.data.delimited import read_delimited
@@ -29,16 +29,23 @@ _NUMBERS = {"p": 0, "number": 0, "dimension": 1, "row": 1, "regressor": 2, "colu
 
 @dataclass(frozen=True, slots=True)
 class Value:
+    """One line of an import: the numbers that name a parameter, and its value."""
+
     numbers: tuple[int, ...]
     value: float
     place: str
     comment: str = ""
 
 
-def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
-    """Starting values change no result, so a first run may lack those that it is to export."""
+def read_values(statement: Import, files: Files, notify: Notify) -> list[Value]:
+    """Reads an import of numbered values, as text or CSV.
+
+    Starting values change no result, so a first run may lack those that it is to export.
+    """
     if statement.is_start and not files.text(statement.file, may_lack=True).strip():
-        say(statement.span, f"`{statement.file.text}` is empty or not there, so it starts nothing.")
+        notify(
+            statement.span, f"`{statement.file.text}` is empty or not there, so it starts nothing."
+        )
         return []
     layout = _LAYOUTS[statement.what.partition("_")[2]]
     width, name = len(layout.split()), statement.file.text
@@ -80,7 +87,7 @@ def read_values(statement: Import, files: Files, say: Say) -> list[Value]:
 
 
 def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Floats]:
-    """For each generalised item, (its categories, parameters)."""
+    """Reads a design matrix as one (categories, parameters) block for each generalised item."""
     name = statement.file.text
     if table := _table(statement, files):
         columns = [c for c in table.columns if text.folded(c) not in ("gin", "category")]
@@ -93,16 +100,20 @@ def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Fl
                 "wrong-length", f"{name} is no matrix of {count:g} columns", statement.span, hint
             )
         matrix = np.reshape(entries, (-1, int(count)))
-    own = np.array([len(gin.categories) for gin in gins])
+    n_categories = np.array([len(gin.categories) for gin in gins])
     # An item that does not vary may have a row or none, and short items may be padded.
-    for sizes in (own, np.where(own > 1, own, 0), np.full(len(own), own.max())):
+    for sizes in (
+        n_categories,
+        np.where(n_categories > 1, n_categories, 0),
+        np.full(len(n_categories), n_categories.max()),
+    ):
         if sizes.sum() == len(matrix):
             blocks = np.split(matrix, np.cumsum(sizes)[:-1])
-            return [block[:size] for block, size in zip(blocks, own)]
+            return [block[:size] for block, size in zip(blocks, n_categories)]
     raise refusal(
         "wrong-length",
-        f"{name} has {counted(len(matrix), 'row')}, but the data show {own.sum():,} categories in "
-        f"{counted(len(gins), 'generalised item')}",
+        f"{name} has {counted(len(matrix), 'row')}, but the data show {n_categories.sum():,} "
+        f"categories in {counted(len(gins), 'generalised item')}",
         statement.span,
         "give a row to each category that occurs, the lowest too; `export designmatrix` from a run "
         "without this import shows the rows",
@@ -110,7 +121,7 @@ def read_design(statement: Import, files: Files, gins: Sequence[Gin]) -> list[Fl
 
 
 def _comments(content: str) -> dict[int, str | None]:
-    """By the number of their line."""
+    """The first comment of each line, by the line's number."""
     matches = (re.search(r"/\*(.*?)\*/", line) for line in content.split("\n"))
     return {k: match[1] for k, match in enumerate(matches, 1) if match}
 

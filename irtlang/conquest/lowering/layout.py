@@ -46,31 +46,32 @@ class Layout:
 
 
 def model_terms(analysis: Analysis, records: Records) -> list[tuple[str, ...]]:
+    """The variables of each term of `model`, as the records name them."""
     return [
         tuple("step" if w.text == "step" else records.named(w) for w in term.variables)
         for term in analysis.model.terms
     ]
 
 
-def lay_out(analysis: Analysis, records: Records, kept: Flags, labels: Labels) -> Layout:
-    """`kept` tells which responses of a block are left."""
+def lay_out(analysis: Analysis, records: Records, undeleted: Flags, labels: Labels) -> Layout:
+    """Divides the responses into items and rows. `undeleted` marks those of a block that count."""
     terms = model_terms(analysis, records)
     in_model = tuple(dict.fromkeys(name for term in terms for name in term if name != "step"))
     coding: list[Recode | Score] = [*analysis.recodes, *analysis.scores]
     selecting = [records.named(part.variable) for s in coding for part in s.where]
     every = dict.fromkeys([*records.implicit, *in_model, *selecting])
     facets = {name: facet(records, name, labels) for name in every}
-    apart = [
+    distinguishing = [
         _main_variable(records, terms, in_model),
         *selecting,
         *_keyed_by(analysis, records),
         *(in_model if analysis.design or analysis.model.type == "bock" else ()),
     ]
-    of_items = tuple(dict.fromkeys(apart))
+    of_items = tuple(dict.fromkeys(distinguishing))
     is_long = not all(facets[name].implicit for name in of_items)
 
     # The responses of a block, as (columns of the table, rows that the block becomes).
-    positions = np.flatnonzero(kept)
+    positions = np.flatnonzero(undeleted)
     column = np.zeros(len(positions), int)
     if not is_long:
         across = [facets[name].index[positions] for name in records.implicit if name in of_items]
@@ -79,41 +80,41 @@ def lay_out(analysis: Analysis, records: Records, kept: Flags, labels: Labels) -
     n_rows = records.fields.n_rows
     source, position = np.repeat(np.arange(n_rows), grid.shape[1]), np.tile(grid[0], n_rows)
     index = {name: f.index[position if f.implicit else source] for name, f in facets.items()}
-    answers = [records.answers[own].T.ravel() for own in grid]
+    answers = [records.answers[positions_of_item].T.ravel() for positions_of_item in grid]
 
     namer = Namer(["item", *records.fields.columns, *(x for x in facets if x not in of_items)])
 
-    def item(levels: Sequence[int], at: int, rows: Ints | slice, own: Ints) -> Item:
+    def item(levels: Sequence[int], at: int, rows: Ints | slice, item_answers: Ints) -> Item:
         chosen = dict(zip(of_items, map(int, levels)))
-        return Item(namer(_name(records, facets, chosen, at)), chosen, int(at), rows, own)
+        return Item(namer(_name(records, facets, chosen, at)), chosen, int(at), rows, item_answers)
 
     itemless = None
     if is_long:
         number, first = distinct_rows(*(index[name] for name in of_items))
         parts = members_of(number, len(first))
         levels = np.array([index[name][first] for name in of_items]).T
-        found = [
-            item(own, position[row], rows, answers[0][rows])
-            for own, row, rows in zip(levels, first, parts)
-            if (own >= 0).all()
+        long_items = [
+            item(item_levels, position[row], rows, answers[0][rows])
+            for item_levels, row, rows in zip(levels, first, parts)
+            if (item_levels >= 0).all()
         ]
-        by_name = {own.name: own for own in found}
+        by_name = {entry.name: entry for entry in long_items}
         items = [by_name[name] for name in text.in_natural_order(by_name)]
         rest = np.flatnonzero(levels.min(axis=1)[number] < 0)
         itemless = rest, answers[0][rest]
     else:
         items = [
-            item([facets[name].index[at] for name in of_items], at, slice(None), own)
-            for at, own in zip(grid[:, 0], answers)
+            item([facets[name].index[at] for name in of_items], at, slice(None), item_answers)
+            for at, item_answers in zip(grid[:, 0], answers)
         ]
-    others = {name: own for name, own in index.items() if name not in of_items}
+    others = {name: of_rows for name, of_rows in index.items() if name not in of_items}
     return Layout(facets, in_model, of_items, tuple(items), source, others, itemless)
 
 
 def _main_variable(
     records: Records, terms: Sequence[Sequence[str]], in_model: Sequence[str]
 ) -> str:
-    """The one that a reader would call the item."""
+    """The variable that a reader would call the item."""
     stepped = {name for term in terms if "step" in term and len(term) == 2 for name in term}
 
     def merit(name: str) -> tuple[bool, ...]:
@@ -145,7 +146,7 @@ def _keyed_by(analysis: Analysis, records: Records) -> list[str]:
 
 
 def _name(records: Records, facets: dict[str, Facet], levels: dict[str, int], at: int) -> str:
-    """The column's own name where there is one, so that the spec suits the user's file."""
+    """An item's name: that of its column where it has one, so that the spec suits the file."""
     if records.headers and levels.keys() == records.implicit.keys():
         return records.headers[at]
     parts = (facets[name].levels[k] for name, k in levels.items())

@@ -32,6 +32,7 @@ from irtlang.conquest.lowering.values import (
     Tau,
     TermTable,
     Variable,
+    label,
 )
 from irtlang.conquest.script import paths
 from irtlang.conquest.script.values import Analysis, Notice
@@ -42,20 +43,25 @@ from irtlang.spec.values import Select, Spec
 
 
 def lower(analysis: Analysis, files: Mapping[str, str] | None = None) -> Lowered:
-    """`files` holds contents by the names that the script gives, in place of those on disk."""
+    """Turns an analysis into a spec, binds it to its data, and numbers it as ConQuest does.
+
+    `files` holds contents by the names that the script gives, in place of those on disk.
+    """
     draft = _Draft(analysis, Files(dict(files or {})), has_data=True)
     is_final = not draft.needs_numbers()
     spec = draft.constraints.spec(draft.spec)
     with advice.in_conquest_terms(analysis):
         bound = bind(spec, draft.table, checked=is_final)
-    found = gins.with_cells(draft.coder, draft.treatments, draft.tally.gins, draft.tabled, bound)
-    spec, numbers, slopes = draft.numbered(bound, found)
+    model_gins = gins.with_cells(
+        draft.coder, draft.treatments, draft.tally.gins, draft.spec_table, bound
+    )
+    spec, numbers, slopes = draft.numbered(bound, model_gins)
     if not is_final:
-        draft.constraints.number(draft.numberings(found, numbers, slopes))
+        draft.constraints.number(draft.numberings(model_gins, numbers, slopes))
         spec = draft.constraints.spec(spec, slopes)
         with advice.in_conquest_terms(analysis):
             bound = bind(spec, draft.table)
-    return draft.lowered(bound, found, numbers, slopes)
+    return draft.lowered(bound, model_gins, numbers, slopes)
 
 
 def holding(lowered: Lowered, bounds: Mapping[int, float]) -> Lowered:
@@ -64,7 +70,7 @@ def holding(lowered: Lowered, bounds: Mapping[int, float]) -> Lowered:
 
 
 def outline(analysis: Analysis) -> Outline:
-    """For a script whose data file is not at hand."""
+    """As much of a spec as can be made without the data file."""
     implicit = [variable.name.text for variable in analysis.implicit] or ["item"]
     deletes = tuple(
         s for s in analysis.deletes if all(x.variable.text in implicit for x in s.where)
@@ -76,7 +82,7 @@ def outline(analysis: Analysis) -> Outline:
     draft = _Draft(replace(analysis, imports=imports, deletes=deletes), Files({}), has_data=False)
     spec, span = draft.constraints.spec(draft.spec), analysis.model.span
     for place in [s.span for s in analysis.imports if s not in imports]:
-        draft.say(place, "Left out: this needs its file, and the data to tell what it numbers.")
+        draft.notify(place, "Left out: this needs its file, and the data to tell what it numbers.")
     others = [s.span for s in analysis.deletes if s not in deletes]
     for s in analysis.filters:
         if s.keep and not s.variables[1:] and all(m.kind in ("number", "text") for m in s.values):
@@ -86,11 +92,13 @@ def outline(analysis: Analysis) -> Outline:
         else:
             others.append(s.span)
     for place in others:
-        draft.say(place, "Left out: say this with `select`, or take the records out of the data.")
+        draft.notify(
+            place, "Left out: say this with `select`, or take the records out of the data."
+        )
     if not analysis.codes:
-        draft.say(span, "Without `codes` or the data, the valid responses are not known.")
+        draft.notify(span, "Without `codes` or the data, the valid responses are not known.")
     if analysis.model.type == "bock":
-        draft.say(span, "Left out: what the terms and constraints fix among the intercepts.")
+        draft.notify(span, "Left out: what the terms and constraints fix among the intercepts.")
         spec = replace(structure.as_nominal_spec(spec, (), span), fixes=spec.fixes)
     return Outline(spec, tuple(draft.notices))
 
@@ -99,47 +107,51 @@ class _Draft:
     """A spec and its table, but for all that depends on ConQuest's numbering."""
 
     def __init__(self, analysis: Analysis, files: Files, has_data: bool) -> None:
-        self.analysis, self.files, say = analysis, files, self.say
+        self.analysis, self.files, notify = analysis, files, self.notify
         self.notices: dict[Notice, None] = {}
-        records = read_records(analysis, files, say) if has_data else assumed_records(analysis)
-        records, kept = variables.without_deleted(analysis, records, say)
-        self.joined = cases.join(analysis, records, say)
+        records = read_records(analysis, files, notify) if has_data else assumed_records(analysis)
+        records, undeleted = variables.without_deleted(analysis, records, notify)
+        self.case_index = cases.join(analysis, records, notify)
         self.labels = variables.labels_of(analysis, records, files.labels(analysis))
-        layout = lay_out(analysis, records, kept, self.labels)
-        self.coder = coder = Coder(analysis, records, layout, say, has_data)
+        layout = lay_out(analysis, records, undeleted, self.labels)
+        self.coder = coder = Coder(analysis, records, layout, notify, has_data)
         self.treatments = treatments = self._treatments()
         self.spelling = spell(coder, treatments)
-        self.tabled = tabled = tabulate(coder, treatments, self.spelling.codes, self.joined)
-        self.case = self.joined.of_row[layout.source]
-        self.population = population = Population(coder, tabled, self.case)
-        counts = population.counts if analysis.settings.skipwtzero else tabled.answered
+        self.spec_table = spec_table = tabulate(
+            coder, treatments, self.spelling.codes, self.case_index
+        )
+        self.case = self.case_index.of_row[layout.source]
+        self.population = population = Population(coder, spec_table, self.case)
+        counts = population.counts if analysis.settings.skipwtzero else spec_table.answered
         self.tally = gins.tally(coder, treatments, counts)
 
-        own, namer = self.labels.get("dimension", {}), Namer()
-        self.dimensions = tuple(own.get(str(d + 1)) for d in range(analysis.dimensions))
+        dimension_labels, namer = self.labels.get("dimension", {}), Namer()
+        self.dimensions = tuple(
+            dimension_labels.get(str(d + 1)) for d in range(analysis.dimensions)
+        )
         names = [namer(x or f"dimension{d}") for d, x in enumerate(self.dimensions, 1)]
         names = names if len(names) > 1 else []
-        self.constraints = Constraints(analysis, files, names, population.regressors, say)
+        self.constraints = Constraints(analysis, files, names, population.regressors, notify)
         structure.check_model(coder, treatments, self.constraints.kind)
         coding = Writer(coder, self._usable(), self.spelling, names).spec()
         spec = replace(
             coding,
             title=analysis.title,
-            id=tabled.spec.id,
-            facets=tabled.spec.facets,
-            items=tabled.spec.items,
-            responses=tabled.spec.responses,
-            properties=tabled.spec.properties,
-            recodes=coding.recodes + tabled.spec.recodes,
+            id=spec_table.spec.id,
+            facets=spec_table.spec.facets,
+            items=spec_table.spec.items,
+            responses=spec_table.spec.responses,
+            properties=spec_table.spec.properties,
+            recodes=coding.recodes + spec_table.spec.recodes,
             weight=population.weight,
             regressions=population.regressions,
         )
-        spec = structure.with_model(spec, coder, treatments, tabled, self.tally)
+        spec = structure.with_model(spec, coder, treatments, spec_table, self.tally)
         self.spec, self.table = structure.with_slopes_by_cell(
-            spec, population.table, coder, tabled, self.tally
+            spec, population.table, coder, spec_table, self.tally
         )
 
-    def say(self, span: Span, message: str) -> None:
+    def notify(self, span: Span, message: str) -> None:
         self.notices.setdefault(Notice(message, span=span))
 
     def _treatments(self) -> list[Treatment]:
@@ -151,29 +163,30 @@ class _Draft:
             raise refusal(
                 "incomplete", "only the data can tell which items these are", scoped[0], hint
             )
-        found = gins.pooled(self.coder, self.coder.treatments())
+        treatments = gins.pooled(self.coder, self.coder.treatments())
         if analysis.model.type == "bock":
-            return [with_ranks(own, self.files.ranks_by_score) for own in found]
+            return [with_ranks(treatment, self.files.ranks_by_score) for treatment in treatments]
         if analysis.model.type == "rasch":
-            return found
-        even = list(map(with_unit_steps, found))
+            return treatments
+        even = list(map(with_unit_steps, treatments))
         words = "Under `scoresfree` category k scores k × slope, so this gives only their order."
-        for old, new in zip(found, even):
+        for old, new in zip(treatments, even):
             if old.score and old != new:
-                self.say(old.score, words)
+                self.notify(old.score, words)
         return even
 
     def _usable(self) -> list[Treatment]:
-        """An item that does not vary, and that a spec would not drop unasked, has no valid code."""
+        """The treatments, with no valid code for a constant item that a spec would not drop."""
         constant = {i for gin in self.tally.gins if len(gin.values) < 2 for i in gin.items}
         return [
-            replace(own, values={}, scores={}, shown=frozenset())
-            if (self.analysis.design and i in constant) or own.is_unusable
-            else own
-            for i, own in enumerate(self.treatments)
+            replace(treatment, values={}, scores={}, shown=frozenset())
+            if (self.analysis.design and i in constant) or treatment.is_unusable
+            else treatment
+            for i, treatment in enumerate(self.treatments)
         ]
 
     def needs_numbers(self) -> bool:
+        """Whether the final spec depends on ConQuest's numbering, and so must be bound again."""
         analysis, model = self.analysis, self.analysis.model
         is_shared = any(gin.items[1:] for gin in self.tally.gins)
         return (
@@ -183,38 +196,44 @@ class _Draft:
             or (model.type != "rasch" and (is_shared or analysis.settings.sconstraint == "items"))
         )
 
-    def numbered(self, bound: Bound, found: Sequence[Gin]) -> tuple[Spec, Numbering, list[Slope]]:
+    def numbered(
+        self, bound: Bound, model_gins: Sequence[Gin]
+    ) -> tuple[Spec, Numbering, list[Slope]]:
         """The spec with its design or its nominal items, and its parameters in order."""
         analysis, spec, kind = self.analysis, self.spec, self.constraints.kind
-        slopes = numbering.slopes(bound, found) if analysis.model.type == "scoresfree" else []
+        slopes = numbering.slopes(bound, model_gins) if analysis.model.type == "scoresfree" else []
         if statement := analysis.design:
-            blocks = read_design(statement, self.files, found)
-            spec, names = structure.with_design(spec, statement, blocks, bound, found, self.tabled)
+            blocks = read_design(statement, self.files, model_gins)
+            spec, names = structure.with_design(
+                spec, statement, blocks, bound, model_gins, self.spec_table
+            )
             if len(self.coder.layout.in_model) > 1:
-                first = "; then ".join(numbering.label(gin) for gin in found[:3])
-                self.say(statement.span, f"The rows are taken in this order: {first}; and so on.")
-            numbers = numbering.number_design(blocks, found, names)
+                first = "; then ".join(label(gin.levels) for gin in model_gins[:3])
+                self.notify(
+                    statement.span, f"The rows are taken in this order: {first}; and so on."
+                )
+            numbers = numbering.number_design(blocks, model_gins, names)
         else:
             terms = model_terms(analysis, self.coder.records)
-            numbers = numbering.number_terms(bound, found, terms, kind)
+            numbers = numbering.number_terms(bound, model_gins, terms, kind)
         if analysis.model.type == "bock":
             spelling, span = self.spelling.values, analysis.model.span
-            numbers, ties = numbering.as_nominal(numbers, bound, found, spelling, span)
-            slopes = numbering.category_slopes(bound, found, spelling)
+            numbers, ties = numbering.as_nominal(numbers, bound, model_gins, spelling, span)
+            slopes = numbering.category_slopes(bound, model_gins, spelling)
             spec = structure.as_nominal_spec(spec, ties, span)
         return spec, numbers, slopes
 
     def numberings(
-        self, found: Sequence[Gin], numbers: Numbering, slopes: Sequence[Slope]
+        self, model_gins: Sequence[Gin], numbers: Numbering, slopes: Sequence[Slope]
     ) -> Numberings:
         layout = self.coder.layout
-        members = gins.members(layout, self.treatments, self.tally.gins, found)
+        members = gins.members(layout, self.treatments, self.tally.gins, model_gins)
         terms = [] if self.analysis.design else model_terms(self.analysis, self.coder.records)
         kind, of_items = self.constraints.kind, frozenset(layout.of_items)
         return Numberings(members, terms, kind, of_items, numbers, slopes)
 
     def lowered(
-        self, bound: Bound, found: tuple[Gin, ...], numbers: Numbering, slopes: Sequence[Slope]
+        self, bound: Bound, model_gins: tuple[Gin, ...], numbers: Numbering, slopes: Sequence[Slope]
     ) -> Lowered:
         analysis, coder, constraints = self.analysis, self.coder, self.constraints
         position = {parameter.key: i for i, parameter in enumerate(bound.graph.parameters)}
@@ -232,34 +251,36 @@ class _Draft:
 
         regressors = tuple(regressor.label for regressor in self.population.regressors)
         headings = zip(model_terms(analysis, coder.records), (t.sign for t in analysis.model.terms))
-        self._remark_on(bound, found)
+        self._remark_on(bound, model_gins)
         return Lowered(
             analysis=analysis,
             table=self.table,
             bound=bound,
             constraints=constraints.kind,
-            cases=cases.in_order(coder.records, self.joined),
+            cases=cases.in_order(coder.records, self.case_index),
             labels=self.labels,
-            variables=tuple(self._variable(k, found) for k in range(len(coder.layout.in_model))),
+            variables=tuple(
+                self._variable(k, model_gins) for k in range(len(coder.layout.in_model))
+            ),
             dimensions=self.dimensions,
             regressors=regressors,
-            gins=found,
+            gins=model_gins,
             terms=tuple(
                 TermTable(
                     *heading,
-                    tuple(replace(r, parameter=parameter(e) if e else None) for r, e in own),
+                    tuple(replace(r, parameter=parameter(e) if e else None) for r, e in rows),
                 )
-                for heading, own in zip([((), 1)] if analysis.design else headings, numbers.tables)
+                for heading, rows in zip([((), 1)] if analysis.design else headings, numbers.tables)
             ),
             xsi=tuple(map(parameter, numbers.xsi)),
             taus=tuple(Tau(parameter(s.entry), s.gin, s.dimension, s.category) for s in slopes),
             coefficients=tuple(
-                tuple(map(of_population, own, ("constant", *regressors)))
-                for own in constraints.coefficients
+                tuple(map(of_population, row, ("constant", *regressors)))
+                for row in constraints.coefficients
             ),
             covariances=tuple(
-                tuple(of_population(key, key.kind) for key in own)
-                for own in constraints.covariances
+                tuple(of_population(key, key.kind) for key in row)
+                for row in constraints.covariances
             ),
             n_held=len(self.files.held),
             design=numbers.design,
@@ -268,17 +289,19 @@ class _Draft:
             notices=tuple(self.notices),
         )
 
-    def _variable(self, k: int, found: Sequence[Gin]) -> Variable:
+    def _variable(self, k: int, model_gins: Sequence[Gin]) -> Variable:
         facet = self.coder.layout.facets[gins.fastest_first(self.coder.layout)[k]]
-        levels = sorted({gin.levels[k] for gin in found}, key=lambda level: level.number)
+        levels = sorted({gin.levels[k] for gin in model_gins}, key=lambda level: level.number)
         return Variable(facet.name, facet.implicit, tuple(levels))
 
-    def _remark_on(self, bound: Bound, found: Sequence[Gin]) -> None:
+    def _remark_on(self, bound: Bound, model_gins: Sequence[Gin]) -> None:
         span, layout = self.analysis.model.span, self.coder.layout
-        if idle := [numbering.label(gin) for gin in found if not gin.cells]:
-            self.say(span, f"Every response is the same, so there is no estimate: {listed(idle)}.")
+        if idle := [label(gin.levels) for gin in model_gins if not gin.cells]:
+            self.notify(
+                span, f"Every response is the same, so there is no estimate: {listed(idle)}."
+            )
         answered = {i for gin in self.tally.gins for i in gin.items}
         if empty := [item.name for i, item in enumerate(layout.items) if i not in answered]:
-            self.say(span, f"No response is valid, so there is no estimate: {listed(empty)}.")
+            self.notify(span, f"No response is valid, so there is no estimate: {listed(empty)}.")
         for remark in advice.remarks(bound, len(layout.of_items) == 1):
-            self.say(span, remark)
+            self.notify(span, remark)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from irtlang.coding.cells import step_label
 from irtlang.coding.schema import Term
-from irtlang.conquest.lowering.values import Gin, Level, Row
+from irtlang.conquest.lowering.values import Gin, Level, Row, label
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.arrays import Floats, Sparse
 from irtlang.graph.parameters import Key, Parameter
@@ -37,6 +37,8 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Slope:
+    """An estimated score: of a generalised item on a dimension, or of one of its categories."""
+
     entry: Entry
     gin: int
     dimension: int
@@ -55,9 +57,14 @@ class Numbering:
 def number_terms(
     bound: Bound, gins: Sequence[Gin], terms: Sequence[Sequence[str]], kind: defaults.Kind
 ) -> Numbering:
-    """A constraint is solved for its last parameter in ConQuest's order, which has no number."""
+    """Numbers the parameters of the terms, and builds ConQuest's A matrix.
+
+    A constraint is solved for its last parameter in ConQuest's order, which has no number.
+    """
     schema, encoded, graph = bound.schema, bound.encoded, bound.graph
-    tables = [list(_rows(bound, gins, term, own)) for term, own in zip(schema.terms, terms)]
+    tables = [
+        list(_rows(bound, gins, term, variables)) for term, variables in zip(schema.terms, terms)
+    ]
     entries = {entry.key: entry for table in tables for _, entry in table if entry}
     position = {parameter.key: i for i, parameter in enumerate(graph.parameters)}
     order = [position[key] for key in entries]
@@ -74,11 +81,15 @@ def number_terms(
 
 
 def number_design(blocks: Sequence[Floats], gins: Sequence[Gin], names: Sequence[str]) -> Numbering:
+    """Numbers the columns of an imported design, which `names` names in the spec."""
     keys = [Key("design", (name,)) for name in names]
     xsi = [Entry(key, f"Parameter {k}", {key: 1.0}) for k, key in enumerate(keys, 1)]
-    blocks = [own if gin.cells else np.zeros((1, len(names))) for gin, own in zip(gins, blocks)]
-    touched = np.array([(own != own[0]).any(axis=0) for own in blocks]).T
-    rows = [Row((), None, None, tuple(np.flatnonzero(own).tolist())) for own in touched]
+    blocks = [block if gin.cells else np.zeros((1, len(names))) for gin, block in zip(gins, blocks)]
+    touched = np.array([(block != block[0]).any(axis=0) for block in blocks]).T
+    rows = [
+        Row((), None, None, tuple(np.flatnonzero(of_parameter).tolist()))
+        for of_parameter in touched
+    ]
     design, shares = sparse.csr_array(np.vstack(blocks)), sparse.eye_array(len(xsi), format="csr")
     return Numbering([list(zip(rows, xsi))], xsi, design, shares)
 
@@ -100,33 +111,30 @@ def _intercepts(bound: Bound, gins: Sequence[Gin]) -> Sparse:
 def _rows(
     bound: Bound, gins: Sequence[Gin], term: Term, variables: Sequence[str]
 ) -> Iterator[tuple[Row, Entry | None]]:
-    """The step varies fastest, and then the variable that is named first."""
+    """A term's rows. The step varies fastest, and then the variable that is named first."""
     cells, steps = bound.encoded.cells, bound.encoded.steps
     members: dict[tuple[Level, ...], list[int]] = {}
     for g, gin in enumerate(gins):
         if gin.cells and (not term.has_steps or len(steps[gin.cells[0]].sets.get(term, ())) > 2):
-            own = {level.variable: level for level in gin.levels}
-            members.setdefault(tuple(own[x] for x in variables if x != "step"), []).append(g)
-    for levels in sorted(members, key=lambda own: [level.number for level in reversed(own)]):
+            by_variable = {level.variable: level for level in gin.levels}
+            members.setdefault(tuple(by_variable[x] for x in variables if x != "step"), []).append(
+                g
+            )
+    for levels in sorted(members, key=lambda row: [level.number for level in reversed(row)]):
         covered = members[levels]
         longest = max((gins[g] for g in covered), key=lambda gin: len(gin.categories))
         cell = cells[longest.cells[0]]
-        words = [f"{level.variable} {level.label}" for level in levels]
         if not term.has_steps:
             key = cell.key(term, "")
-            yield Row(levels, None, None, tuple(covered)), Entry(key, " ".join(words), {key: 1.0})
+            yield Row(levels, None, None, tuple(covered)), Entry(key, label(levels), {key: 1.0})
             continue
         pairs = itertools.pairwise(steps[longest.cells[0]].sets[term])
         keys = [None, *(cell.key(term, step_label(*pair)) for pair in pairs)]
-        for k, (category, found) in enumerate(zip(longest.categories, keys)):
+        for k, (category, step_key) in enumerate(zip(longest.categories, keys)):
             having = tuple(g for g in covered if k < len(gins[g].categories))
-            named = " ".join([*words, f"category {category.step}"])
+            named = f"{label(levels)} category {category.step}".lstrip()
             row = Row(levels, category.step, None, having, (k,) * len(having))
-            yield row, Entry(found, named, {found: 1.0}) if found else None
-
-
-def label(gin: Gin) -> str:
-    return " ".join(f"{level.variable} {level.label}" for level in gin.levels)
+            yield row, Entry(step_key, named, {step_key: 1.0}) if step_key else None
 
 
 def _loadings(bound: Bound, gins: Sequence[Gin]) -> Iterator[tuple[int, Gin, int, tuple[str, ...]]]:
@@ -139,23 +147,25 @@ def _loadings(bound: Bound, gins: Sequence[Gin]) -> Iterator[tuple[int, Gin, int
 
 
 def slopes(bound: Bound, gins: Sequence[Gin]) -> list[Slope]:
-    found = []
+    """The taus of a `scoresfree` model, in ConQuest's order."""
+    entries = []
     for g, gin, d, levels in _loadings(bound, gins):
         cells = (bound.encoded.cells[c] for c in gin.cells)
         key, *twins = dict.fromkeys(Key("slope", (c.item.name, *levels), c.own) for c in cells)
-        found.append(Slope(Entry(key, label(gin), {key: 1.0}), g, d, None, tuple(twins)))
-    return found
+        entries.append(Slope(Entry(key, label(gin.levels), {key: 1.0}), g, d, None, tuple(twins)))
+    return entries
 
 
 def category_slopes(bound: Bound, gins: Sequence[Gin], spelling: Mapping[str, str]) -> list[Slope]:
-    found = []
+    """The taus of a `bock` model, in ConQuest's order."""
+    entries = []
     for g, gin, d, levels in _loadings(bound, gins):
         item = bound.encoded.cells[gin.cells[0]].item.name
         for k, category in enumerate(gin.categories[1:], 1):
             key = Key("slope", (item, code(spelling[category.code]), *levels))
-            words = f"{label(gin)} category {category.step}"
-            found.append(Slope(Entry(key, words, {key: 1.0}), g, d, k))
-    return found
+            words = f"{label(gin.levels)} category {category.step}"
+            entries.append(Slope(Entry(key, words, {key: 1.0}), g, d, k))
+    return entries
 
 
 def as_nominal(
@@ -181,20 +191,20 @@ def as_nominal(
     rows = _sums(sparse.hstack([-sparse.eye_array(count), design]), range(len(unknowns)))
     solved = solve(unknowns, map(Equation, rows)).constraints
     if solved.free.max() >= count:
-        label = numbering.xsi[solved.free.max() - count].label
+        undetermined = numbering.xsi[solved.free.max() - count].label
         raise refusal(
             "not-identified",
-            f"under `bock` the model must determine `{label}` without the help of anchors",
+            f"under `bock` the model must determine `{undetermined}` without the help of anchors",
             span,
             "write `set constraints=cases;`, or take a term or a column of the design out",
         )
     free = [keys[i] for i in solved.free]
     sums = _sums(numbering.shares @ solved.matrix[count:], free)
     tables = [
-        [(row, found and replace(found, sum=next(sums))) for row, found in table]
+        [(row, entry and replace(entry, sum=next(sums))) for row, entry in table]
         for table in numbering.tables
     ]
-    entries = {found.key: found for table in tables for _, found in table if found}
+    entries = {entry.key: entry for table in tables for _, entry in table if entry}
     ties: list[Sum] = [
         {key: 1.0, **others}
         for key, others in zip(keys, _sums(-solved.matrix[:count], free))

@@ -12,7 +12,7 @@ from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.validation.missing_codes import missing_codes
 from irtlang.conquest.lowering.coding import Coder
-from irtlang.conquest.lowering.table import Tabled, refuse_blanks
+from irtlang.conquest.lowering.table import SpecTable, refuse_blanks
 from irtlang.conquest.lowering.variables import facet
 from irtlang.conquest.script.values import Categorise
 from irtlang.data.column import Column
@@ -34,13 +34,13 @@ class Population:
     """Reads the columns, and then holds the table, the statements and the regressors."""
 
     coder: Coder
-    tabled: Tabled
+    spec_table: SpecTable
     case: Ints  # of each row of the table
     regressors: list[Regressor] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        analysis, self.table = self.coder.analysis, self.tabled.table
-        self.counts: Flags = self.tabled.answered  # the rows that take part in the estimation
+        analysis, self.table = self.coder.analysis, self.spec_table.table
+        self.counts: Flags = self.spec_table.answered  # the rows that take part in the estimation
         self.weight: Weight | None = None
         self._terms: list[Term] = []
         self._valid: list[float] = []
@@ -57,12 +57,12 @@ class Population:
             refuse_blanks(self._blanks, self.table, chosen[first][1])
         for name, (dimensions, span) in chosen.items():
             if statement := categorised.pop(name, None):
-                found = list(self._indicators(name, columns[name], statement))
+                added = list(self._indicators(name, columns[name], statement))
             else:
-                found = [self._numeric(name, columns[name], span)]
-            self.regressors += [Regressor(*pair, dimensions, span) for pair in found]
+                added = [self._numeric(name, columns[name], span)]
+            self.regressors += [Regressor(*pair, dimensions, span) for pair in added]
         for name, statement in categorised.items():
-            self.coder.say(statement.span, f"`{name}` is no regressor, so this has no effect.")
+            self.coder.notify(statement.span, f"`{name}` is no regressor, so this has no effect.")
 
     @property
     def regressions(self) -> tuple[Regression, ...]:
@@ -73,25 +73,25 @@ class Population:
 
     def _listed(self) -> dict[str, tuple[frozenset[int], Span]]:
         analysis, records = self.coder.analysis, self.coder.records
-        found: dict[str, tuple[frozenset[int], Span]] = {}
+        by_name: dict[str, tuple[frozenset[int], Span]] = {}
         for regressor in analysis.regressors:
             if isinstance(part := regressor.variable, Word):
                 chosen = [records.explicit(part)]
             else:
                 chosen = names.selected((part,), records.fields.columns, "variable")
-            own = frozenset(
+            dimensions = frozenset(
                 d - 1 for d in regressor.dimensions or range(1, analysis.dimensions + 1)
             )
             for name in chosen:
-                found[name] = own | found.get(name, (own,))[0], regressor.span
-        return found
+                by_name[name] = dimensions | by_name.get(name, (dimensions,))[0], regressor.span
+        return by_name
 
     def _column(self, name: str, span: Span) -> str:
         """Gives all the rows of a case its first value, and notes the cases that have none."""
-        column, case = self.tabled.columns[name], self.case
+        column, case = self.spec_table.columns[name], self.case
         if name in self.coder.layout.of_items:
-            column, own = self.tabled.namer(name), self.coder.records.fields.cells[name]
-            self._add(column, own.take(self.coder.layout.source))
+            column, original = self.spec_table.namer(name), self.coder.records.fields.cells[name]
+            self._add(column, original.take(self.coder.layout.source))
         cells, index = self.table.cells[column], self.table.levels(column).index
         if case.max() + 1 < len(case):
             rows = np.flatnonzero(index >= 0)[::-1]
@@ -104,7 +104,9 @@ class Population:
                     raise refusal(
                         "contradiction", f"`{name}` changes within a case on {where}", span, hint
                     )
-                self.coder.say(span, f"`{name}` changes within a case on {where}. The first holds.")
+                self.coder.notify(
+                    span, f"`{name}` changes within a case on {where}. The first holds."
+                )
             self._add(column, cells.take(source[case]))
             index = index[source[case]]
         blank = np.flatnonzero((index < 0) & self.counts)
@@ -130,7 +132,7 @@ class Population:
             others = values[~np.isin(values, codes)]
             low, high = np.nanmin(others), np.nanmax(others)
             self._valid.append(value)
-            self.coder.say(
+            self.coder.notify(
                 span,
                 f"`{name}` is {value:.0f} for some cases and lies from {low:.4g} to {high:.4g} for "
                 f"others. If that means no value, write `dropcases {value:.0f} ! {name};`.",
@@ -138,39 +140,45 @@ class Population:
         self._terms.append(Term((Variable(word, span=span),), span=span))
         return column, name
 
-    def _indicators(self, name: str, column: str, own: Categorise) -> Iterator[tuple[str, str]]:
-        """The first level listed is the reference."""
-        span, word = own.span, Word(column, span=own.span)
+    def _indicators(
+        self, name: str, column: str, statement: Categorise
+    ) -> Iterator[tuple[str, str]]:
+        """Adds the terms of a categorised regressor, against the first level that is listed."""
+        span, word = statement.span, Word(column, span=statement.span)
         factor = Term((Variable(word, "factor", span=span),), span=span)
         if not self.coder.has_data:
             self._terms.append(factor)
-            self.coder.say(span, f"`{name}` is dummy coded here, against its lowest level.")
+            self.coder.notify(span, f"`{name}` is dummy coded here, against its lowest level.")
             return
         table = replace(self.table, cells={name: self.table.cells[column]})
-        found = facet(replace(self.coder.records, fields=table), name, {})
-        order = list(dict.fromkeys(k for word in own.levels for k in found.chosen([word])))
-        values = [level.value for level in found.levels]
-        shown = set(np.unique(found.index[self.counts]).tolist())
-        self._check_levels(name, own, [values[k] for k in sorted(shown - set(order))])
-        if len(order := [k for k in order if k in shown]) < len(own.levels):
-            self.coder.say(span, f"No case is in some levels of `{name}`. They get no coefficient.")
-        is_plain = own.coding == "dummy" and order == sorted(order)
+        variable = facet(replace(self.coder.records, fields=table), name, {})
+        order = list(dict.fromkeys(k for word in statement.levels for k in variable.chosen([word])))
+        values = [level.value for level in variable.levels]
+        shown = set(np.unique(variable.index[self.counts]).tolist())
+        self._check_levels(name, statement, [values[k] for k in sorted(shown - set(order))])
+        if len(order := [k for k in order if k in shown]) < len(statement.levels):
+            self.coder.notify(
+                span, f"No case is in some levels of `{name}`. They get no coefficient."
+            )
+        is_plain = statement.coding == "dummy" and order == sorted(order)
         if is_plain and len(set(map(text.code, values))) == len(values):
             self._terms.append(factor)
             yield from ((f"{column}={values[k]}", f"{name} {values[k]}") for k in order[1:])
             return
         for k in order[1:]:
-            coded = 1 * (found.index == k) - (own.coding == "effect") * (found.index == order[0])
-            made = self.tabled.namer(f"{column}_{values[k]}")
-            self._add(made, Column(pa.array(coded, mask=found.index < 0)))
+            coded = 1 * (variable.index == k) - (statement.coding == "effect") * (
+                variable.index == order[0]
+            )
+            made = self.spec_table.namer(f"{column}_{values[k]}")
+            self._add(made, Column(pa.array(coded, mask=variable.index < 0)))
             self._terms.append(Term((Variable(Word(made, span=span), span=span),), span=span))
             yield made, f"{name} {values[k]}"
 
-    def _check_levels(self, name: str, own: Categorise, unlisted: Sequence[str]) -> None:
+    def _check_levels(self, name: str, statement: Categorise, unlisted: Sequence[str]) -> None:
         if unlisted:
             raise refusal(
                 "undeclared-code",
                 f"`{name}` is {listed(unlisted)} for some cases, which `categorise` does not list",
-                own.span,
+                statement.span,
                 f"add the level, or write `dropcases {unlisted[0]} ! {name};`",
             )

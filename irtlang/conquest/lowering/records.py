@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from irtlang import text
 from irtlang.coding import names
-from irtlang.conquest.lowering.files import Files, Say
+from irtlang.conquest.lowering.files import Files, Notify
 from irtlang.conquest.script import paths
 from irtlang.conquest.script.values import Analysis, CaseFilter, Columns, DataFile, Format, Match
 from irtlang.data.column import Column, narrowed
@@ -44,10 +44,11 @@ class Records:
         """The variable that a word of the script means."""
         known = [*self.fields.columns, *self.implicit]
         singular = word.text.removesuffix("s") if not text.matches(word.text, known) else word.text
-        found = singular if text.matches(singular, known) else word.text
-        return text.find(found, known, "variable", word.span)
+        spelling = singular if text.matches(singular, known) else word.text
+        return text.find(spelling, known, "variable", word.span)
 
     def explicit(self, word: Word) -> str:
+        """The variable that a word means, which must be one that the data hold."""
         if (name := self.named(word)) in self.implicit:
             hint = "name a variable that the data hold, in `format` or `keeps=`"
             raise refusal(
@@ -67,22 +68,22 @@ class Records:
         return replace(self, fields=fields, record=self.record[rows], answers=self.answers[:, rows])
 
 
-def read_records(analysis: Analysis, files: Files, say: Say) -> Records:
-    """Without the cases that `dropcases` and `keepcases` leave out."""
+def read_records(analysis: Analysis, files: Files, notify: Notify) -> Records:
+    """Reads the data, without the cases that `dropcases` and `keepcases` leave out."""
     datafile, form = analysis.datafile, analysis.format
 
     def read() -> Table:
         if form:
-            given = files.texts.get(name := datafile.file.text)
-            path = paths.located(datafile.file) if given else paths.to_read(datafile.file)
-            remark = partial(say, form.span)
-            return read_fixed(path, name, _places(form), form.records, remark, given)
-        return _used(analysis, _read_columns(datafile))
+            generated = files.texts.get(name := datafile.file.text)
+            path = paths.located(datafile.file) if generated else paths.to_read(datafile.file)
+            remark = partial(notify, form.span)
+            return read_fixed(path, name, _places(form), form.records, remark, generated)
+        return _used_columns(analysis, _read_columns(datafile))
 
     table = files.data(read)
     records = _of_format(form, table) if form else _of_columns(analysis, table)
     for statement in analysis.filters:
-        records = _filtered(records, statement, say)
+        records = _filter_cases(records, statement, notify)
     return records
 
 
@@ -138,10 +139,10 @@ def _of_format(form: Format, table: Table) -> Records:
         (table.positions[:, None] + offsets).ravel(),
     )
     by_position = zip(*(block.responses for block in form.blocks))
-    responses = [_interleaved([table.cells[_key(c)] for c in own]) for own in by_position]
+    responses = [_interleaved([table.cells[_key(c)] for c in places]) for places in by_position]
     implicit = {variable.name.text: variable.levels for variable in form.implicit}
     pid = "pid" if "pid" in by_name else None
-    return Records(fields, record, pid, implicit, (), *_coded(responses, is_text=True))
+    return Records(fields, record, pid, implicit, (), *_encode(responses, is_text=True))
 
 
 def _interleaved(columns: Sequence[Column]) -> Column:
@@ -156,7 +157,9 @@ def _interleaved(columns: Sequence[Column]) -> Column:
     return Column(values, narrowed(np.column_stack(index).ravel(), len(values)))
 
 
-def _coded(responses: Sequence[Column], is_text: bool) -> tuple[tuple[str, ...], Ints]:
+def _encode(responses: Sequence[Column], is_text: bool) -> tuple[tuple[str, ...], Ints]:
+    """The distinct codes, and each response as a position among them."""
+
     def code(label: str) -> str:
         """Programs that save columns write `NA` for a blank, and `1.0` for 1."""
         if is_text or label == DOT:
@@ -166,8 +169,8 @@ def _coded(responses: Sequence[Column], is_text: bool) -> tuple[tuple[str, ...],
     number, rows = {BLANK: 0}, []
     for column in responses:
         labels, index = column.labels()
-        own = [number.setdefault(code(label), len(number)) for label in labels.to_pylist()]
-        rows.append(narrowed(np.array([*own, 0]), len(number)).take(index))
+        positions = [number.setdefault(code(label), len(number)) for label in labels.to_pylist()]
+        rows.append(narrowed(np.array([*positions, 0]), len(number)).take(index))
     return tuple(number), np.stack(rows)
 
 
@@ -210,7 +213,7 @@ def _selected(datafile: DataFile, table: Table, parts: Sequence[Word | Run]) -> 
     return names.selected(resolved, table.columns, "column")
 
 
-def _used(analysis: Analysis, table: Table) -> Table:
+def _used_columns(analysis: Analysis, table: Table) -> Table:
     parts = [*analysis.datafile.responses, *_variables(analysis)]
     used = set(_selected(analysis.datafile, table, parts))
     return replace(table, cells={name: table.cells[name] for name in table.columns if name in used})
@@ -238,12 +241,12 @@ def _of_columns(analysis: Analysis, table: Table) -> Records:
             datafile.facets[0].span,
             "the numbers of levels must multiply to the number of responses",
         )
-    answers = _coded([table.cells[name] for name in headers], is_text=False)
+    answers = _encode([table.cells[name] for name in headers], is_text=False)
     record = np.arange(table.n_rows)
     return Records(replace(table, cells=fields), record, pid, implicit, tuple(headers), *answers)
 
 
-def _filtered(records: Records, statement: CaseFilter, say: Say) -> Records:
+def _filter_cases(records: Records, statement: CaseFilter, notify: Notify) -> Records:
     def matches(match: Match, label: str) -> bool:
         if match.kind == "number":
             return text.number(label) == text.number(match.text)
@@ -251,16 +254,18 @@ def _filtered(records: Records, statement: CaseFilter, say: Say) -> Records:
             return label == BLANK or (label in MISSING and label != DOT)
         return label == (DOT if match.kind == "dot" else match.text.strip())
 
-    found = np.zeros(records.fields.n_rows, bool)
+    matched = np.zeros(records.fields.n_rows, bool)
     variables = [records.explicit(word) for word in statement.variables]
-    for own in map(records.written, variables):
-        hits = [any(matches(m, label) for m in statement.values) for label in (*own.labels, BLANK)]
-        found |= np.array(hits).take(own.index)
+    for levels in map(records.written, variables):
+        hits = [
+            any(matches(m, label) for m in statement.values) for label in (*levels.labels, BLANK)
+        ]
+        matched |= np.array(hits).take(levels.index)
     command = "keepcases" if statement.keep else "dropcases"
-    if not (kept := found == statement.keep).any():
+    if not (remaining := matched == statement.keep).any():
         shown = listed(text.in_level_order(records.written(variables[0]).labels)) or "blank"
         hint = f"`{variables[0]}` is {shown}; quoted values match as text, others as numbers"
         raise refusal("no-responses", f"`{command}` leaves no case", statement.span, hint)
-    if not found.any() and any(m.kind in ("number", "text") for m in statement.values):
-        say(statement.span, f"`{command}` matches no case.")
-    return records.take(kept)
+    if not matched.any() and any(m.kind in ("number", "text") for m in statement.values):
+        notify(statement.span, f"`{command}` matches no case.")
+    return records.take(remaining)

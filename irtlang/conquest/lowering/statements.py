@@ -35,7 +35,7 @@ class Spelling:
 
 
 def spell(coder: Coder, treatments: Sequence[Treatment]) -> Spelling:
-    """Codes such as `a` and `A` may stay alike where every item treats them alike."""
+    """Chooses spellings. Codes such as `a` and `A` stay alike if every item treats them alike."""
     namer, codes, first = Namer(), {BLANK: BLANK}, dict[Hashable, str]()
     blank_is_missing = not any(BLANK in treatment.values for treatment in treatments)
     for code in filter(None, coder.known):
@@ -55,19 +55,25 @@ def spell(coder: Coder, treatments: Sequence[Treatment]) -> Spelling:
 
 @dataclass(frozen=True)
 class Writer:
+    """Writes the coding statements of a spec."""
+
     coder: Coder
     treatments: Sequence[Treatment]
     spelling: Spelling
     dimensions: Sequence[str]  # none where there is one
 
     def spec(self) -> Spec:
-        """Its coding and its dimensions."""
+        """A spec of the coding and the dimensions alone."""
         analysis, treatments = self.coder.analysis, self.treatments
         span = (analysis.codes or analysis.format or analysis.datafile).span
         valid = {code for treatment in treatments for code in treatment.values}
         invalid = set(self.coder.records.codes) - valid
         is_open = not self.coder.has_data and not analysis.codes and not analysis.keys
-        missing = [Missing(found, span=span) for found in [self._codes(invalid, span)] if found]
+        missing = [
+            Missing(everywhere, span=span)
+            for everywhere in [self._codes(invalid, span)]
+            if everywhere
+        ]
         missing += [
             Missing(self._codes(codes, span), items=items, span=span)
             for codes, items, _ in self._groups(lambda t: frozenset(valid - t.values.keys()))
@@ -94,7 +100,7 @@ class Writer:
     def _scope(
         self, members: Sequence[int], span: Span, in_order: bool = False
     ) -> Selection | None:
-        """None for all items, unless their order counts and a long table leaves that open."""
+        """The items of a statement; None for all, unless a long table leaves their order open."""
         layout = self.coder.layout
         if len(members) == len(layout.items) and not (in_order and layout.is_long):
             return None
@@ -105,12 +111,13 @@ class Writer:
         meaning: Callable[[Treatment], Meaning],
         span: Callable[[Treatment], Span | None] = lambda _: None,
     ) -> Iterator[tuple[Meaning, Selection | None, Span]]:
+        """Each distinct `meaning`, with the items that have it and a place in the script."""
         members: dict[Meaning, list[int]] = {}
         for i, treatment in enumerate(self.treatments):
             members.setdefault(meaning(treatment), []).append(i)
-        for own, chosen in members.items():
+        for shared, chosen in members.items():
             place = span(self.treatments[chosen[0]]) or self.coder.analysis.model.span
-            yield own, self._scope(chosen, place), place
+            yield shared, self._scope(chosen, place), place
 
     def _answer(self, treatment: Treatment) -> str | None:
         """The right answer, where there is just one and `key` can say all."""
@@ -143,9 +150,11 @@ class Writer:
                 return ()
             return tuple(x for c, x in every.items() if keys or c in changed | treatment.recoded)
 
-        for own, items, span in self._groups(pairs, lambda t: keys[0].span if keys else t.recode):
-            if own:
-                old, new = (words(codes, span) for codes in zip(*own))
+        for recoding, items, span in self._groups(
+            pairs, lambda t: keys[0].span if keys else t.recode
+        ):
+            if recoding:
+                old, new = (words(codes, span) for codes in zip(*recoding))
                 yield Recode(old, new, items=items, span=span)
 
     def _scoring(self, treatment: Treatment, dimension: int) -> _Scoring:
@@ -168,23 +177,23 @@ class Writer:
         return pairs, None, tied
 
     def _scorings(self, treatment: Treatment) -> dict[int | None, _Scoring]:
-        """Those of its first dimension are the item's own, and multiply its location."""
+        """An item's scorings by dimension. The first, under None, multiplies its location too."""
         if len(set(treatment.scores.values())) < 2:
             return {}
-        found = {d: self._scoring(treatment, d) for d in loaded(treatment)}
-        if treatment.is_pooled or any(pairs for pairs, _, _ in found.values()):
-            found = {d: self._listing(treatment, d) for d in found}
-        own = next(iter(found.values()))
-        others: dict[int | None, _Scoring] = {d: x for d, x in found.items() if x != own}
-        return {} if own == ((), 1.0, False) and not others else {None: own, **others}
+        by_dimension = {d: self._scoring(treatment, d) for d in loaded(treatment)}
+        if treatment.is_pooled or any(pairs for pairs, _, _ in by_dimension.values()):
+            by_dimension = {d: self._listing(treatment, d) for d in by_dimension}
+        first = next(iter(by_dimension.values()))
+        others: dict[int | None, _Scoring] = {d: x for d, x in by_dimension.items() if x != first}
+        return {} if first == ((), 1.0, False) and not others else {None: first, **others}
 
     def _scores(self) -> Iterator[Score]:
         scorings = {id(treatment): self._scorings(treatment) for treatment in self.treatments}
         for d in (None, *range(len(self.dimensions))):
             meanings = self._groups(lambda t, d=d: scorings[id(t)].get(d), lambda t: t.score)  # type: ignore[misc]
-            for own, items, span in meanings:
-                if own is not None:
-                    pairs, per_step, apart = own
+            for scoring, items, span in meanings:
+                if scoring is not None:
+                    pairs, per_step, apart = scoring
                     codes, scores = words((c for c, _ in pairs), span), tuple(s for _, s in pairs)
                     name = None if d is None else Word(self.dimensions[d], span=span)
                     yield Score(codes, scores, per_step, name, apart, items=items, span=span)

@@ -14,7 +14,7 @@ from irtlang.conquest.lowering.gins import Tally, needs_observed
 from irtlang.conquest.lowering.layout import model_terms
 from irtlang.conquest.lowering.numbering import Sum
 from irtlang.conquest.lowering.statements import loaded, words
-from irtlang.conquest.lowering.table import Tabled, column_of
+from irtlang.conquest.lowering.table import SpecTable, column_of
 from irtlang.conquest.lowering.values import Gin
 from irtlang.conquest.script.values import Import
 from irtlang.data.table import Table
@@ -31,9 +31,9 @@ def _term(names: Sequence[str], span: Span, sign: int = 1) -> Term:
 
 
 def with_model(
-    spec: Spec, coder: Coder, treatments: Sequence[Treatment], tabled: Tabled, tally: Tally
+    spec: Spec, coder: Coder, treatments: Sequence[Treatment], spec_table: SpecTable, tally: Tally
 ) -> Spec:
-    """A `bock` model is a partial credit model here, and so is one with an imported design."""
+    """The spec with its terms and family. `bock` and imported designs start as partial credit."""
     analysis, model = coder.analysis, coder.analysis.model
     span, variables = model.span, model_terms(analysis, coder.records)
     if model.type == "scoresfree":
@@ -41,21 +41,25 @@ def with_model(
         spec = replace(spec, families=(Family("2pl" if is_binary else "gpcm", span=span),))
     if analysis.design:
         names = [["item"], ["item", "step"]]
-        return replace(spec, model=Model(tuple(_term(own, span) for own in names), span=span))
+        return replace(
+            spec, model=Model(tuple(_term(term_names, span) for term_names in names), span=span)
+        )
     terms = [
-        _term([tabled.columns.get(name, name) for name in own], term.span, term.sign)
-        for own, term in zip(variables, model.terms)
+        _term([spec_table.columns.get(name, name) for name in term_names], term.span, term.sign)
+        for term_names, term in zip(variables, model.terms)
     ]
-    sets = [set(own) for own in variables]
+    sets = [set(term_names) for term_names in variables]
     observed = needs_observed(coder, treatments, tally.gins, sets)
-    has_steps = any("step" in own for own in sets)
+    has_steps = any("step" in term_names for term_names in sets)
     if not coder.has_data:
-        observed = has_steps and any(own - {"step"} != {*coder.layout.of_items} for own in sets)
+        observed = has_steps and any(
+            term_names - {"step"} != {*coder.layout.of_items} for term_names in sets
+        )
     if {"step"} in sets and len({len(gin.values) for gin in tally.gins} - {1}) > 1:
-        coder.say(span, "The items share `step`, but show different numbers of categories.")
+        coder.notify(span, "The items share `step`, but show different numbers of categories.")
     if not has_steps and (long := [gin for gin in tally.gins if len(gin.values) > 2]):
         items = dict.fromkeys(coder.layout.items[gin.items[0]].name for gin in long)
-        coder.say(
+        coder.notify(
             span,
             f"{listed(items)}: more than two categories, but no term has `step`, so all steps are "
             "0. For partial credit, add `item*step`; for stray codes, write `codes`.",
@@ -67,28 +71,29 @@ def with_model(
 
 
 def with_slopes_by_cell(
-    spec: Spec, table: Table, coder: Coder, tabled: Tabled, tally: Tally
+    spec: Spec, table: Table, coder: Coder, spec_table: SpecTable, tally: Tally
 ) -> tuple[Spec, Table]:
-    """Each generalised item has a slope of its own."""
+    """The spec and table in which each generalised item has a slope of its own."""
     layout, span = coder.layout, coder.analysis.model.span
     names = [name for name in layout.in_model if name in layout.index]
     if coder.analysis.model.type != "scoresfree" or not names:
         return spec, table
-    column = tabled.columns[names[0]]
+    column = spec_table.columns[names[0]]
     if names[1:]:
         first = np.unique(tally.context, return_index=True)[1]
         labels = [
-            "*".join(tabled.levels[name][layout.index[name][row]] for name in names)
+            "*".join(spec_table.levels[name][layout.index[name][row]] for name in names)
             for row in first
         ]
         blank = np.any([layout.index[name] < 0 for name in names], axis=0)
-        column = tabled.namer("_".join(tabled.columns[name] for name in names))
+        column = spec_table.namer("_".join(spec_table.columns[name] for name in names))
         cells = column_of(labels, np.where(blank, -1, tally.context))
         table = replace(table, cells={**table.cells, column: cells})
     return replace(spec, frees=(Free(Word(column, span=span), slopes_only=True, span=span),)), table
 
 
 def check_model(coder: Coder, treatments: Sequence[Treatment], kind: str) -> None:
+    """Refuses the combinations of model, coding and constraints that have no meaning here."""
     analysis, model = coder.analysis, coder.analysis.model
     within = [item.name for item, t in zip(coder.layout.items, treatments) if loaded(t)[1:]]
     if within and kind == "items" and not analysis.design:
@@ -116,7 +121,7 @@ def check_model(coder: Coder, treatments: Sequence[Treatment], kind: str) -> Non
 
 
 def as_nominal_spec(spec: Spec, ties: Sequence[Sum], span: Span) -> Spec:
-    """A nominal item has no terms, so what they and their constraints imply is spelled out."""
+    """The spec with nominal items, which have no terms: `ties` says what the terms implied."""
     return replace(
         spec,
         model=None,
@@ -134,11 +139,11 @@ def with_design(
     blocks: Sequence[Floats],
     bound: Bound,
     gins: Sequence[Gin],
-    tabled: Tabled,
+    spec_table: SpecTable,
 ) -> tuple[Spec, list[str]]:
     """The spec, and the names of the parameters. Each generalised item is one of its items."""
     count = max(block.shape[1] for block in blocks)
-    names = [tabled.namer(f"p{k + 1}") for k in range(count)]
+    names = [spec_table.namer(f"p{k + 1}") for k in range(count)]
     rows: dict[tuple[str, int], tuple[str, ...]] = {}
     for gin, block in zip(gins, blocks):
         for c in gin.cells:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from irtlang import text
 from irtlang.coding.columns import places, suspect_levels
-from irtlang.conquest.lowering.cases import Joined
+from irtlang.conquest.lowering.cases import CaseIndex
 from irtlang.conquest.lowering.coding import Coder, Treatment, spelled
 from irtlang.conquest.lowering.naming import RESERVED, Namer, is_formula
 from irtlang.conquest.lowering.statements import words
@@ -24,8 +24,8 @@ from irtlang.spec.values import Id, Property, Recode, Responses, Spec, Word
 
 
 @dataclass(frozen=True, slots=True)
-class Tabled:
-    """`spec` has the roles. A variable goes by its `columns` name, as a property too."""
+class SpecTable:
+    """A table, and a `spec` of its roles. `columns` names each variable, as a property too."""
 
     spec: Spec
     table: Table
@@ -36,17 +36,17 @@ class Tabled:
 
 
 def column_of(labels: Sequence[str], index: Ints) -> Column:
-    """An index of -1 is an empty cell."""
+    """A column of these labels. An index of -1 is an empty cell."""
     values = pa.array([*labels, ""], pa.string())
     whole = Column(values, narrowed(np.where(index < 0, np.int32(len(labels)), index), len(values)))
     return whole.take(np.arange(len(index)))
 
 
-def refuse_blanks(found: Mapping[str, Ints], table: Table, span: Span) -> None:
-    """`found` has the rows in which each variable lacks a value. One statement mends them all."""
-    if names := [name for name, rows in found.items() if len(rows)]:
-        which = listed(f"`{name}`" for name in names).replace(" and ", " or ")
-        rows = np.unique(np.concatenate([found[name] for name in names]))
+def refuse_blanks(blank_rows: Mapping[str, Ints], table: Table, span: Span) -> None:
+    """Refuses the rows in which a variable lacks a value, with one statement for them all."""
+    if names := [name for name, rows in blank_rows.items() if len(rows)]:
+        which = listed((f"`{name}`" for name in names), conjunction="or")
+        rows = np.unique(np.concatenate([blank_rows[name] for name in names]))
         statement = f"dropcases blank, dot ! {', '.join(map(spelled, names))};"
         raise refusal(
             "missing-value",
@@ -57,12 +57,17 @@ def refuse_blanks(found: Mapping[str, Ints], table: Table, span: Span) -> None:
 
 
 def valid_codes(coder: Coder, treatment: Treatment) -> Flags:
+    """Which of the records' codes are valid under this treatment."""
     return np.array([code in treatment.values for code in coder.records.codes])
 
 
 def tabulate(
-    coder: Coder, treatments: Sequence[Treatment], spelling: Mapping[str, str], joined: Joined
-) -> Tabled:
+    coder: Coder,
+    treatments: Sequence[Treatment],
+    spelling: Mapping[str, str],
+    case_index: CaseIndex,
+) -> SpecTable:
+    """Builds the table, wide or long, and the statements for its id, items and facets."""
     analysis, records, layout = coder.analysis, coder.records, coder.layout
     source, span = layout.source, (analysis.format or analysis.datafile).span
     namer = Namer([*RESERVED, *(item.name for item in layout.items if not layout.is_long)])
@@ -71,25 +76,28 @@ def tabulate(
     for name in (*fields.columns, *layout.facets):
         if name not in columns:
             columns[name] = namer("task" if text.folded(name) in ("item", "items") else name)
-    levels = {name: _level_names(coder, found) for name, found in layout.facets.items()}
+    levels = {name: _level_names(coder, variable) for name, variable in layout.facets.items()}
     answered = _answered(coder, treatments, fields)
 
-    case, cells = joined.of_row[source], dict[str, Column]()
-    identifier = columns[records.pid] if records.pid and joined.by_pid else None
-    if identifier is None and (len(joined.first_row) < len(source) or layout.is_long):
+    case, cells = case_index.of_row[source], dict[str, Column]()
+    identifier = columns[records.pid] if records.pid and case_index.by_pid else None
+    if identifier is None and (len(case_index.first_row) < len(source) or layout.is_long):
         cells[identifier := namer("case")] = Column(pa.array(case + 1))
-    cells |= {columns[x]: own for x, own in fields.cells.items() if x not in layout.of_items}
+    cells |= {columns[x]: field for x, field in fields.cells.items() if x not in layout.of_items}
     recodes = []
     for name, index in layout.index.items():
-        found, values = layout.facets[name], [level.value for level in layout.facets[name].levels]
+        variable, values = (
+            layout.facets[name],
+            [level.value for level in layout.facets[name].levels],
+        )
         if len(values) == 1 and name not in layout.in_model:
             continue
         are_unsafe = len(set(map(text.code, values))) < len(values) or any(map(is_formula, values))
         old = new = _suspect_names(levels[name], index[answered])
         if new:
             advice = f"`{name}` has the level {new[0]}. If that means no value, use `dropcases`."
-            coder.say(analysis.model.span, advice)
-        if found.implicit or are_unsafe:
+            coder.notify(analysis.model.span, advice)
+        if variable.implicit or are_unsafe:
             cells[columns[name]] = column_of(levels[name], index)
         elif list(levels[name]) != values:
             old, new = values, list(levels[name])
@@ -97,10 +105,10 @@ def tabulate(
             column = words([columns[name]], span)
             recodes.append(Recode(words(old, span), words(new, span), column, span=span))
 
-    per = _telling_apart(coder, case, answered)
+    per = _varying_within_cases(coder, case, answered)
     per_columns = [columns[name] for name in per]
     repeat = _repeats(coder, treatments, [case, *(layout.index[name] for name in per)], answered)
-    has_empty_repeats = len(joined.first_row) < len(source) and not (per or layout.is_long)
+    has_empty_repeats = len(case_index.first_row) < len(source) and not (per or layout.is_long)
     if repeat.any() or has_empty_repeats:
         per_columns.append(namer("occasion"))
         cells[per_columns[-1]] = Column(pa.array(repeat + 1))
@@ -120,24 +128,24 @@ def tabulate(
     codes = [spelling[code] for code in records.codes]
     if layout.is_long:
         item, answers = np.full(len(source), -1), np.full(len(source), -1)
-        for i, own in enumerate(layout.items):
-            item[own.rows], answers[own.rows] = i, own.answers
-        cells["item"] = column_of([own.name for own in layout.items], item)
+        for i, entry in enumerate(layout.items):
+            item[entry.rows], answers[entry.rows] = i, entry.answers
+        cells["item"] = column_of([entry.name for entry in layout.items], item)
         cells[response := namer("response")] = column_of(codes, answers)
         spec = replace(spec, responses=Responses(*words([response, "item"], span), span=span))
     else:
-        cells |= {own.name: column_of(codes, own.answers) for own in layout.items}
-        spec = replace(spec, items=words((own.name for own in layout.items), span))
-    return Tabled(spec, replace(fields, cells=cells), columns, levels, answered, namer)
+        cells |= {entry.name: column_of(codes, entry.answers) for entry in layout.items}
+        spec = replace(spec, items=words((entry.name for entry in layout.items), span))
+    return SpecTable(spec, replace(fields, cells=cells), columns, levels, answered, namer)
 
 
-def _level_names(coder: Coder, found: Facet) -> tuple[str, ...]:
-    """Labels, unless the variable's values serve as numbers too."""
+def _level_names(coder: Coder, variable: Facet) -> tuple[str, ...]:
+    """The levels' labels, or their values if these serve as numbers too."""
     analysis, namer = coder.analysis, Namer()
     numeric = [regressor.variable for regressor in analysis.regressors] + [analysis.caseweight]
-    if any(isinstance(w, Word) and coder.records.named(w) == found.name for w in numeric):
-        return tuple(level.value for level in found.levels)
-    return tuple(namer(level.label) for level in found.levels)
+    if any(isinstance(w, Word) and coder.records.named(w) == variable.name for w in numeric):
+        return tuple(level.value for level in variable.levels)
+    return tuple(namer(level.label) for level in variable.levels)
 
 
 def _suspect_names(names: Sequence[str], index: Ints) -> list[str]:
@@ -157,9 +165,9 @@ def _answered(coder: Coder, treatments: Sequence[Treatment], fields: Table) -> F
         rows, answers = layout.itemless
         answered[rows] = np.array([*map(coder.could_be_valid, coder.records.codes)]).take(answers)
     blanks = {
-        name: layout.source[answered & (found.index[layout.source] < 0)]
-        for name, found in layout.facets.items()
-        if not found.implicit
+        name: layout.source[answered & (variable.index[layout.source] < 0)]
+        for name, variable in layout.facets.items()
+        if not variable.implicit
     }
     refuse_blanks(blanks, coder.records.fields, span)
     if coder.has_data and not answered.any():
@@ -174,13 +182,13 @@ def _answered(coder: Coder, treatments: Sequence[Treatment], fields: Table) -> F
     return answered
 
 
-def _telling_apart(coder: Coder, case: Ints, answered: Flags) -> list[str]:
+def _varying_within_cases(coder: Coder, case: Ints, answered: Flags) -> list[str]:
     """The variables that differ among the rows of one case."""
     rows = answered if coder.has_data else np.ones(len(case), bool)
     first = np.zeros(case.max() + 1, int)
     first[case[rows]] = np.flatnonzero(rows)
     index = coder.layout.index
-    return [name for name, own in index.items() if (own != own[first[case]])[rows].any()]
+    return [name for name, level in index.items() if (level != level[first[case]])[rows].any()]
 
 
 def _repeats(
@@ -192,8 +200,8 @@ def _repeats(
         return repeat
     rows = np.flatnonzero(answered) if coder.has_data else np.arange(len(answered))
     item = np.zeros(len(answered), int)
-    for i, own in enumerate(layout.items if layout.is_long else ()):
-        item[own.rows] = i
+    for i, entry in enumerate(layout.items if layout.is_long else ()):
+        item[entry.rows] = i
     same, _ = distinct_rows(*(key[rows] for key in (*keys, item)))
     order = np.argsort(same, kind="stable")
     repeat[rows[order]] = np.arange(len(rows)) - np.searchsorted(same[order], same[order])
@@ -205,7 +213,7 @@ def _repeats(
 
 
 def _remark_on_repeats(coder: Coder, treatments: Sequence[Treatment], group: Ints) -> None:
-    """Records of one pid that answer the same item are more often a slip than a design."""
+    """Points out records of one pid that answer the same item, which is often a slip."""
     layout, records = coder.layout, coder.records
     again = np.zeros(len(group), bool)
     for item, treatment in zip(layout.items, treatments):
@@ -215,7 +223,7 @@ def _remark_on_repeats(coder: Coder, treatments: Sequence[Treatment], group: Int
         again[rows[record != record[first][same]]] = True
     if again.any():
         rows = np.unique(layout.source[again])
-        coder.say(
+        coder.notify(
             (coder.analysis.format or coder.analysis.datafile).span,
             f"{counted(len(rows), 'record')}, first on {records.fields.place(rows[0])}, will be "
             "joined to an earlier one that has the same pid and answers the same items. If they "

@@ -6,7 +6,7 @@ Positions count from 0, and whatever is called a `number` is ConQuest's and coun
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -25,12 +25,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Level:
-    """`value` is the number of an implicit level, or what the data hold for an explicit one."""
+    """A variable's level. `value` is its number if implicit, or else what the data hold."""
 
     variable: str
     number: int
     value: str
     label: str  # the value, where the script gives no label
+
+
+def label(levels: Iterable[Level]) -> str:
+    """Levels as `export` and the notices name them: `rater Amy item Q7`."""
+    return " ".join(f"{level.variable} {level.label}" for level in levels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Category:
-    """`step` is how ConQuest's tables number it: 1 for the lowest, where nobody scored 0."""
+    """A category. ConQuest's tables number it `step`: 1 for the lowest if nobody scored 0."""
 
     step: int
     code: str  # after `recode` and `key`
@@ -102,7 +107,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class TermTable:
-    """An imported design has one table, with no variables and a row for each parameter."""
+    """The rows of one term. An imported design has one table, with a row for each parameter."""
 
     variables: tuple[str, ...]  # as written, with `step`
     sign: int
@@ -121,7 +126,7 @@ class Tau:
 
 @dataclass(frozen=True, slots=True)
 class Cases:
-    """In ConQuest's order, so that position + 1 is the sequence number. Dropped ones are absent."""
+    """The cases that are kept, in ConQuest's order: position + 1 is the sequence number."""
 
     persons: Ints
     pid: Sequence[str] | None  # without outer blanks
@@ -141,7 +146,7 @@ class Outline:
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """Show `notices`, and not `bound.notes`, whose advice is in the syntax of a spec."""
+    """An analysis bound to its data. Show its `notices`: `bound.notes` advise on specs."""
 
     analysis: Analysis
     table: Table
@@ -175,7 +180,7 @@ class Lowered:
         return pa.table({name: self.table.text(name) for name in self.table.columns}).to_pandas()  # type: ignore[no-any-return]
 
     def readout(self, parameters: Sequence[Parameter]) -> Sparse:
-        """This times `Maximum.values` gives their estimates; times its jacobian, theirs."""
+        """The matrix that takes the fit's values, or their jacobian, to these parameters'."""
         matrix = sparse.dok_array((len(parameters), len(self.bound.graph.parameters)))
         for row, parameter in enumerate(parameters):
             for column, weight in parameter.weights.items():

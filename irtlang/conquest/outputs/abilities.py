@@ -37,28 +37,32 @@ class Abilities:
 
     lowered: Lowered
     calibration: Calibration
-    _found: dict[object, Floats] = field(default_factory=dict)
+    _cache: dict[object, Floats] = field(default_factory=dict)
 
     def estimates(self, kind: Estimator, settings: Settings) -> Floats:
         """(persons, dimensions, 2): the estimate and its error. For `latent` they are the EAP's."""
         name = {"latent": "eap", "mle": "ml"}.get(kind, kind)
         key = name if name == "eap" else (name, settings.zero_perfect, settings.mle_max)
-        if key not in self._found:
+        if key not in self._cache:
             scores = self._scores(Request((name,)))
-            found = np.stack([scores[name], scores[f"{name}_se"]], axis=2)
-            found = self._finite(found, settings.zero_perfect) if name == "ml" else found
+            estimates = np.stack([scores[name], scores[f"{name}_se"]], axis=2)
+            estimates = (
+                self._adjust_extremes(estimates, settings.zero_perfect)
+                if name == "ml"
+                else estimates
+            )
             responses = self.calibration.encoded.everyone.responses
-            for d in range(found.shape[1] if name != "eap" and self.between_items else 0):
-                found[:, d] = self._within(settings.mle_max, found[:, d], d, responses)
-            self._found[key] = found
-        return self._found[key]
+            for d in range(estimates.shape[1] if name != "eap" and self.between_items else 0):
+                estimates[:, d] = self._clip(settings.mle_max, estimates[:, d], d, responses)
+            self._cache[key] = estimates
+        return self._cache[key]
 
     def plausible(self, settings: Settings) -> Floats:
         """(persons, dimensions, draws)."""
         request = Request((), max(1, settings.n_plausible), settings.seed)
-        if request not in self._found:
-            self._found[request] = np.stack(list(self._scores(request).values()), axis=2)
-        return self._found[request]
+        if request not in self._cache:
+            self._cache[request] = np.stack(list(self._scores(request).values()), axis=2)
+        return self._cache[request]
 
     @cached_property
     def weights(self) -> Floats:
@@ -90,15 +94,15 @@ class Abilities:
         return bool((self.calibration.graph.cells.loads.sum(axis=1) <= 1).all())
 
     def reliability(self, kind: Estimator, settings: Settings) -> Floats:
-        """For each dimension. An EAP's is over the whole variance, the regressors' part too."""
-        found, whole = self.estimates(kind, settings), np.diag(self.calibration.population[1])
-        results = np.full(found.shape[1], np.nan)
-        for d, (estimate, error) in enumerate(np.transpose(found, (1, 2, 0))):
-            kept = np.isfinite(estimate) & (self.weights > 0)
-            if kept.sum() < 2:
+        """The reliability on each dimension. An EAP's includes the regressors' variance."""
+        estimates, whole = self.estimates(kind, settings), np.diag(self.calibration.population[1])
+        results = np.full(estimates.shape[1], np.nan)
+        for d, (estimate, error) in enumerate(np.transpose(estimates, (1, 2, 0))):
+            counted = np.isfinite(estimate) & (self.weights > 0)
+            if counted.sum() < 2:
                 continue
-            spread = moments(estimate[kept], self.weights[kept])[1]
-            noise = np.average(error[kept] ** 2, weights=self.weights[kept])
+            spread = moments(estimate[counted], self.weights[counted])[1]
+            noise = np.average(error[counted] ** 2, weights=self.weights[counted])
             part, of = (spread - noise, spread) if kind in ("wle", "mle") else (spread, whole[d])
             results[d] = np.clip(part / of, 0, 1) if of > 1e-9 else 0.0
         return results
@@ -117,9 +121,9 @@ class Abilities:
         lowest = np.zeros((1, len(loads)), np.int8)
         lowest[0, cells] = 1
         responses = sparse.csr_array(lowest)[np.zeros(len(scores), int)]
-        found = self._solved(name, dimension, responses, scores - base)
-        found = self._within(settings.mle_max, found, dimension, responses)
-        return np.column_stack([scores, found])
+        estimates = self._solve(name, dimension, responses, scores - base)
+        estimates = self._clip(settings.mle_max, estimates, dimension, responses)
+        return np.column_stack([scores, estimates])
 
     def _scores(self, request: Request) -> dict[str, Floats]:
         c = self.calibration
@@ -131,39 +135,42 @@ class Abilities:
         above = self.calibration.graph.cells.coefficients(self.calibration.point)[:, :, 1:]
         return np.pad(above, ((0, 0), (1, 0), (0, 0))) + 0 * self.scores
 
-    def _finite(self, found: Floats, adjustment: float) -> Floats:
+    def _adjust_extremes(self, estimates: Floats, adjustment: float) -> Floats:
         """Maximum likelihood estimates, with zero and perfect scores moved inward."""
         everyone = self.calibration.encoded.everyone
-        for d in range(found.shape[1] if self.between_items else 0):
-            extreme: Ints = np.flatnonzero(np.isinf(found[:, d, 0]))
+        for d in range(estimates.shape[1] if self.between_items else 0):
+            extreme: Ints = np.flatnonzero(np.isinf(estimates[:, d, 0]))
             responses, loadings = everyone.responses[extreme], self._loadings[:, :, d]
             reach = (responses > 0) @ (np.nanmax(loadings, axis=1) - np.nanmin(loadings, axis=1))
-            extra = -np.sign(found[extreme, d, 0]) * np.minimum(adjustment, reach / 2)
-            found[extreme, d] = self._solved("ml", d, responses, extra)
-        return np.where(np.isfinite(found), found, np.nan)
+            extra = -np.sign(estimates[extreme, d, 0]) * np.minimum(adjustment, reach / 2)
+            estimates[extreme, d] = self._solve("ml", d, responses, extra)
+        return np.where(np.isfinite(estimates), estimates, np.nan)
 
-    def _within(self, bound: float, found: Floats, dimension: int, responses: Sparse) -> Floats:
+    def _clip(self, bound: float, estimates: Floats, dimension: int, responses: Sparse) -> Floats:
         """(rows, 2): an estimate beyond the bound moves there, and takes the error there."""
-        cells, found = self.calibration.graph.cells, found.copy()
+        cells, estimates = self.calibration.graph.cells, estimates.copy()
         for theta in (-bound, bound):
-            if len(rows := np.flatnonzero(found[:, 0] / theta > 1)):
+            if len(rows := np.flatnonzero(estimates[:, 0] / theta > 1)):
                 loadings = self._loadings[:, :, dimension]
                 intercepts = cells.coefficients(self.calibration.point)[:, :, 0]
                 exponents = np.pad(intercepts, ((0, 0), (1, 0))) + loadings * theta
                 p, x = softmax(np.nan_to_num(exponents, nan=-np.inf), 1), np.nan_to_num(loadings)
                 variances = (p * (x - (p * x).sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
-                found[rows, 0], found[rows, 1] = theta, ((responses[rows] > 0) @ variances) ** -0.5
-        return found
+                estimates[rows, 0], estimates[rows, 1] = (
+                    theta,
+                    ((responses[rows] > 0) @ variances) ** -0.5,
+                )
+        return estimates
 
-    def _solved(self, name: str, dimension: int, responses: Sparse, extra: Floats) -> Floats:
+    def _solve(self, name: str, dimension: int, responses: Sparse, extra: Floats) -> Floats:
         """(rows, 2): the estimate and error for these responses, with `extra` on their score."""
-        cells, found = self.calibration.graph.cells, np.empty((len(extra), 2))
+        cells, estimates = self.calibration.graph.cells, np.empty((len(extra), 2))
         coefficients = cells.coefficients(self.calibration.point)
         tables = curves.curves(cells, coefficients, dimension, np.zeros(2))
         for b in batches(len(extra), _PERSONS_AT_A_TIME):
             batch = _Adjusted(np.arange(b.start, b.stop), responses[b], extra[b])
-            found[b] = curves.estimates(tables, batch, (name,))[:, 0]
-        return found
+            estimates[b] = curves.estimates(tables, batch, (name,))[:, 0]
+        return estimates
 
 
 def moments(values: Floats, weights: Floats) -> tuple[float, float]:

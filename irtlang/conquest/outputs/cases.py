@@ -22,27 +22,28 @@ _WIDE = " %9.5f "  # as `%10.5f `, but a blank stays in front of the longest num
 
 
 def show_cases(job: Job, step: ShowCases) -> Document:
+    """One row for each case: its estimates and their errors, or its plausible values."""
     cases, abilities = job.lowered.cases, job.solution.abilities
-    found = abilities.estimates(step.estimates, job.settings)[cases.persons]
-    extra = {name: values[cases.persons] for name, values in _extra(job, step)}
+    estimates = abilities.estimates(step.estimates, job.settings)[cases.persons]
+    extra = {name: values[cases.persons] for name, values in _optional_columns(job, step)}
     name, notices = step.estimates.upper(), []
     if step.estimates in ("wle", "mle"):
         totals = _by_dimension(["Score", "Maximum"], abilities.totals[cases.persons])
-        columns = totals | _by_dimension([name, f"{name}Error"], found) | extra
+        columns = totals | _by_dimension([name, f"{name}Error"], estimates) | extra
         template = " %9.2f " * len(totals) + _WIDE * (len(columns) - len(totals))
         lines = _lines(cases, 7, columns, template)
-        if lacking := np.isnan(found).any(axis=(1, 2)).sum():
+        if lacking := np.isnan(estimates).any(axis=(1, 2)).sum():
             notices.append(f"no {name} on some dimension for {counted(lacking, 'case')}: see `NA`")
     elif step.estimates == "eap":
         variances = np.where(job.solution.variances > 1e-9, job.solution.variances, np.nan)
-        found = np.dstack([found, 1 - found[:, :, 1] ** 2 / variances])
-        columns = _by_dimension(["EAP", "PosteriorSD", "Reliability"], found) | extra
+        estimates = np.dstack([estimates, 1 - estimates[:, :, 1] ** 2 / variances])
+        columns = _by_dimension(["EAP", "PosteriorSD", "Reliability"], estimates) | extra
         lines = _lines(cases, 5, columns, _WIDE * len(columns))
     else:
         draws = abilities.plausible(job.settings)[cases.persons]
         columns = _by_dimension([f"PV{k + 1}" for k in range(draws.shape[2])], draws)
-        columns |= _by_dimension(["EAP", "PosteriorSD"], found) | extra
-        lines = _plausible(_lines(cases, 5, extra, _WIDE * len(extra)), draws, found)
+        columns |= _by_dimension(["EAP", "PosteriorSD"], estimates) | extra
+        lines = _plausible(_lines(cases, 5, extra, _WIDE * len(extra)), draws, estimates)
     table = pd.DataFrame(_identities(cases, np.arange(len(cases))) | columns)
     return Document(lines, {"Cases": table}, tuple(notices))
 
@@ -75,7 +76,7 @@ def show_residuals(job: Job, step: ShowResiduals) -> Document:
     return Document(lines, {"Residuals": pd.DataFrame(_identities(cases, case) | columns)})
 
 
-def _extra(job: Job, step: ShowCases) -> Iterator[tuple[str, Floats]]:
+def _optional_columns(job: Job, step: ShowCases) -> Iterator[tuple[str, Floats]]:
     if step.pfit:
         yield "PersonFit", person_fit(job.solution.calibration)["infit_wle"].to_numpy(float)
     if step.regressors:

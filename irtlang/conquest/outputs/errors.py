@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from irtlang.conquest.lowering.values import Lowered, Parameter
-from irtlang.conquest.outputs.score_fit import row_fit
+from irtlang.conquest.outputs.score_fit import row_fit, scores_by_cell
 from irtlang.conquest.outputs.solution import design_by_outcome
 from irtlang.estimation import quadrature
 from irtlang.estimation.mml import Maximum
@@ -19,14 +19,14 @@ from irtlang.results.parameter_table import delta_errors
 
 
 def standard_errors(lowered: Lowered, maximum: Maximum, fitted: Calibration) -> dict[str, float]:
-    """Anchored parameters have none, and neither have those on a boundary."""
+    """The errors of the kind that the script asks for, but for anchors and boundary values."""
     kind = lowered.analysis.estimation.stderr
     if kind == "none" or maximum.covariance is None:
         return {}
-    found = _quick(lowered, maximum, fitted) if kind == "quick" else _empirical(lowered, maximum)
+    errors = _quick(lowered, maximum, fitted) if kind == "quick" else _empirical(lowered, maximum)
     return {
         parameter.name: float(error)
-        for parameter, error in found
+        for parameter, error in errors
         if 1e-9 < error < np.inf
         and not (parameter.anchored or maximum.boundary[list(parameter.weights)].any())
     }
@@ -45,7 +45,7 @@ def _empirical(lowered: Lowered, maximum: Maximum) -> Iterator[tuple[Parameter, 
 def _quick(
     lowered: Lowered, maximum: Maximum, fitted: Calibration
 ) -> Iterator[tuple[Parameter, float]]:
-    """As if θ had been observed, and each parameter were the only one."""
+    """ConQuest's quick errors: as if θ had been observed, and each parameter were the only one."""
     free = [k for k, parameter in enumerate(lowered.xsi) if not parameter.anchored]
     if free:
         information = _variances(fitted, design_by_outcome(lowered)[free])
@@ -66,39 +66,26 @@ def _quick(
 
 def _variances(fitted: Calibration, rows: Sparse) -> Floats:
     """Σ Var of each row's score. It adds up over cells, which show few patterns of scores."""
-    width, n_cells, given = fitted.sample.width, len(fitted.graph.cells), rows.tocoo()
-    place = given.row.astype(np.int64) * n_cells + given.col // width
-    pairs, pair = np.unique(place, return_inverse=True)
-    scores = np.zeros((len(pairs), width))
-    scores[pair, given.col % width] = given.data
-    (row, cell), size = (
-        np.divmod(pairs, n_cells),
-        scores[np.arange(len(pairs)), abs(scores).argmax(1)],
-    )
-    scores /= np.where(size, size, 1)[:, None]
+    width, (row, cell, scores) = fitted.sample.width, scores_by_cell(fitted, rows)
+    size = scores[np.arange(len(scores)), abs(scores).argmax(1)]
+    scores /= size[:, None]
     pattern, first = distinct_rows(cell, *scores.T)
-    outcomes, starts = (
-        cell[first, None] * width + np.arange(width),
-        np.arange(len(first) + 1) * width,
-    )
-    shape = len(first), rows.shape[1]
-    found = row_fit(
-        fitted, sparse.csr_array((scores[first].ravel(), outcomes.ravel(), starts), shape)
-    )
-    return np.bincount(row, size**2 * np.nan_to_num(found.variance)[pattern], rows.shape[0]).astype(
-        float
-    )
+    outcomes = cell[first, None] * width + np.arange(width)
+    parts = scores[first].ravel(), outcomes.ravel(), np.arange(len(first) + 1) * width
+    variance = row_fit(fitted, sparse.csr_array(parts, (len(first), rows.shape[1]))).variance
+    total = np.bincount(row, size**2 * np.nan_to_num(variance)[pattern], rows.shape[0])
+    return total.astype(float)
 
 
 def _with_constrained(
     lowered: Lowered, free: list[int], variances: Floats
 ) -> Iterator[tuple[Parameter, float]]:
-    """A constrained parameter is a sum of free ones, which count as independent."""
+    """The errors of the free parameters, and of their constrained sums as if independent."""
     numbered = [lowered.xsi[k] for k in free]
     yield from zip(numbered, np.sqrt(variances))
     others = [p for p in _of_terms(lowered) if not (p.number or p.anchored)]
     moves = lowered.bound.graph.constraints.matrix
-    basis, targets = (lowered.readout(some) @ moves for some in (numbered, others))
+    basis, targets = (lowered.readout(parameters) @ moves for parameters in (numbered, others))
     normal = splu(sparse.csc_array(basis @ basis.T + 1e-12 * sparse.eye_array(len(free))))
     for batch in batches(len(others), 500):
         shares = normal.solve((basis @ targets[batch].T).toarray())
@@ -106,7 +93,10 @@ def _with_constrained(
 
 
 def _slope_errors(lowered: Lowered, fitted: Calibration) -> Iterator[float]:
-    """From Σ E[θ² Var(score | θ)], over a normal distribution with each posterior's moments."""
+    """Quick errors of the taus, from Σ E[θ² Var(score
+
+    θ)] over normal posteriors.
+    """
     if not lowered.taus:
         return
     cells, sample = fitted.graph.cells, fitted.sample
@@ -115,23 +105,23 @@ def _slope_errors(lowered: Lowered, fitted: Calibration) -> Iterator[float]:
     coefficients, by_cell = cells.coefficients(fitted.point), sample.responses.tocsc()
     for tau in lowered.taus:
         gin = lowered.gins[tau.gin]
-        persons, own = (
+        persons, dimensions = (
             by_cell[:, list(gin.cells)].indices,
             np.flatnonzero(cells.loads[gin.cells[0]]),
         )
-        axes = [quadrature.hermite(max(2, 7 - 2 * len(own)))] * len(own)
+        axes = [quadrature.hermite(max(2, 7 - 2 * len(dimensions)))] * len(dimensions)
         nodes = quadrature.product(axes, np.inf, 1 << 20)
         assert nodes is not None
         spread = np.linalg.cholesky(
-            covariance[np.ix_(persons, own, own)] + 1e-12 * np.eye(len(own))
+            covariance[np.ix_(persons, dimensions, dimensions)] + 1e-12 * np.eye(len(dimensions))
         )
-        theta = mean[np.ix_(persons, own)][:, :, None] + spread @ nodes.points.T
+        theta = mean[np.ix_(persons, dimensions)][:, :, None] + spread @ nodes.points.T
         terms = coefficients[gin.cells[0]]
-        predictors = terms[:, :1, None] + np.einsum("wd,pdq->wpq", terms[:, 1 + own], theta)
+        predictors = terms[:, :1, None] + np.einsum("wd,pdq->wpq", terms[:, 1 + dimensions], theta)
         p = np.exp(cells.table(predictors[:, None], np.array(gin.cells[:1])))[:, 0]
         x = np.zeros(len(p))
         for k, category in enumerate(gin.categories):
             x[k] = category.scores[tau.dimension] if tau.category is None else k == tau.category
         variance = np.tensordot(x**2, p, 1) - np.tensordot(x, p, 1) ** 2
-        squares = theta[:, own.searchsorted(tau.dimension)] ** 2 * variance
+        squares = theta[:, dimensions.searchsorted(tau.dimension)] ** 2 * variance
         yield max(sample.weights[persons] @ squares @ np.exp(nodes.log_weights), 1e-300) ** -0.5

@@ -30,6 +30,7 @@ def export(job: Job, step: Export) -> Document:
 
 
 def of_model(lowered: Lowered, values: Floats, what: Exported) -> Document:
+    """The export `what` of a model whose parameters have these values."""
     if what == "parameters":
         return _numbered(lowered, values, lowered.xsi)
     if what == "tau":
@@ -114,17 +115,19 @@ def _scoring(lowered: Lowered) -> tuple[pd.DataFrame, Floats, Floats]:
     return pd.DataFrame(numbers, columns=["GIN", "Category", "Dimension"]), fixed, design
 
 
-def _iterations(found: Estimates) -> dict[int, tuple[float, Sequence[float]]]:
-    """The deviance and the values of each, by its number. The last has the reported ones."""
-    return dict(enumerate(found.history, 1)) | {found.iterations: (found.deviance, found.values)}
+def _iterations(estimates: Estimates) -> dict[int, tuple[float, Sequence[float]]]:
+    """The deviance and values of each iteration, by number. The last has the reported ones."""
+    return dict(enumerate(estimates.history, 1)) | {
+        estimates.iterations: (estimates.deviance, estimates.values)
+    }
 
 
 def _log(job: Job) -> Document:
-    found = job.solution.estimates
+    estimates = job.solution.estimates
     parts = job.lowered.analysis.text.expandtabs().splitlines()
-    for number, (deviance, _) in _iterations(found).items():
+    for number, (deviance, _) in _iterations(estimates).items():
         parts += ["", f"Iteration = {number:4}", f"   Deviance= {deviance:13.3f}"]
-    lines = [printable(line) for line in (*parts, "", *summary_lines(job), "", *found.notices)]
+    lines = [printable(line) for line in (*parts, "", *summary_lines(job), "", *estimates.notices)]
     return Document(lines, {"Log": pd.DataFrame({"Line": lines})})
 
 

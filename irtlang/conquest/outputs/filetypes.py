@@ -19,6 +19,7 @@ MOST_SHEET_ROWS, _MOST_SHEET_COLUMNS = 1_048_575, 16_384
 
 
 def content(document: Document, step: Output) -> bytes:
+    """The document in the step's file type. On the screen a binary type becomes CSV."""
     if step.filetype == "text":
         return "\n".join([*document.lines, ""]).encode()
     if step.filetype == "excel" and step.target:
@@ -28,6 +29,7 @@ def content(document: Document, step: Output) -> bytes:
 
 
 def check_sheet(n_rows: int, n_columns: int, span: Span) -> None:
+    """Refuses a table that is too large for an Excel sheet."""
     if n_rows > MOST_SHEET_ROWS or n_columns > _MOST_SHEET_COLUMNS:
         raise refusal(
             "too-large",
@@ -55,7 +57,7 @@ def _workbook(tables: Mapping[str, pd.DataFrame], span: Span) -> bytes:
 
 
 def _spss(table: pd.DataFrame) -> bytes:
-    """Headers that SPSS does not allow as names stay whole in the variables' labels."""
+    """The table as an SPSS file. A header that is no valid name stays whole in the label."""
     import pyreadstat
 
     names: dict[str, str] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def itanal(job: Job, step: Itanal) -> Document:
     lines: list[str] = []
     records: dict[str, list[Record]] = {"Items": [], "Codes": [], "Test": []}
     for group, members in with_everyone(job.lowered, step.groups).items():
-        items, codes, test = _analysed(job, step, responses, labels, members, group == EVERYONE)
+        items, codes, test = _statistics(job, step, responses, labels, members, group == EVERYONE)
         lines += ["=" * 81, dated(job.title), "GENERALISED ITEM ANALYSIS", f"Group: {group}"]
         lines += ["=" * 81]
         if step.format == "traditional":
@@ -48,38 +49,34 @@ def itanal(job: Job, step: Itanal) -> Document:
             lines += _closing(test)
         elif step.format == "summary":
             lines += [*_summary(items), *_closing(test)]
-        for table, found in zip(records.values(), (items, _flat(codes), [test])):
-            table += [{"Group": group, **record} for record in found]
-    tables = {title: pd.DataFrame(found) for title, found in records.items()}
+        for table, rows in zip(records.values(), (items, chain(*codes), [test])):
+            table += [{"Group": group, **record} for record in rows]
+    tables = {title: pd.DataFrame(rows) for title, rows in records.items()}
     if step.format == "export":
         both = tables["Items"].merge(tables["Codes"], on=["Group", "GIN"])
         return Document([csv_bytes(both).decode().rstrip("\n")], tables)
     return Document(lines, tables)
 
 
-def _flat(codes: Sequence[list[Record]]) -> list[Record]:
-    return [record for own in codes for record in own]
-
-
 def _responses(lowered: Lowered) -> tuple[Responses, list[list[str]]]:
-    """With a line for each generalised item, and the labels of its codes.
+    """The responses with a line for each generalised item, and the labels of its codes.
 
     A code has a row for each of its scores, since one item can pool responses of several keys.
     """
     persons, numbers, labels, scores = [], [], [], []
     for gin in lowered.gins:
-        given = lowered.responses(gin)
-        kept, width = given.categories >= 0, len(gin.categories)
-        pair = given.codes.index[kept].astype(np.int32) * width + given.categories[kept]
+        answers = lowered.responses(gin)
+        counted, width = answers.categories >= 0, len(gin.categories)
+        pair = answers.codes.index[counted].astype(np.int32) * width + answers.categories[counted]
         occurs = np.bincount(pair) > 0
         codes, categories = np.divmod(np.flatnonzero(occurs), max(width, 1))
-        persons.append(given.persons[kept].astype(np.int32))
+        persons.append(answers.persons[counted].astype(np.int32))
         numbers.append(np.cumsum(occurs, dtype=np.int16)[pair])
-        labels.append([given.codes.labels[code] for code in codes])
+        labels.append([answers.codes.labels[code] for code in codes])
         scores.append([sum(gin.categories[k].scores) for k in categories])
     table = np.full((len(scores), max(map(len, scores))), np.nan)
-    for row, own in zip(table, scores):
-        row[: len(own)] = own
+    for row, item_scores in zip(table, scores):
+        row[: len(item_scores)] = item_scores
     starts, weights = np.cumsum([0, *map(len, persons)]), lowered.bound.encoded.everyone.weights
     parts = np.concatenate(numbers), np.concatenate(persons), starts
     chosen = sparse.csc_array(parts, (len(weights), len(scores))).tocsr()
@@ -87,7 +84,7 @@ def _responses(lowered: Lowered) -> tuple[Responses, list[list[str]]]:
     return Responses(chosen, table, ~np.isnan(table), line, line, weights, False, repeats), labels
 
 
-def _analysed(
+def _statistics(
     job: Job,
     step: Itanal,
     responses: Responses,
@@ -95,30 +92,30 @@ def _analysed(
     members: Flags,
     with_fit: bool,
 ) -> tuple[list[Record], list[list[Record]], Record]:
-    """Of each item that the members answered, of each of its codes, and of the test."""
+    """The records of each item that the members answered, of its codes, and of the test."""
     gins, solution = job.lowered.gins, job.solution
-    own = replace(responses, weights=responses.weights * members)
-    by_dimension = [analyse(own, abilities) for abilities in job.located(step.estimates).T]
-    found = by_dimension[0]
-    r, df = found.codes["point_biserial_rest"], found.lines["n"][:, None] - 2
+    of_members = replace(responses, weights=responses.weights * members)
+    by_dimension = [analyse(of_members, abilities) for abilities in job.located(step.estimates).T]
+    classical = by_dimension[0]
+    r, df = classical.codes["point_biserial_rest"], classical.lines["n"][:, None] - 2
     t = r * np.sqrt(np.where((df > 0) & (abs(r) < 1), df, np.nan) / np.maximum(1 - r**2, 1e-300))
-    by_code = {"Score": own.scores, "Count": found.codes["count"].astype(int)}
-    by_code |= {"Percent": 100 * found.codes["share_valid"], "PtBis": r, "t": t}
+    by_code = {"Score": of_members.scores, "Count": classical.codes["count"].astype(int)}
+    by_code |= {"Percent": 100 * classical.codes["share_valid"], "PtBis": r, "t": t}
     by_code["p"] = 2 * special.stdtr(np.maximum(df, 1), -abs(t))
     for d, each in enumerate(by_dimension, 1):
         by_code |= {f"Avg_{d}": each.codes["mean_ability"], f"SD_{d}": each.codes["sd_ability"]}
     with_fit = with_fit and job.lowered.analysis.estimation.fit
     items, codes = [], []
-    for g in np.flatnonzero(found.lines["n"] > 0).tolist():
+    for g in np.flatnonzero(classical.lines["n"] > 0).tolist():
         fit = dict(zip(FIT_COLUMNS, solution.fit_of(gin_row(g)))) if with_fit else {}
         items.append(
             {
                 "GIN": gins[g].number,
                 "Levels": described(gins[g].levels),
-                "Cases": int(found.lines["n"][g]),
-                "MeanScore": found.lines["mean"][g],
-                "ItemRest": found.lines["item_rest"][g],
-                "ItemTotal": found.lines["item_total"][g],
+                "Cases": int(classical.lines["n"][g]),
+                "MeanScore": classical.lines["mean"][g],
+                "ItemRest": classical.lines["item_rest"][g],
+                "ItemTotal": classical.lines["item_total"][g],
                 "WeightedMNSQ": fit.get("WeightedMNSQ", np.nan),
                 **{f"Threshold_{k}": x for k, x in enumerate(solution.thresholds[g], 1)},
                 **{f"Delta_{k}": x for k, x in enumerate(solution.deltas[g], 1)},
@@ -131,7 +128,7 @@ def _analysed(
                 if by_code["Count"][g, k]
             ]
         )
-    test = found.test | {"variance": found.test["sd"] ** 2}
+    test = classical.test | {"variance": classical.test["sd"] ** 2}
     missing = 100 * (1 - test["mean_responses"] / len(gins))
     totals = {"Missing": max(missing, 0.0), "N": int(test["n_persons"])}
     return items, codes, totals | {label: test[name] for label, name in _TEST.items()}

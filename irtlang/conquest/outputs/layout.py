@@ -32,22 +32,22 @@ class Document:
 
 
 def dated(title: str) -> str:
-    """Readers match the English names of days and months, whatever the locale is."""
+    """The title line. Readers match the English names of days and months in any locale."""
     now = time.localtime()
     date = f"{_DAYS[now.tm_wday]} {_MONTHS[now.tm_mon - 1]} {time.strftime('%d %H:%M %Y', now)}"
     return f"{printable(title):<59.59}{date}"
 
 
 def heading(title: str, section: str) -> list[str]:
-    """The form feed tells readers that the covariances are in columns of nine."""
+    """A section's heading. Its form feed tells readers that covariances are in columns of nine."""
     return [f"\f{RULE}", dated(title), section, RULE]
 
 
 def figure(value: float, width: int, decimals: int, absent: str = "") -> str:
-    """Exactly `width` characters: a number too long for them loses its decimals first."""
+    """A number in exactly `width` characters. One that is too long loses its decimals first."""
     if not math.isfinite(value):
         return absent.rjust(width)
-    fitting = (f"{value:{width}.{kept}f}" for kept in range(decimals, -1, -1))
+    fitting = (f"{value:{width}.{places}f}" for places in range(decimals, -1, -1))
     return next((text for text in fitting if len(text) == width), "_BIG_".rjust(width))
 
 
@@ -58,15 +58,16 @@ def figures(rows: Floats, template: str) -> Iterator[str]:
 
 
 def cut(label: str, width: int) -> str:
+    """The label, shortened with `..` to at most `width` characters."""
     label = printable(label)
     return label if len(label) <= width else f"{label[: width - 2]}.."
 
 
 def described(levels: Sequence[Level]) -> str:
-    """`sex:1 (f) item:2 (divide)`."""
+    """Levels in words, as in `sex:1 (f) item:2 (divide)`."""
     return printable(" ".join(f"{x.variable.lower()}:{x.number} ({x.label})" for x in levels))
 
 
 def numbered(levels: Sequence[Level], *step: int) -> str:
-    """`1.2.3`, as the maps and the tables of thresholds name things."""
+    """Levels by number, as in `1.2.3`, for the maps and the tables of thresholds."""
     return ".".join(str(number) for number in (*(level.number for level in levels), *step))

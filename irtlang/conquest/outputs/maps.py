@@ -31,7 +31,7 @@ class _Scale:
     size: int
 
     def rows(self, values: Floats) -> Ints:
-        """From the top. What lies beyond the scale is put at its edge."""
+        """The row of each value, from the top. What lies beyond the scale is put at its edge."""
         return np.asarray(np.clip(self.top - np.rint(values / self.step), 0, self.size - 1), int)
 
     def label(self, row: int) -> str:
@@ -41,7 +41,7 @@ class _Scale:
 
 
 def term_map(job: Job, step: Show, dimension: int | None = None) -> list[str]:
-    """Of all dimensions, or of one with the rows that measure it."""
+    """Table 4: cases beside the terms' parameters, or with `dimension` a part of table 9."""
     lowered, columns = job.lowered, {}
     for term in (term for term in lowered.terms if "step" not in term.variables):
         columns[f"{'+' if term.sign > 0 else '-'}{term_name(term)}"] = [
@@ -50,21 +50,22 @@ def term_map(job: Job, step: Show, dimension: int | None = None) -> list[str]:
                 job.solution.value(row.parameter),
             )
             for row in term.rows
-            if row.parameter and (dimension is None or _measure(job, row.gins, dimension))
+            if row.parameter and (dimension is None or _loads_on(job, row.gins, dimension))
         ]
     caption = "Terms in the Model (excl Step terms)"
     return [
         *_heading(job, step, "RESPONSE MODEL PARAMETER ESTIMATES", dimension),
-        *_upright(job, step, dimension, caption, columns, []),
+        *_vertical_map(job, step, dimension, caption, columns, []),
     ]
 
 
 def threshold_map(job: Job, step: Show, dimension: int | None = None) -> list[str]:
+    """Table 5: cases beside the thresholds, or with `dimension` a part of table 9."""
     marks = [
         (_name(gin.levels, step, *[category.step] * (len(gin.categories) > 2)), value)
         for g, (gin, values) in enumerate(zip(job.lowered.gins, job.solution.thresholds))
         for category, value in zip(gin.categories[1:], values)
-        if dimension is None or _measure(job, [g], dimension)
+        if dimension is None or _loads_on(job, [g], dimension)
     ]
     variables = "".join(f"{printable(v.name.lower())}, " for v in job.lowered.variables)
     notes = [
@@ -73,7 +74,7 @@ def threshold_map(job: Job, step: Show, dimension: int | None = None) -> list[st
     ]
     return [
         *_heading(job, step, "THRESHOLDS", dimension),
-        *_upright(job, step, dimension, "Generalised-Item Thresholds", {"": marks}, notes),
+        *_vertical_map(job, step, dimension, "Generalised-Item Thresholds", {"": marks}, notes),
     ]
 
 
@@ -118,13 +119,13 @@ def _name(levels: Sequence[Level], step: Show, *category: int) -> str:
     return ".".join(parts)
 
 
-def _measure(job: Job, gins: Sequence[int], dimension: int) -> bool:
+def _loads_on(job: Job, gins: Sequence[int], dimension: int) -> bool:
     loads = job.lowered.bound.graph.cells.loads
     return any(loads[cell, dimension] for g in gins for cell in job.lowered.gins[g].cells)
 
 
 def _scale(cases: Floats, marks: Floats) -> _Scale:
-    """It holds nearly all cases, and the marks but for those so far out as to crush the rest."""
+    """A scale for nearly all cases, and for the marks unless they would crush the rest."""
     low, high = np.quantile([0.0, *cases[np.isfinite(cases)].tolist()], [0.001, 0.999])
     reach = max(high - low, 4.0)
     near = np.clip(marks[np.isfinite(marks)], low - reach, high + reach)
@@ -145,7 +146,7 @@ def _histograms(job: Job, scale: _Scale, cases: Floats, tallest: int) -> tuple[I
     return np.rint(counts / each).astype(int), each
 
 
-def _upright(
+def _vertical_map(
     job: Job,
     step: Show,
     dimension: int | None,

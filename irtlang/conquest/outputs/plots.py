@@ -45,6 +45,7 @@ def targets(lowered: Lowered, step: Plot, script: Path) -> dict[Path, int]:
 
 
 def pictures(job: Job, step: Plot, script: Path) -> Iterator[tuple[Path, bytes]]:
+    """Each file of the step, with its PNG content."""
     from irtlang.render.canvas import render
 
     groups = groups_of(job.lowered, step.groups, step.keep)
@@ -58,12 +59,12 @@ def pictures(job: Job, step: Plot, script: Path) -> Iterator[tuple[Path, bytes]]
 def _curves(job: Job, gin: Gin, grid: Floats, along: Floats) -> tuple[Floats, Floats]:
     """The probabilities (categories, grid) at θ = grid × `along`, and the information there."""
     cell, count = gin.cells[0], len(gin.categories)
-    own = job.solution.coefficients[cell]
-    predictors = own[:, :1] + np.outer(own[:, 1:] @ along, grid)
+    coefficients = job.solution.coefficients[cell]
+    predictors = coefficients[:, :1] + np.outer(coefficients[:, 1:] @ along, grid)
     p = np.exp(job.lowered.bound.graph.cells.table(predictors[:, None], np.array([cell])))[
         :count, 0
     ]
-    loadings = np.append(0.0, own[: count - 1, 1:] @ along)
+    loadings = np.append(0.0, coefficients[: count - 1, 1:] @ along)
     return p, loadings**2 @ p - (loadings @ p) ** 2
 
 
@@ -72,7 +73,7 @@ def _line(item: str, line: str, ability: Floats, value: Floats) -> pd.DataFrame:
 
 
 def _of_item(job: Job, step: Plot, gin: Gin, groups: Mapping[str, Flags]) -> Figure:
-    """An item on several dimensions is drawn where they are all equal."""
+    """The curves of one generalised item; on several dimensions, where they are all equal."""
     from irtlang.analyses.curves.item_figure import item_curves
 
     name, grid = described(gin.levels), np.linspace(step.minscale, step.maxscale, 161)
@@ -92,16 +93,17 @@ def _of_item(job: Job, step: Plot, gin: Gin, groups: Mapping[str, Flags]) -> Fig
         lines = dict(list(lines.items())[1:])
     curves = [_line(name, line, grid, values @ p) for line, values in lines.items()]
 
-    given = job.lowered.responses(gin)
-    seen = {line: values[given.categories] for line, values in lines.items()}
+    responses = job.lowered.responses(gin)
+    seen = {line: values[responses.categories] for line, values in lines.items()}
     if step.kind == "mcc":
         seen = {
-            f"Code {x}": 1.0 * (given.codes.index == k) for k, x in enumerate(given.codes.labels)
+            f"Code {x}": 1.0 * (responses.codes.index == k)
+            for k, x in enumerate(responses.codes.labels)
         }
         curves = curves[1:]
-    theta = job.located(step.estimates)[given.persons][:, loads].mean(axis=1)
-    weights = job.solution.abilities.weights[given.persons] * (given.categories >= 0)
-    members = {f"{group}: ": flags[given.persons] for group, flags in groups.items()}
+    theta = job.located(step.estimates)[responses.persons][:, loads].mean(axis=1)
+    weights = job.solution.abilities.weights[responses.persons] * (responses.categories >= 0)
+    members = {f"{group}: ": flags[responses.persons] for group, flags in groups.items()}
     members = members or {"": weights > 0}
     points = {
         group + line: _line(name, group + line, *_binned(theta, values, weights * among, step.bins))
@@ -110,7 +112,7 @@ def _of_item(job: Job, step: Plot, gin: Gin, groups: Mapping[str, Flags]) -> Fig
         if step.raw
     }
     # Points that belong to no curve of their own name get a line through them.
-    curves += [found for line, found in points.items() if line not in lines]
+    curves += [line_points for line, line_points in points.items() if line not in lines]
 
     def shown(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         joined = pd.concat(parts, ignore_index=True)
@@ -122,19 +124,19 @@ def _of_item(job: Job, step: Plot, gin: Gin, groups: Mapping[str, Flags]) -> Fig
 
 def _binned(theta: Floats, values: Floats, weights: Floats, bins: int) -> tuple[Floats, Floats]:
     """The mean ability and value in groups of about equal size."""
-    kept = np.isfinite(theta) & (weights > 0)
-    theta, values, weights = theta[kept], values[kept], weights[kept]
+    counted = np.isfinite(theta) & (weights > 0)
+    theta, values, weights = theta[counted], values[counted], weights[counted]
     which = np.searchsorted(quantiles(theta, weights, [k / bins for k in range(1, bins)]), theta)
     mass, x, y = (np.bincount(which, weights * each) for each in (1.0, theta, values))
     return x[mass > 0] / mass[mass > 0], y[mass > 0] / mass[mass > 0]
 
 
 def _of_test(job: Job, step: Plot, dimension: int, groups: Mapping[str, Flags]) -> Figure:
-    """Along one dimension, with the others at 0."""
+    """The curve or map of the whole test along one dimension, with the others at 0."""
     from irtlang.analyses.curves import scale_figure
 
     loads = job.lowered.bound.graph.cells.loads[:, dimension]
-    own = [(g, gin) for g, gin in enumerate(job.lowered.gins) if gin.cells and loads[gin.cells[0]]]
+    gins = [(g, gin) for g, gin in enumerate(job.lowered.gins) if gin.cells and loads[gin.cells[0]]]
     if step.kind == "wrightmap":
         ability, weight = job.located(step.estimates)[:, dimension], job.solution.abilities.weights
         persons = pd.DataFrame({"ability": ability, "weight": weight})
@@ -142,14 +144,14 @@ def _of_test(job: Job, step: Plot, dimension: int, groups: Mapping[str, Flags]) 
             persons = pd.concat([persons[among].assign(group=x) for x, among in groups.items()])
         thresholds = [
             (" ".join(level.label for level in gin.levels), threshold)
-            for g, gin in own
+            for g, gin in gins
             for threshold in job.solution.thresholds[g]
         ]
         return scale_figure.wright_map(
             persons, pd.DataFrame(thresholds, columns=["item", "threshold"])
         )
     grid, totals = np.linspace(step.minscale, step.maxscale, 161), np.zeros((2, 161))
-    for _, gin in own:
+    for _, gin in gins:
         p, information = _curves(job, gin, grid, np.eye(len(job.lowered.dimensions))[dimension])
         totals += [[category.scores[dimension] for category in gin.categories] @ p, information]
     if step.kind == "tcc":

@@ -48,7 +48,7 @@ def population(job: Job) -> Document:
         "Regression": (regression, ["Dimension", "Regressor", "Estimate", "Error"]),
         "Covariance": (covariances, ["Dimension", "With", "Estimate", "Error", "Correlation"]),
         "Reliability": (
-            [(d, *own) for d, own in enumerate(zip(*reliabilities.values()), 1)],
+            [(d, *values) for d, values in enumerate(zip(*reliabilities.values()), 1)],
             ["Dimension", "MLE", "WLE", "EAP"],
         ),
     }

@@ -26,6 +26,7 @@ _ESTIMATORS = {
 
 
 def equivalence(job: Job, step: Equivalence) -> Document:
+    """The table from each total score to its estimate and error, for each dimension."""
     lowered, name = job.lowered, "wle" if step.estimates == "wle" else "ml"
     lines, tables, notices = [f"\f{RULE}", dated(job.title)], [], []
     for d, dimension in enumerate(job.solution.dimensions):
@@ -52,46 +53,49 @@ def equivalence(job: Job, step: Equivalence) -> Document:
 
 
 def descriptives(job: Job, step: Descriptives) -> Document:
+    """The mean, SD and variance of the case estimates, for everyone and in each group."""
     abilities, drawn = job.solution.abilities, step.estimates == "latent"
     values = abilities.plausible(job.settings) if drawn else job.located(step.estimates)[:, :, None]
     lines, records = [RULE, dated(job.title), "LATENT VARIABLE DESCRIPTIVE STATISTICS", RULE], []
     for group, members in with_everyone(job.lowered, step.groups).items():
         weights, names = abilities.weights * members, job.solution.dimensions
-        found = np.array(
-            [[_described(x, weights) for x in own] for own in values.transpose(1, 2, 0)]
+        statistics = np.array(
+            [[_moments(x, weights) for x in draws] for draws in values.transpose(1, 2, 0)]
         )
         single = [
-            (name, f"PV{k + 1:2}" * drawn, *found[d, k, :4])
-            for k in range(found.shape[1])
+            (name, f"PV{k + 1:2}" * drawn, *statistics[d, k, :4])
+            for k in range(statistics.shape[1])
             for d, name in enumerate(names)
         ]
-        pooled = [(name, *row) for name, own in zip(names, found) for row in _pooled(own, drawn)]
+        pooled = [
+            (name, *row) for name, draws in zip(names, statistics) for row in _pooled(draws, drawn)
+        ]
         lines += ["", f"Group: {group}", f"Estimator type is {_ESTIMATORS[step.estimates]}"]
         lines += [DASHES, "      Dimension    N    Mean    Std Dev  Variance", DASHES, ""]
-        lines += [f"{a + b:15} {n:5.0f}{_three(*rest)}" for a, b, n, *rest in single]
-        lines += [DOTS, *(f"{f'{a} {b}':21}{_three(*rest)}" for a, b, _, *rest in pooled), DOTS]
+        lines += [f"{a + b:15} {n:5.0f}{_columns(*rest)}" for a, b, n, *rest in single]
+        lines += [DOTS, *(f"{f'{a} {b}':21}{_columns(*rest)}" for a, b, _, *rest in pooled), DOTS]
         records += [(group, *row) for row in single + pooled]
     columns = ["Group", "Dimension", "Statistic", "N", "Mean", "SD", "Variance"]
     return Document(lines, {"Descriptives": pd.DataFrame(records, columns=columns)})
 
 
-def _three(*values: Any) -> str:
+def _columns(*values: Any) -> str:
     return "".join(f" {figure(value, 8, 5, 'NA')}" for value in values)
 
 
-def _described(values: Floats, weights: Floats) -> list[float]:
+def _moments(values: Floats, weights: Floats) -> list[float]:
     """N; the mean, SD and variance; then the sampling variance of each of those three."""
-    kept = np.isfinite(values) & (weights > 0)
-    if (n := int(kept.sum())) < 2:
-        return [n, values[kept].sum() if n else np.nan, *[np.nan] * 5]
-    mean, variance = moments(values[kept], weights[kept])
-    effective = weights[kept].sum() ** 2 / (weights[kept] ** 2).sum()
+    counted = np.isfinite(values) & (weights > 0)
+    if (n := int(counted.sum())) < 2:
+        return [n, values[counted].sum() if n else np.nan, *[np.nan] * 5]
+    mean, variance = moments(values[counted], weights[counted])
+    effective = weights[counted].sum() ** 2 / (weights[counted] ** 2).sum()
     sampling = np.array([variance, variance / 2, 2 * variance**2]) / effective
     return [n, mean, np.sqrt(variance), variance, *sampling]
 
 
 def _pooled(draws: Floats, drawn: bool) -> Iterator[tuple[object, ...]]:
-    """Over the (draws, `_described`) of one dimension, by Rubin's rules."""
+    """The rows that pool one dimension's (draws, `_moments`) by Rubin's rules."""
     count, mean = len(draws), draws.mean(axis=0)
     between = draws[:, 1:4].var(axis=0, ddof=1) if count > 1 else 0.0
     if drawn:

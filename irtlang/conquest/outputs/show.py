@@ -64,10 +64,10 @@ def _by_gin(job: Job, section: str, column: str, values: Sequence[Floats]) -> Do
     lines = heading(job.title, f"TABLES OF GIN {section}")
     lines += [f"GIN Number  {column:20}GIN Labels", DASHES]
     records = []
-    for gin, own in zip(job.lowered.gins, values):
+    for gin, of_gin in zip(job.lowered.gins, values):
         parts = (part for x in gin.levels for part in (x.variable.lower(), x.number, x.label))
         labels = "\t" * (len(gin.levels) == 1) + "".join(f"{printable(str(p))}\t" for p in parts)
-        for category, value in zip(gin.categories[1:], own):
+        for category, value in zip(gin.categories[1:], of_gin):
             number = numbered(gin.levels, category.step)
             lines.append(f"{number}\t{figure(value, 10, 3, 'NA')}\t{labels}")
             records.append((gin.number, described(gin.levels), category.step, value))

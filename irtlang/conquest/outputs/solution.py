@@ -85,8 +85,8 @@ class Solution:
         single = self.calibration.graph.cells.loads.sum(axis=1) == 1
 
         def of(cells: tuple[int, ...], deltas: Floats) -> Floats:
-            found = values[places.get(cells[0], [])] if cells and single[cells[0]] else ()
-            return np.asarray(found if len(found) == len(deltas) else deltas * np.nan)
+            of_cell = values[places.get(cells[0], [])] if cells and single[cells[0]] else ()
+            return np.asarray(of_cell if len(of_cell) == len(deltas) else deltas * np.nan)
 
         return [of(gin.cells, deltas) for gin, deltas in zip(self.lowered.gins, self.deltas)]
 
@@ -108,8 +108,8 @@ class Solution:
         )
         return tuple(
             (cell * width + k, score)
-            for gin, own in zip(gins, scores)
-            for k, score in own
+            for gin, of_gin in zip(gins, scores)
+            for k, score in of_gin
             for cell in gin.cells
             if score
         )
@@ -123,16 +123,18 @@ class Solution:
         lowered, sample = self.lowered, self.calibration.sample
         rows = [row for term in lowered.terms for row in term.rows]
         rows += [gin_row(g) for g in range(len(lowered.gins))]
-        statistics = [own for own in dict.fromkeys(map(self._statistic, rows)) if own]
-        outcomes, scores = zip(*(entry for own in statistics for entry in own))
+        statistics = [
+            statistic for statistic in dict.fromkeys(map(self._statistic, rows)) if statistic
+        ]
+        outcomes, scores = zip(*(entry for statistic in statistics for entry in statistic))
         starts = np.cumsum([0, *map(len, statistics)])
         shape = len(statistics), sample.responses.shape[1] * sample.width
-        found = row_fit(self.calibration, sparse.csr_array((scores, outcomes, starts), shape))
+        squares = row_fit(self.calibration, sparse.csr_array((scores, outcomes, starts), shape))
         # ConQuest takes the unweighted mean square for a chi-square with a degree for each case.
-        unweighted = found.outfit, np.sqrt(2 / np.where(found.n > 0, found.n, np.nan))
+        unweighted = squares.outfit, np.sqrt(2 / np.where(squares.n > 0, squares.n, np.nan))
         columns = [
             column
-            for square, q in (unweighted, (found.infit, found.infit_q))
+            for square, q in (unweighted, (squares.infit, squares.infit_q))
             for column in (square, np.maximum(1 - 1.96 * q, 0), 1 + 1.96 * q, t_value(square, q))
         ]
         return {(): np.full(len(columns), np.nan), **dict(zip(statistics, np.transpose(columns)))}

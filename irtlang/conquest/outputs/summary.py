@@ -25,14 +25,14 @@ def regression_model(lowered: Lowered) -> str:
 
 
 def summary_lines(job: Job) -> list[str]:
-    lowered, found, settings = job.lowered, job.solution.estimates, job.settings
+    lowered, estimates, settings = job.lowered, job.solution.estimates, job.settings
     analysis = lowered.analysis
-    asked, weight = analysis.estimation, analysis.caseweight
+    options, weight = analysis.estimation, analysis.caseweight
     layout = analysis.format.text if analysis.format else analysis.datafile.filetype
     groups = " ".join(group.text.lower() for group in analysis.groups)
     n_estimated = len(lowered.bound.graph.constraints.free) + lowered.n_held
     lines = [
-        f"Estimation method was: {found.method}",
+        f"Estimation method was: {estimates.method}",
         "Assumed population distribution was: Gaussian",
         f"Constraint was: {(analysis.settings.constraints or 'default').upper()}",
         f"The Data File: {analysis.datafile.file.text}",
@@ -43,13 +43,13 @@ def summary_lines(job: Job) -> list[str]:
         f"The item model: {analysis.model.text}",
         "Slopes are estimated" if lowered.taus else "Slopes are fixed",
         f"Sample size: {len(lowered.cases)}",
-        f"Final Deviance: {found.deviance:14.5f}",
+        f"Final Deviance: {estimates.deviance:14.5f}",
         f"Total number of estimated parameters: {n_estimated}",
-        f"The number of iterations: {found.iterations}",
-        f"Termination criteria:  Max iterations={asked.iterations}, "
-        f"Parameter Change= {asked.convergence:.5f}",
-        f"                       Deviance Change= {asked.deviancechange:.5f}",
-        f"Iterations terminated because {found.ending}",
+        f"The number of iterations: {estimates.iterations}",
+        f"Termination criteria:  Max iterations={options.iterations}, "
+        f"Parameter Change= {options.convergence:.5f}",
+        f"                       Deviance Change= {options.deviancechange:.5f}",
+        f"Iterations terminated because {estimates.ending}",
         f"Random number generation seed: {settings.seed:10.5f}",
         f"Number of nodes used when drawing PVs: {settings.p_nodes}",
         f"Number of nodes used when computing fit: {settings.f_nodes}",

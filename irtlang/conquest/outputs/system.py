@@ -34,6 +34,7 @@ class Saved:
 
 
 def put(solution: Solution, computed: Collection[Estimator]) -> bytes:
+    """The content of the system file for a solution."""
     lowered = solution.lowered
     state = {
         "format": _FORMAT,
@@ -52,6 +53,7 @@ def put(solution: Solution, computed: Collection[Estimator]) -> bytes:
 
 
 def get(name: FileName) -> Saved:
+    """Reads a system file, and lowers its analysis again from the files stored in it."""
     path, again = paths.to_read(name), "run the script that made it again, with `irtlang run`"
     try:
         with zipfile.ZipFile(path) as zipped:

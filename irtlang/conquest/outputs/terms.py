@@ -27,20 +27,20 @@ _FIT_HEADER = "   MNSQ       CI        T    MNSQ       CI        T"
 
 
 def term_tables(job: Job, expanded: bool = True, with_fit: bool | None = None) -> Document:
-    """Unless `expanded`, the rows of constrained parameters are left out."""
+    """A table for each term. Unless `expanded`, constrained parameters are left out."""
     solution, terms = job.solution, job.lowered.terms
     with_fit = job.lowered.analysis.estimation.fit if with_fit is None else with_fit
     section = "TABLES OF RESPONSE MODEL PARAMETER ESTIMATES"
     lines, records = heading(job.title, section if terms[0].variables else "IMPORTED MODEL"), []
     for number, term in enumerate(terms, 1):
         rows = [r for r in term.rows if expanded or (r.parameter and r.parameter.number)]
-        found = [_figures(solution, row, with_fit) for row in rows]
+        row_figures = [_figures(solution, row, with_fit) for row in rows]
         lines += [f"TERM {number}: {'(-)' * (term.sign < 0)}{term_name(term)}"]
-        lines += _table(term, rows, found)
+        lines += _table(term, rows, row_figures)
         lines += [DASHES, ASTERISK, *_footnotes(solution, term), RULE]
         records += [
             (term_name(term), described(r.levels), r.step, *_number_and_status(r), *values)
-            for r, values in zip(rows, found)
+            for r, values in zip(rows, row_figures)
         ]
     columns = ["Term", "Levels", "Step", "P", "Status", "Estimate", "Error", *FIT_COLUMNS]
     table = pd.DataFrame(records, columns=columns).astype({"Step": "Int64", "P": "Int64"})
@@ -52,7 +52,7 @@ def term_name(term: TermTable) -> str:
 
 
 def slopes(job: Job) -> Document:
-    """A section of its own, so that readers of the terms and the population pass over it."""
+    """The table of taus, in a section of its own so that readers of the others pass over it."""
     solution, gins = job.solution, job.lowered.gins
     header = f"{'GIN':>5}{'Dimension':>11}{'Category':>10}{'TAU':>10}{'ERROR':>8}   GIN Labels"
     lines, records = [*heading(job.title, "TABLES OF SCORE ESTIMATES"), header, DASHES], []
@@ -76,14 +76,14 @@ def slopes(job: Job) -> Document:
 
 
 def _figures(solution: Solution, row: Row, with_fit: bool) -> Floats:
-    found = np.full(2 + len(FIT_COLUMNS), np.nan)
+    values = np.full(2 + len(FIT_COLUMNS), np.nan)
     if parameter := row.parameter:
-        found[0] = solution.value(parameter)
+        values[0] = solution.value(parameter)
         if parameter.number or row.step is None:
-            found[1] = solution.error(parameter)
+            values[1] = solution.error(parameter)
     if with_fit:
-        found[2:] = solution.fit_of(row)
-    return found
+        values[2:] = solution.fit_of(row)
+    return values
 
 
 def _number_and_status(row: Row) -> tuple[int | None, str]:
@@ -93,7 +93,7 @@ def _number_and_status(row: Row) -> tuple[int | None, str]:
     return parameter.number, "anchored" if parameter.anchored else unanchored
 
 
-def _table(term: TermTable, rows: Sequence[Row], found: Sequence[Floats]) -> Iterator[str]:
+def _table(term: TermTable, rows: Sequence[Row], row_figures: Sequence[Floats]) -> Iterator[str]:
     names = [cut(name.lower(), 14) for name in term.variables or ("parameter",)]
     left = 15 * len(names)
     width = max(90, 74 + left)
@@ -103,7 +103,7 @@ def _table(term: TermTable, rows: Sequence[Row], found: Sequence[Floats]) -> Ite
     centred = "".join(f"{' ' * ((14 - len(name)) // 2) + name:15}" for name in names)
     yield f"{centred}     ESTIMATE  ERROR^{_FIT_HEADER}"
     yield "-" * width
-    for row, (estimate, error, *fit) in zip(rows, found):
+    for row, (estimate, error, *fit) in zip(rows, row_figures):
         star = "*" if _number_and_status(row)[1] in ("anchored", "constrained") else " "
         numbers = f"{figure(estimate, 9, 3)}{star}{figure(error, 7, 3)}"
         line = f" {_levels(term, row):{left + 2}}{numbers} {_fit(*fit[:4])}{_fit(*fit[4:])}"

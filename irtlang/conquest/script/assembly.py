@@ -24,6 +24,8 @@ _CHECK = 50  # what checking one definition again counts towards the expansion
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Definition:
+    """A statement that defines part of an analysis, with the value read from it."""
+
     name: str
     value: Any
     text: str
@@ -31,7 +33,7 @@ class Definition:
 
     @property
     def slot(self) -> str | None:
-        """A later definition of the same slot replaces this one. Those without a slot add up."""
+        """What a later definition must share to replace this one. Those without a slot add up."""
         if self.name == "import":
             return f"import {self.value.what}"
         single = ("datafile", "format", "codes", "caseweight", "group", "regression", "model")
@@ -43,29 +45,34 @@ def title(definitions: Sequence[Definition]) -> str | None:
 
 
 def settings(definitions: Iterable[Definition]) -> v.Settings:
-    found = v.Settings()
+    """The `set` statements merged, the later over the earlier."""
+    merged = v.Settings()
     for each in definitions:
-        found = each.value.over(found) if each.name == "set" else found
-    return found
+        merged = each.value.over(merged) if each.name == "set" else merged
+    return merged
 
 
 def estimation(command: Command) -> v.Estimation:
-    given, spans = options.read(command, v.Estimation)
-    if "abilities" in given:
-        given["abilities"] = _ABILITIES.get(given["abilities"], (given["abilities"],))
-    if given.get("method") == "montecarlo":
-        given.setdefault("nodes", 1000)
-    found = v.Estimation(**given, spans=spans)
-    if found.minnode >= found.maxnode:
+    """Reads the options of `estimate`."""
+    values, spans = options.read(command, v.Estimation)
+    if "abilities" in values:
+        values["abilities"] = _ABILITIES.get(values["abilities"], (values["abilities"],))
+    if values.get("method") == "montecarlo":
+        values.setdefault("nodes", 1000)
+    chosen = v.Estimation(**values, spans=spans)
+    if chosen.minnode >= chosen.maxnode:
         place = spans.get("maxnode") or spans["minnode"]
         raise refusal(
             "invalid-value", "`minnode` must be below `maxnode`", place, "the defaults are -6 and 6"
         )
-    return found
+    return chosen
 
 
 def assemble(definitions: Sequence[Definition], folder: Path, context: Context) -> v.Analysis:
-    """The last definition is the `estimate`. Lesser mistakes are collected, not raised."""
+    """Checks the definitions against each other, and makes them an `Analysis`.
+
+    The last definition is the `estimate`. Lesser mistakes are collected, not raised.
+    """
     text = "".join(f"{each.text};\n" for each in definitions)
     estimate = definitions[-1]
     context.spend(len(text) + _CHECK * len(definitions), estimate.span)
@@ -84,11 +91,11 @@ def assemble(definitions: Sequence[Definition], folder: Path, context: Context) 
         return [each.value for each in definitions if each.name in names]
 
     def checked(check: Callable[[Any], _Value], values: Iterable[Any]) -> tuple[_Value, ...]:
-        found = []
+        accepted = []
         for value in values:
             with context.collecting():
-                found.append(check(value))
-        return tuple(found)
+                accepted.append(check(value))
+        return tuple(accepted)
 
     def placed(each: Any) -> Any:
         context.spend(sum(len(x.levels) for x in each.where), each.span)
@@ -114,7 +121,9 @@ def assemble(definitions: Sequence[Definition], folder: Path, context: Context) 
     dimensions = _dimensions(every("score"))
     runs = checked(regressor, latest.get("regression", ()))
     regressors = tuple(dict.fromkeys(each for run in runs for each in run))
-    categorised = checked(categorise, (each for some in every("categorise") for each in some))
+    categorised = checked(
+        categorise, (each for statement in every("categorise") for each in statement)
+    )
     weights = checked(variables.explicit, filter(None, [latest.get("caseweight")]))
     return v.Analysis(
         span=estimate.span,
@@ -125,7 +134,7 @@ def assemble(definitions: Sequence[Definition], folder: Path, context: Context) 
         format=layout,
         labels=tuple(filter(None, (_label(each, variables, context) for each in every("labels")))),
         codes=latest.get("codes"),
-        keys=checked(lambda key: _cut(key, datafile, layout), every("key")),
+        keys=checked(lambda key: _split_key(key, datafile, layout), every("key")),
         recodes=checked(placed, every("recode")),
         scores=checked(placed, every("score")),
         deletes=checked(placed, every("delete")),
@@ -171,8 +180,8 @@ def _dimensions(scores: Sequence[v.Score]) -> int:
     return count
 
 
-def _cut(key: v.Key, datafile: v.DataFile, layout: v.Format | None) -> v.Key:
-    """Blanks and commas in a key only set answers apart, unless it is quoted."""
+def _split_key(key: v.Key, datafile: v.DataFile, layout: v.Format | None) -> v.Key:
+    """Cuts a key into one answer for each response. Unquoted blanks and commas are ignored."""
     (written,) = key.answers
     is_quoted = written.text != key.text
     pieces = [written.text] if is_quoted else re.findall(r"[^\s,]+", written.text)
@@ -195,14 +204,14 @@ def _cut(key: v.Key, datafile: v.DataFile, layout: v.Format | None) -> v.Key:
 
 
 def _label(
-    given: v.Label | v.FileName, variables: Variables, context: Context
+    entry: v.Label | v.FileName, variables: Variables, context: Context
 ) -> v.Label | v.FileName | None:
-    if isinstance(given, v.FileName):
-        return given
-    if (found := labels.settled(given, variables)) or variables.is_open:
-        return found or given
-    message = f"this label has no effect: there is no variable `{given.variable.text}`"
-    context.notice(message, given.span)
+    if isinstance(entry, v.FileName):
+        return entry
+    if (declared := labels.settled(entry, variables)) or variables.is_open:
+        return declared or entry
+    message = f"this label has no effect: there is no variable `{entry.variable.text}`"
+    context.notice(message, entry.span)
     return None
 
 
@@ -210,20 +219,20 @@ def _in_use(
     categorised: Sequence[v.Categorise], regressors: Sequence[v.Regressor], context: Context
 ) -> tuple[v.Categorise, ...]:
     used = {folded(x.variable.text) if isinstance(x.variable, Word) else None for x in regressors}
-    found = {}
+    by_variable = {}
     for each in categorised:
         if folded(each.variable.text) in used or None in used:
-            found[folded(each.variable.text)] = each
+            by_variable[folded(each.variable.text)] = each
         else:
             message = f"`categorise` has no effect: `{each.variable.text}` is not a regressor"
             context.notice(message, each.span)
-    return tuple(found.values())
+    return tuple(by_variable.values())
 
 
-def _with_regressors(given: v.Estimation, context: Context) -> v.Estimation:
-    if given.method != "gauss":
-        return given
-    if "method" in given.spans:
+def _with_regressors(chosen: v.Estimation, context: Context) -> v.Estimation:
+    if chosen.method != "gauss":
+        return chosen
+    if "method" in chosen.spans:
         message = "`method=gauss` is read as `quadrature`, which ConQuest needs with regressors"
-        context.notice(message, given.spans["method"])
-    return replace(given, method="quadrature")
+        context.notice(message, chosen.spans["method"])
+    return replace(chosen, method="quadrature")

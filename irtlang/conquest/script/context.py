@@ -52,10 +52,12 @@ class Context:
                 raise Stop from None
 
     def stop(self, code: Code, message: str, span: Span, hint: str) -> Stop:
+        """Records a mistake after which nothing more can be read."""
         self.errors[span] = Diagnostic(code, message, span, hint)
         return Stop()
 
     def spend(self, characters: int, span: Span) -> None:
+        """Counts characters against the limit on what a script may expand to."""
         self.spent += characters
         if self.spent > MAX_EXPANSION:
             message = f"the script expands to more than the limit of {MAX_EXPANSION:,} characters"
@@ -80,9 +82,11 @@ class Command:
         return commands.parse(rule, self.parts[mark], self.example) if mark in self.parts else ()
 
     def wrong(self, message: str, span: Span | None = None) -> Refusal:
+        """A syntax error, with the command's example as its hint."""
         return refusal("syntax", message, span or self.span, f"write it like `{self.example}`")
 
     def needs(self, mark: Mark, what: str) -> Passage:
+        """The part after `mark`, which must be there."""
         if mark not in self.parts:
             raise self.wrong(f"`{self.name}` needs {what}")
         return self.parts[mark]
@@ -90,7 +94,7 @@ class Command:
     def input(self, *marks: Mark, extension: str = "") -> FileName:
         """The file to read, named in the one part of `marks` that is there."""
         name = self._file(marks, extension)
-        if skipped := self.context.unwritten.get(self._traced(name, paths.located(name))):
+        if skipped := self.context.unwritten.get(self._trace(name, paths.located(name))):
             message = f"`{name.text}` comes from a statement whose file irtlang does not write"
             hint = "make the file first (`irtlang simulate` makes data), and remove that statement"
             raise Refusal(Diagnostic("unsupported", message, name.span, hint, skipped))
@@ -99,7 +103,7 @@ class Command:
     def output(self, extension: str) -> FileName:
         """The file to write. A name without an extension gets this one."""
         name = self._file(["", ">>"] if self.name == "put" else [">>"], extension)
-        self.context.unwritten.pop(self._traced(name, paths.to_write(name)), None)
+        self.context.unwritten.pop(self._trace(name, paths.to_write(name)), None)
         return name
 
     def folder(self) -> FileName:
@@ -116,10 +120,10 @@ class Command:
         self.context.notice(f"`{what}` has no effect{lost}: {why}", self.span)
 
     def _file(self, marks: Sequence[Mark], extension: str) -> FileName:
-        given = [mark for mark in marks if mark in self.parts]
-        if len(given) > 1:
-            raise self.wrong(f"`{self.name}` takes one file", self.parts[given[1]].span)
-        token = self.needs((given or marks)[0], "a file name").token()
+        present = [mark for mark in marks if mark in self.parts]
+        if len(present) > 1:
+            raise self.wrong(f"`{self.name}` takes one file", self.parts[present[1]].span)
+        token = self.needs((present or marks)[0], "a file name").token()
         text = token.text
         if not text.strip() or len(text) > MAX_PATH or re.search('[\0-\x1f"“”<>]', text):
             raise self.wrong("this is not a file name", token.span)
@@ -127,8 +131,8 @@ class Command:
         text += "" if PureWindowsPath(text).suffix else extension
         return FileName(text, self.context.folder, span=token.span)
 
-    def _traced(self, name: FileName, path: Path) -> str:
-        """Two files of another machine must not become one here."""
+    def _trace(self, name: FileName, path: Path) -> str:
+        """The key of a file here. Refuses two files of another machine that would become one."""
         if paths.is_foreign(name):
             first = self.context.foreign.setdefault(_key(path), name)
             if PureWindowsPath(first.text) != PureWindowsPath(name.text):
@@ -137,7 +141,7 @@ class Command:
                 raise Refusal(Diagnostic("duplicate", message, name.span, hint, first.span))
             folder = PureWindowsPath(name.text).parent
             message = f"the folder `{folder}` is not here, so `{path.parent}` is used"
-            if all(message != said for _, said in self.context.notices):
+            if all(message != earlier for _, earlier in self.context.notices):
                 self.context.notice(message, name.span)
         return _key(path)
 

@@ -46,21 +46,21 @@ def _datafile(command: Command) -> v.DataFile:
     file = command.input("", "<<") if is_named else command.input(">>")
     if is_named and ">>" in command.parts:
         command.skip("datafile >>", "the data are read where they are")
-    given, spans = options.read(command, v.DataFile)
-    if "responses" in given:
-        given.setdefault("filetype", "spss" if file.text.lower().endswith(".sav") else "csv")
-    if given.get("filetype", "text") == "text":
+    chosen, spans = options.read(command, v.DataFile)
+    if "responses" in chosen:
+        chosen.setdefault("filetype", "spss" if file.text.lower().endswith(".sav") else "csv")
+    if chosen.get("filetype", "text") == "text":
         for name in (name for name in spans if name != "filetype"):
             hint = "add `filetype=csv` and `responses=`, or describe a text file with `format`"
             raise refusal(
                 "contradiction", f"`{name}` is an option for CSV and SPSS files", spans[name], hint
             )
-    elif "responses" not in given:
+    elif "responses" not in chosen:
         hint = "name their columns, as in `responses=q1 to q20`"
         raise refusal(
             "incomplete", "`datafile` does not say where the responses are", command.span, hint
         )
-    return v.DataFile(file, **given, span=command.span)
+    return v.DataFile(file, **chosen, span=command.span)
 
 
 def _labels(command: Command) -> v.Label | v.FileName:
@@ -168,9 +168,11 @@ def _regression(command: Command) -> tuple[v.Regressor, ...]:
     tokens = [entry.name if isinstance(entry, Node) else entry for entry in entries]
     position, regressors = 0, []
     for variable in lists.runs(tokens, command):
-        own = entries[position : (position := position + (1 if isinstance(variable, Word) else 3))]
-        lists.plain(own[:-1], command)
-        listed = lists.expanded(own[-1].children, command) if isinstance(own[-1], Node) else ()
+        parts = entries[
+            position : (position := position + (1 if isinstance(variable, Word) else 3))
+        ]
+        lists.plain(parts[:-1], command)
+        listed = lists.expanded(parts[-1].children, command) if isinstance(parts[-1], Node) else ()
         dimensions = {lists.whole(each, "a dimension", most=MAX_DIMENSIONS) for each in listed}
         regressors.append(v.Regressor(variable, tuple(sorted(dimensions)), span=variable.span))
     return tuple(regressors)
@@ -178,15 +180,15 @@ def _regression(command: Command) -> tuple[v.Regressor, ...]:
 
 def _categorise(command: Command) -> tuple[v.Categorise, ...]:
     command.needs("", "a variable with its levels")
-    given, _ = options.read(command, v.Categorise, bare="coding")
-    found = []
+    chosen, _ = options.read(command, v.Categorise, bare="coding")
+    statements = []
     for call in lists.calls(command.parse("", "listing"), command):
         levels = lists.distinct(lists.expanded(call.children, command))
         if len(levels) == 1:
             count = lists.whole(levels[0], "the number of levels", 2, lists.MAX_RANGE)
             levels = lists.expanded([Token("RANGE", f"1-{count}", levels[0].span)], command)
-        found.append(v.Categorise(lists.word(call.name), levels, **given, span=call.span))
-    return tuple(found)
+        statements.append(v.Categorise(lists.word(call.name), levels, **chosen, span=call.span))
+    return tuple(statements)
 
 
 def _model(command: Command) -> v.Model:
@@ -208,24 +210,24 @@ def _model(command: Command) -> v.Model:
             if (first := terms.setdefault(crossed, term)) is not term:
                 message = "the model has this term twice"
                 raise Refusal(Diagnostic("duplicate", message, term.span, "keep one", first.span))
-    given, _ = options.read(command, v.Model, bare="type")
+    chosen, _ = options.read(command, v.Model, bare="type")
     echo = "".join(text.split()).lower().translate(PLAIN_MINUS)
-    return v.Model(echo, tuple(terms.values()), **given, span=command.span)
+    return v.Model(echo, tuple(terms.values()), **chosen, span=command.span)
 
 
 def _import(command: Command) -> v.Import | None:
     if not (known := argument(command)):
         return None
     what: Any = known.name
-    given, _ = options.read(command, v.Import)
-    return v.Import(what, command.input("<<"), **given, span=command.span)
+    chosen, _ = options.read(command, v.Import)
+    return v.Import(what, command.input("<<"), **chosen, span=command.span)
 
 
 def _set(command: Command) -> v.Settings:
     if len(command.parts) != 1:
         raise command.wrong("`set` takes one list of `name=value`")
-    given, spans = options.read(command, v.Settings, next(iter(command.parts)))
-    return v.Settings(**given, spans=spans)
+    chosen, spans = options.read(command, v.Settings, next(iter(command.parts)))
+    return v.Settings(**chosen, spans=spans)
 
 
 READERS: dict[str, Callable[[Command], Any]] = {

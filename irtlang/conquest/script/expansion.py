@@ -19,7 +19,7 @@ from irtlang.conquest.script.table import FORMS, Status
 from irtlang.files import read_text
 from irtlang.grammar import commands
 from irtlang.grammar.commands import Mark, Passage
-from irtlang.grammar.diagnostics import Refusal, Source, Span, refusal, suggestion
+from irtlang.grammar.diagnostics import Refusal, Source, Span, did_you_mean, refusal
 from irtlang.grammar.parser import source_of
 from irtlang.grammar.scanner import PLAIN_MINUS
 from irtlang.grammar.syntax import Token
@@ -124,7 +124,7 @@ class Expansion:
         )
 
     def _command(self, written: Passage) -> Command | None:
-        statement = self._substituted(written)
+        statement = self._substitute(written)
         self.context.spend(len(statement.text), written.span)
         if not statement.text:
             return None
@@ -135,7 +135,7 @@ class Expansion:
             raise Stop
         known = names.resolve(keyword, "")
         takes_any = known.status == Status.NO_EFFECT or known.name in ("codes", "let", "dofor")
-        inner = _swallowed(statement)
+        inner = _next_command(statement)
         if takes_any and inner and (lost := names.missing_semicolon(inner)):
             raise lost
         if known.status == Status.NO_EFFECT:
@@ -156,23 +156,26 @@ class Expansion:
             self.context.notice(message, statement.span)
         return command
 
-    def _substituted(self, statement: Passage) -> Passage:
+    def _substitute(self, statement: Passage) -> Passage:
         length = len(statement.text)
 
         def value(match: re.Match[str]) -> str:
             nonlocal length
-            found, place = self.tokens.get(match[1].casefold()), statement.place(*match.span())
-            if found is None and _name(statement) not in ("title", "labels", "print"):
-                near = suggestion(match[1][:100], list(self.tokens), "tokens")
-                hint = near if near.startswith("did") else f"add `let {match[1]} = ...;` before it"
+            replacement, place = (
+                self.tokens.get(match[1].casefold()),
+                statement.place(*match.span()),
+            )
+            if replacement is None and _name(statement) not in ("title", "labels", "print"):
+                near = did_you_mean(match[1][:100], list(self.tokens))
+                hint = near or f"add `let {match[1]} = ...;` before it"
                 raise refusal("incomplete", f"the token `{match[0]}` has no value", place, hint)
-            if found is None:
+            if replacement is None:
                 self.context.notice(f"`{match[0]}` has no value, and stays as it is", place)
                 return match[0]
-            if (length := length + len(found)) > MAX_LENGTH:
+            if (length := length + len(replacement)) > MAX_LENGTH:
                 message = f"this statement expands to more than {MAX_LENGTH:,} characters"
                 raise self.context.stop("too-large", message, place, "shorten its tokens")
-            return found
+            return replacement
 
         return statement.replaced(_TOKEN, value)
 
@@ -216,8 +219,8 @@ class Expansion:
 
 
 def _name(statement: Passage) -> str:
-    found = names.meanings(commands.keyword(statement)[0].text, "")
-    return found[0].name if len(found) == 1 else ""
+    meanings = names.meanings(commands.keyword(statement)[0].text, "")
+    return meanings[0].name if len(meanings) == 1 else ""
 
 
 def _assignment(command: Command) -> tuple[str, Passage]:
@@ -232,10 +235,10 @@ def _assignment(command: Command) -> tuple[str, Passage]:
 
 
 def _pieces(listing: Passage) -> Iterator[Passage]:
-    """A loop's values are raw text, since they may be paths or terms. Commas outrank blanks."""
+    """Splits a loop's values, at commas if any. They are raw text, and may be paths or terms."""
     bare = r"[^,\s][^,]*" if "," in listing.text else r"[0-9]++\s*+-\s*+[0-9]++(?!\S)|\S+"
-    found = re.finditer(f'["“„][^"“”]*["“”]|{bare}', listing.text.translate(PLAIN_MINUS))
-    return (listing.part(*match.span()) for match in found)
+    matches = re.finditer(f'["“„][^"“”]*["“”]|{bare}', listing.text.translate(PLAIN_MINUS))
+    return (listing.part(*match.span()) for match in matches)
 
 
 def _values(piece: Passage, command: Command) -> list[str]:
@@ -244,7 +247,7 @@ def _values(piece: Passage, command: Command) -> list[str]:
     return [piece.token().text]
 
 
-def _swallowed(statement: Passage) -> Token | None:
+def _next_command(statement: Passage) -> Token | None:
     """The first word of a later line, if that line seems to start another command."""
     for match in _LINE_START.finditer(statement.text):
         if match[1].casefold() in names.spellings(""):
@@ -254,11 +257,11 @@ def _swallowed(statement: Passage) -> Token | None:
 
 @contextmanager
 def _blaming_a_semicolon(statement: Passage) -> Iterator[None]:
-    """A mistake at or after a line that starts like a command is most likely a forgotten `;`."""
+    """Reports a mistake at or after a line that starts like a command as a forgotten `;`."""
     try:
         yield
     except Refusal as refused:
-        inner, place = _swallowed(statement), refused.diagnostics[0].span
+        inner, place = _next_command(statement), refused.diagnostics[0].span
         if inner and place and place.source is statement.source and place.end > inner.span.start:
             raise names.missing_semicolon(inner) or refused from None
         raise

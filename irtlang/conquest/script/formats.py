@@ -66,7 +66,7 @@ def read_format(command: Command) -> Format:
 
 
 def _responses(entry: Node, record: int, command: Command) -> Iterator[Columns]:
-    """A width holds for the ranges between it and the width before it."""
+    """The columns of each response. A width holds for the ranges back to the width before."""
     widths = [token for token in entry.children if token.kind == "WIDTH"]
     if widths and entry.children[-1] is not widths[-1]:
         hint = f"write `{widths[-1].text}` or `(a1)` after them"
@@ -90,20 +90,20 @@ def _responses(entry: Node, record: int, command: Command) -> Iterator[Columns]:
 
 
 def _fields(entry: Node, name: Word, record: int) -> list[Field]:
-    """Each range is one occurrence of the variable."""
-    found: list[Field] = []
+    """The occurrences of a variable, one for each range."""
+    fields: list[Field] = []
     for token in entry.children:
         first, last = lists.bounds(token, "a column", 1, MAX_COLUMN)
         if token.kind == "COLUMNS":
-            found.append(
+            fields.append(
                 Field(name, Columns(first, last, record, span=token.span), span=entry.span)
             )
-        elif first != found[-1].columns.last - found[-1].columns.first + 1:
+        elif first != fields[-1].columns.last - fields[-1].columns.first + 1:
             hint = "give the variable its own columns for each `responses`"
             raise refusal(
                 "syntax", "only `responses` can be cut into several values", token.span, hint
             )
-    return found
+    return fields
 
 
 def _for_each_block(same: list[Field], blocks: int) -> list[Field]:

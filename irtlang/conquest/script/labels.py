@@ -24,16 +24,16 @@ _COMMENT = re.compile(r"(?m)^[ \t]*/\*(?s:.*?)\*/|/\*[^\n]*?\*/")
 def read_labels(analysis: Analysis) -> tuple[Label, ...]:
     """One label for each level that has any: the last that is given, inline or in a file."""
     variables = Variables.of(analysis.datafile, analysis.format)
-    found: dict[tuple[str, str], Label] = {}
+    by_level: dict[tuple[str, str], Label] = {}
     for entry in analysis.labels:
         for each in [entry] if isinstance(entry, Label) else _from_file(entry):
             each = settled(each, variables) or each
-            found[folded(each.variable.text), each.level.text] = each
-    return tuple(found.values())
+            by_level[folded(each.variable.text), each.level.text] = each
+    return tuple(by_level.values())
 
 
 def label(variable: Word, line: Passage) -> Label:
-    """From `3 "word problem"`."""
+    """Reads a level and its label, as in `3 "word problem"`."""
     match = _LEVEL.match(line.text)
     assert match
     level, text = line.part(0, max(match.end(1), 0)).token(), line.part(match.end()).token()
@@ -45,16 +45,16 @@ def label(variable: Word, line: Passage) -> Label:
     return Label(variable, lists.word(level), shown, span=line.span)
 
 
-def settled(given: Label, variables: Variables) -> Label | None:
-    """With its variable as declared, and a numbered level as a plain number. None if undeclared."""
-    variable, level = variables.declared(given.variable), given.level
-    if not variable and folded(given.variable.text) in ("dimension", "dimensions"):
-        variable = replace(given.variable, text="dimension")
+def settled(written: Label, variables: Variables) -> Label | None:
+    """The label with its variable as declared and its level as a plain number, if declared."""
+    variable, level = variables.declared(written.variable), written.level
+    if not variable and folded(written.variable.text) in ("dimension", "dimensions"):
+        variable = replace(written.variable, text="dimension")
     if not variable:
         return None
     if variable.text in ("dimension", *variables.levels) and number(level.text) is not None:
         level = replace(level, text=f"{number(level.text):.15g}")
-    return replace(given, variable=variable, level=level)
+    return replace(written, variable=variable, level=level)
 
 
 def _from_file(name: FileName) -> Iterator[Label]:

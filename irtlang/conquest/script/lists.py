@@ -24,15 +24,16 @@ def word(token: Token) -> Word:
 
 
 def whole(value: Token | Word, what: str, least: int = 1, most: int = 10**9) -> int:
-    """Programs that write scripts may spell one as `1e+05`."""
-    found = number(value.text)
-    if found is None or not least <= found <= most or found % 1:
+    """A whole number within bounds. Programs that write scripts may spell one as `1e+05`."""
+    parsed = number(value.text)
+    if parsed is None or not least <= parsed <= most or parsed % 1:
         hint = f"write a whole number from {least:,} to {most:,}"
         raise refusal("invalid-value", f"{what} cannot be `{value.text}`", value.span, hint)
-    return int(found)
+    return int(parsed)
 
 
 def plain(entries: Entries, command: Command) -> list[Token]:
+    """The entries as tokens. Refuses one that has brackets or a value."""
     for entry in entries:
         if isinstance(entry, Node):
             raise command.wrong("a name or a value must stand here alone", entry.span)
@@ -59,7 +60,7 @@ def allow(count: int, token: Token, command: Command) -> None:
 
 
 def expanded(entries: Entries, command: Command) -> tuple[Word, ...]:
-    """With ranges written out. `01-03` keeps its zeros."""
+    """The entries with their ranges written out. `01-03` keeps its zeros."""
     words = []
     for token in plain(entries, command):
         if token.kind != "RANGE":
@@ -73,6 +74,7 @@ def expanded(entries: Entries, command: Command) -> tuple[Word, ...]:
 
 
 def codes(entries: Entries, command: Command) -> tuple[Word, ...]:
+    """Like `expanded`, with the words `blank` and `dot` as the codes that they name."""
     named = {"blank": " ", "dot": "."}
     spelled = [
         Token("STRING", named[token.word], token.span) if token.word in named else token
@@ -87,22 +89,23 @@ def distinct(words: Iterable[Word]) -> tuple[Word, ...]:
 
 def runs(entries: Entries, command: Command) -> tuple[Word | Run, ...]:
     """Names, and runs `a to b`."""
-    found: list[Word | Run] = []
+    parts: list[Word | Run] = []
     tokens = iter(plain(entries, command))
     for token in tokens:
         if token.word != "to":
-            found.append(word(token))
+            parts.append(word(token))
             continue
-        first, last = found.pop() if found else None, next(tokens, None)
+        first, last = parts.pop() if parts else None, next(tokens, None)
         if not isinstance(first, Word) or last is None:
             raise refusal(
                 "syntax", "`to` needs a name on each side", token.span, "write `first to last`"
             )
-        found.append(Run(first, word(last), span=spanning(first.span, last.span)))
-    return tuple(found)
+        parts.append(Run(first, word(last), span=spanning(first.span, last.span)))
+    return tuple(parts)
 
 
 def calls(entries: Entries, command: Command) -> list[Node]:
+    """The entries as `name(values)`. Refuses any other."""
     for entry in entries:
         if not isinstance(entry, Node) or not entry.children:
             raise command.wrong("a variable with a list in brackets must stand here", entry.span)
@@ -118,15 +121,16 @@ def where(command: Command) -> Where:
 
 
 def implicit(entries: Entries, command: Command) -> tuple[Implicit, ...]:
-    found: dict[str, Implicit] = {}
+    """Reads implicit variables, as in `item(10) rater(2)`."""
+    by_name: dict[str, Implicit] = {}
     for call in calls(entries, command):
         name = folded(call.name.text)
         if len(call.children) > 1:
             raise command.wrong("an implicit variable takes its number of levels", call.span)
-        if name in found or name == "step":
+        if name in by_name or name == "step":
             raise refusal(
                 "duplicate", f"the name `{name}` is taken", call.name.span, "choose another"
             )
         levels = whole(call.children[0], "the number of levels", most=MAX_RANGE)
-        found[name] = Implicit(word(call.name), levels, span=call.span)
-    return tuple(found.values())
+        by_name[name] = Implicit(word(call.name), levels, span=call.span)
+    return tuple(by_name.values())

@@ -26,7 +26,7 @@ def spellings(scope: str) -> dict[str, Known]:
 
 
 def meanings(text: str, scope: str) -> list[Known]:
-    """A listed spelling wins, then its plural; otherwise every name that starts so."""
+    """What a name may mean: a listed spelling or its plural, or else each name that starts so."""
     known, typed = spellings(scope), text.casefold()
     if exact := known.get(typed) or known.get(typed.removesuffix("s")):
         return [exact]
@@ -37,26 +37,26 @@ def meanings(text: str, scope: str) -> list[Known]:
 def resolve(token: Token, scope: str) -> Known:
     """The one meaning of `token`, unless that is refused."""
     command, bang, option = scope.partition("!")
-    found = meanings(token.text, scope)
-    if len(found) > 1:
-        choices = listed(f"`{each.name}`" for each in found).replace(" and ", " or ")
+    candidates = meanings(token.text, scope)
+    if len(candidates) > 1:
+        choices = listed((f"`{each.name}`" for each in candidates), conjunction="or")
         raise refusal(
             "ambiguous", f"`{token.text}` could be {choices}", token.span, "write more of the name"
         )
-    if not found:
+    if not candidates:
         noun = "value" if option else "option" if bang else "argument" if command else "command"
         owner = f"`{option or command}` has" if command else "there is"
         valid = list(dict.fromkeys(each.name for each in spellings(scope).values()))
         hint = suggestion(token.text[:100], valid, f"{noun}s")
         raise refusal("unknown-name", f"{owner} no {noun} `{token.text[:100]}`", token.span, hint)
-    if found[0].status == Status.REFUSED:
+    if candidates[0].status == Status.REFUSED:
         raise refusal(
             "unsupported",
-            f"`{full_name(found[0], scope)}` is not supported",
+            f"`{full_name(candidates[0], scope)}` is not supported",
             token.span,
-            found[0].note,
+            candidates[0].note,
         )
-    return found[0]
+    return candidates[0]
 
 
 def missing_semicolon(following: Word | Token) -> Refusal | None:
@@ -72,6 +72,7 @@ def missing_semicolon(following: Word | Token) -> Refusal | None:
 
 
 def full_name(known: Known, scope: str) -> str:
+    """The name as a message gives it: `show cases`, or `method=jml`."""
     command, bang, option = scope.partition("!")
     if option:
         return f"{option}={known.name}"

@@ -106,7 +106,7 @@ def _continues(option: Token, value: Token, command: Command) -> bool:
 
 
 def _inner_statement(setting: Node) -> Refusal | None:
-    """An option whose value is not read must not swallow the statement after it."""
+    """The refusal for a missing `;`, if an unread option has swallowed the next statement."""
     words = (each.name if isinstance(each, Node) else each for each in setting.children[1:])
     return next(filter(None, map(names.missing_semicolon, words)), None)
 
@@ -151,7 +151,7 @@ def _real(valid: Callable[[float], bool] = lambda _: True, hint: str = "") -> Re
 
 
 def _listed(setting: Node, command: Command) -> Iterator[Word]:
-    """Nothing for `all`."""
+    """The values of a list option; none for `all`."""
     words = lists.distinct(lists.expanded(setting.children, command))
     if [word.text.casefold() for word in words] != ["all"]:
         yield from words

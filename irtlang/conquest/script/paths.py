@@ -9,7 +9,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from irtlang.conquest.script.values import FileName
-from irtlang.grammar.diagnostics import listed, refusal, suggestion
+from irtlang.grammar.diagnostics import did_you_mean, listed, refusal
 from irtlang.text import folded, matches
 
 _DEPTH = 12  # how much of another machine's path may have come along with the script
@@ -19,10 +19,8 @@ def to_read(name: FileName) -> Path:
     """The file that `name` means, which exists."""
     path = located(name)
     if not os.path.exists(path):
-        near = _entries(path.parent)
-        hint = f"put it at `{path}`, or correct the name"
-        if near and (guess := suggestion(path.name, near, "files")).startswith("did"):
-            hint = guess
+        guess = did_you_mean(path.name, _entries(path.parent))
+        hint = guess or f"put it at `{path}`, or correct the name"
         raise refusal("unreadable-file", f"there is no file `{name.text}`", name.span, hint)
     if os.path.isdir(path):
         raise refusal(
@@ -40,6 +38,7 @@ def located(name: FileName) -> Path:
 
 
 def to_write(name: FileName) -> Path:
+    """Where the file would be written: the likeliest place whose folder exists."""
     places = _places(name)
     return next((place for place in places if os.path.isdir(place.parent)), places[-1])
 
@@ -77,9 +76,9 @@ def _places(name: FileName) -> list[Path]:
 def _ignoring_case(path: Path, name: FileName) -> Path:
     if os.path.exists(path):
         return path
-    found = Path(path.anchor)
+    resolved = Path(path.anchor)
     for part in path.parts[bool(path.anchor) :]:
-        twins = [] if os.path.exists(found / part) else matches(part, _entries(found))
+        twins = [] if os.path.exists(resolved / part) else matches(part, _entries(resolved))
         if len(twins) > 1:
             raise refusal(
                 "ambiguous",
@@ -87,8 +86,8 @@ def _ignoring_case(path: Path, name: FileName) -> Path:
                 name.span,
                 "spell it exactly, with its letter case",
             )
-        found /= twins[0] if twins else part
-    return found
+        resolved /= twins[0] if twins else part
+    return resolved
 
 
 def _entries(folder: Path) -> list[str]:

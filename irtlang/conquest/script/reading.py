@@ -36,7 +36,7 @@ _MANY = ("labels", "key", "recode", "score", "delete")
 
 
 def read_script(path: str | os.PathLike[str]) -> steps.Script:
-    """Raises `Refusal` with the first mistakes, file by file and line by line."""
+    """Reads a command file. Raises `Refusal` with the first mistakes, by file and line."""
     file = Path(os.path.expanduser(path))
     return _Session(file.parent).read(lambda expansion: expansion.run_file(file))
 
@@ -94,17 +94,21 @@ class _Session:
     def _obey(self, command: Command) -> None:
         if command.name not in _MANY:  # the others go through the definitions
             self.context.spend(len(self.definitions), command.span)
-        given = command.parts.get("")
-        if command.name == "set" and given and (match := _DIRECTORY.match(given.text)):
-            command = replace(command, name="chdir", parts={"": given.part(match.end())})
+        argument_text = command.parts.get("")
+        if (
+            command.name == "set"
+            and argument_text
+            and (match := _DIRECTORY.match(argument_text.text))
+        ):
+            command = replace(command, name="chdir", parts={"": argument_text.part(match.end())})
         if command.name in READERS:
             self._define(command)
         elif command.name in OUTPUTS:
             self._output(command)
         else:
-            own = {"estimate": self._estimate, "reset": self._reset, "chdir": self._chdir}
-            own |= {"put": self._put, "get": self._get, "generate": self._generate}
-            own[command.name](command)
+            handlers = {"estimate": self._estimate, "reset": self._reset, "chdir": self._chdir}
+            handlers |= {"put": self._put, "get": self._get, "generate": self._generate}
+            handlers[command.name](command)
 
     def _define(self, command: Command) -> None:
         value = READERS[command.name](command)
@@ -220,7 +224,9 @@ class _Session:
         self.steps.append(steps.Put(file, span=command.span))
 
     def _get(self, command: Command) -> None:
-        kept = [x for x in self.fresh if x.name in ("set", "title") and not _changes_the_fit(x)]
+        surviving = [
+            x for x in self.fresh if x.name in ("set", "title") and not _changes_the_fit(x)
+        ]
         adds = assembly.settings(self.definitions).addextension
         self._close()
         self._clear()
@@ -231,7 +237,7 @@ class _Session:
         self.fitted = self.saved.get(paths.to_write(file))
         restored = () if self.fitted is None else self.made_from[self.fitted][:-1]
         moves = [each for each in self.definitions if each not in restored]
-        self.definitions = [*restored, *moves, *kept]
+        self.definitions = [*restored, *moves, *surviving]
         self.steps.append(steps.Get(file, span=command.span))
 
     def _generate(self, command: Command) -> None:
@@ -245,9 +251,9 @@ class _Session:
             why = "only `npersons`, `nitems` and one file are supported; see `irtlang simulate`"
             command.skip("generate", why)
             return
-        given, _ = options.read(command, steps.Generate)
+        chosen, _ = options.read(command, steps.Generate)
         seed = assembly.settings(self.definitions).seed, len(self.steps)
-        self.steps.append(steps.Generate(command.output(""), seed, **given, span=command.span))
+        self.steps.append(steps.Generate(command.output(""), seed, **chosen, span=command.span))
         message = "`generate` draws with irtlang's random numbers, so its data are not ConQuest's"
         self.context.notice(message, command.span)
 

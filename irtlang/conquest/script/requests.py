@@ -36,26 +36,26 @@ _EXTENSIONS = {"text": ".txt", "csv": ".csv", "spss": ".sav", "excel": ".xlsx"}
 
 
 def read_output(command: Command, title: str | None, settings: v.Settings) -> steps.Request | None:
-    """None for a kind of output that we do not write, which has had its notice."""
+    """Reads an output step; None, after a notice, for a kind that is not written."""
     if command.name == "fit" and (design := command.parts.get("<<") or command.parts.get("")):
         hint = "`fit >> file;` gives the fit of each parameter"
         raise refusal(
             "unsupported", "`fit` with a design of its own is not supported", design.span, hint
         )
-    kind, given = OUTPUTS[command.name], dict[str, Any]()
+    kind, fields = OUTPUTS[command.name], dict[str, Any]()
     if command.name in _ARGUMENTS:
         name, default = _ARGUMENTS[command.name]
         if not (known := argument(command, default)):
             return None
-        given[name] = known.name
-    kind = _SHOWN.get(given.pop("shown", ""), kind)
+        fields[name] = known.name
+    kind = _SHOWN.get(fields.pop("shown", ""), kind)
     chosen, spans = options.read(command, kind)
-    if "" in command.parts and any(given.get(name, x) != x for name, x in chosen.items()):
+    if "" in command.parts and any(fields.get(name, x) != x for name, x in chosen.items()):
         raise command.wrong("the argument and `estimates=` disagree", spans["estimates"])
-    given |= chosen
-    if given.get("estimates") == "none":
-        del given["estimates"]
-    step = kind(**given, title=title, settings=settings, span=command.span)
+    fields |= chosen
+    if fields.get("estimates") == "none":
+        del fields["estimates"]
+    step = kind(**fields, title=title, settings=settings, span=command.span)
     if isinstance(step, steps.Plot) and step.minscale >= step.maxscale:
         place = spans.get("maxscale") or spans["minscale"]
         raise refusal(

@@ -40,8 +40,8 @@ class Choices:
 
     def over(self, earlier: Self) -> Self:
         """The `earlier` values, but for those that are set here."""
-        given = {name: getattr(self, name) for name in self.spans}
-        return replace(earlier, **given, spans={**earlier.spans, **self.spans})
+        changes = {name: getattr(self, name) for name in self.spans}
+        return replace(earlier, **changes, spans={**earlier.spans, **self.spans})
 
 
 # Data

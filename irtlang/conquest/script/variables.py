@@ -14,7 +14,7 @@ from irtlang.text import folded
 
 @dataclass(frozen=True, slots=True)
 class Variables:
-    """A CSV or SPSS file `is_open`: its other columns are not known before it is read."""
+    """The declared variables. A CSV or SPSS file `is_open`: it may have other columns too."""
 
     spelled: dict[str, str]  # by folded name, in the order of declaration
     levels: dict[str, int | None]  # of the implicit variables
@@ -22,8 +22,8 @@ class Variables:
 
     @classmethod
     def of(cls, datafile: DataFile, layout: Format | None) -> Self:
-        kept = [*datafile.keeps, datafile.pid]
-        explicit = [field.name for field in layout.blocks[0].fields] if layout else kept
+        columns = [*datafile.keeps, datafile.pid]
+        explicit = [field.name for field in layout.blocks[0].fields] if layout else columns
         texts = [name.text for name in explicit if isinstance(name, Word)]
         implicit = layout.implicit if layout else datafile.facets
         levels: dict[str, int | None] = {each.name.text: each.levels for each in implicit}
@@ -32,7 +32,7 @@ class Variables:
         return cls({folded(name): name for name in [*texts, *levels]}, levels, layout is None)
 
     def declared(self, name: Word) -> Word | None:
-        """`items` means `item`, and the other way round, unless both are there."""
+        """The name as declared, if it is. `items` and `item` are one, unless both are there."""
         typed = folded(name.text)
         for each in (typed, typed.removesuffix("s"), typed + "s"):
             text = self.spelled.get(each)
@@ -43,8 +43,9 @@ class Variables:
         return None
 
     def find(self, name: Word) -> Word:
-        if found := self.declared(name):
-            return found
+        """The name as declared, or as typed in an open file. Refuses an unknown one."""
+        if declared := self.declared(name):
+            return declared
         if self.is_open:
             return name
         hint = suggestion(name.text, list(self.spelled.values()), "variables")
@@ -52,12 +53,15 @@ class Variables:
         raise names.missing_semicolon(name) or unknown
 
     def explicit(self, name: Word) -> Word:
-        if (found := self.find(name)).text in self.levels:
+        if (variable := self.find(name)).text in self.levels:
             hint = "name a variable that has its own columns in the data"
             raise refusal(
-                "invalid-value", f"`{found.text}` describes responses, not cases", name.span, hint
+                "invalid-value",
+                f"`{variable.text}` describes responses, not cases",
+                name.span,
+                hint,
             )
-        return found
+        return variable
 
     def factor(self, name: Word) -> Word:
         if folded(name.text) in ("step", "steps") and folded(name.text) not in self.spelled:
@@ -65,6 +69,7 @@ class Variables:
         return self.find(name)
 
     def run(self, variable: Word | Run) -> list[Word | Run]:
+        """The variables of a name or of `a to b`. In an open file a run stays as it is."""
         if isinstance(variable, Word):
             return [self.explicit(variable)]
         if self.is_open:
@@ -81,6 +86,7 @@ class Variables:
         return [Word(name, span=variable.span) for name in order[first : last + 1]]
 
     def where(self, selection: Where) -> Where:
+        """The selection with each variable once and as declared, and implicit levels as numbers."""
         merged: dict[str, Levels] = {}
         for each in selection:
             variable, levels = self.find(each.variable), each.levels
