@@ -50,16 +50,15 @@ _DEFAULTS = " ".join(f"{name}={limits.spelled(own)}" for name, own in limits.DEF
 @on_cluster
 def report(spec: Path, data: Path, out: Path, **options: Any) -> None:
     """Write the whole scaling report: one HTML page, with its tables and figures as files."""
-    from irtlang.analyses.report.folder import PAGE
+    from irtlang.analyses.report.result import PAGE
     from irtlang.analyses.report.rival_models import FREE_SLOPES
 
     with progress_line() as progress:
         result = irtlang.report(spec, data, out, progress=progress, **options)
     click.echo(f"{result}\n\n{printable(f'The report is {out / PAGE}')}")
     click.echo(printable(f"The scores are {out / 'fit' / 'persons.csv'}"))
-    if reasons := [why for name, why in result.failures.items() if name != FREE_SLOPES]:
-        stopped = any(why.startswith("not converged") for why in reasons)
-        raise click.exceptions.Exit(NOT_CONVERGED if stopped else REFUSED)
+    if result.failures.keys() - {FREE_SLOPES}:
+        raise click.exceptions.Exit(REFUSED if result.converged else NOT_CONVERGED)
 
 
 COMMANDS = (report,)

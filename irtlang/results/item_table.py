@@ -87,10 +87,13 @@ def reversal(item_rest: float) -> str:
     return NEGATIVE_REST if item_rest < 0 else NEGATIVE_WITH_ABILITY
 
 
-def item_cautions(items: Sequence[Row]) -> Iterator[str]:
+def item_cautions(
+    items: Sequence[Row],
+    flags: Sequence[str] = (NEGATIVE_REST, NEGATIVE_WITH_ABILITY, NEGATIVE_SLOPE),
+) -> Iterator[str]:
     """A sentence for each flag that points to a wrong key."""
     every = [row["item"] for row in items]
-    for flag in (NEGATIVE_REST, NEGATIVE_WITH_ABILITY, NEGATIVE_SLOPE):
+    for flag in flags:
         if chosen := [row["item"] for row in items if flag in (row["flag"] or "")]:
             where = names.runs(chosen, every)
             yield f"{flag.capitalize()}: {where}. Abler persons score lower there; check the key."

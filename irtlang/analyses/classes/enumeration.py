@@ -60,9 +60,9 @@ def enumerate_classes(
             row["note"] = f"not converged: {maximum.failure}"
             continue
         fits[count], previous = fitter.conclude(bound, maximum, fitter.backend), (bound, maximum)
-        row |= _figures(fits[count])
+        row |= _enumeration_row(fits[count])
         if classes.bootstrap and smaller:
-            ratios = list(_ratios(smaller, bound, classes.bootstrap, fitter, tell))
+            ratios = list(_bootstrap_ratios(smaller, bound, classes.bootstrap, fitter, tell))
             reached = sum(x >= smaller[1].deviance - maximum.deviance - 1e-6 for x in ratios)
             p = (1 + reached) / (1 + len(ratios)) if ratios else None
             row |= {"bootstrap_p": p, "replicates": len(ratios)}
@@ -71,7 +71,7 @@ def enumerate_classes(
     return replace(fits[best], summary=fits[best].summary | {"enumeration": rows})
 
 
-def _figures(fit: Fit) -> dict[str, Any]:
+def _enumeration_row(fit: Fit) -> dict[str, Any]:
     summary = fit.summary
     shared = "n_parameters", "deviance", "aic", "bic", "adjusted_bic", "entropy"
     return {name: summary[name] for name in shared} | {
@@ -96,10 +96,10 @@ def _refuse_untestable(bound: Bound, classes: Classes) -> None:
             )
 
 
-def _ratios(
+def _bootstrap_ratios(
     smaller: tuple[Bound, Maximum], larger: Bound, count: int, fitter: Fitter, say: Progress
 ) -> Iterator[float]:
-    """On responses drawn from the smaller fit, for the same persons and the items that they took.
+    """Likelihood ratios on responses drawn from the smaller fit, for the same persons and items.
 
     Each replicate is searched from as many starts as the data were. One that fails is left out.
     """

@@ -130,7 +130,7 @@ def study(
         anchored = anchors or stated_anchors(spec, groups.column, items)
         for name, row in _variable_rows(bound, groups, anchored, start, options):
             tables.setdefault(name, []).append({"variable": groups.column, **row})
-    return Dif.of(tables, negligible, spec.title, spec.text)
+    return Dif.of(tables, spec, negligible)
 
 
 def _matching_names(wanted: str | Sequence[str], candidates: Sequence[str], noun: str) -> list[str]:
@@ -155,7 +155,7 @@ def _variable_rows(
         grouped = GroupedModel(*_within_levels(everyone, groups), anchors)
         yield from list(_ability_rows(everyone, grouped, start, options))
     except Refusal as refused:
-        row["failure"] = _in_words(refused)
+        row |= {"failure": _in_words(refused), "code": refused.diagnostics[0].code}
     yield "variables", row
 
 

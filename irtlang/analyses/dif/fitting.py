@@ -14,7 +14,6 @@ from irtlang.analyses.calibration.fit import estimate
 from irtlang.analyses.comparison.compare import likelihood_ratio
 from irtlang.analyses.comparison.wald import Effects, Estimates, hotelling
 from irtlang.analyses.dif.groups import GroupedModel
-from irtlang.analyses.dif.result import NOT_CONVERGED
 from irtlang.backends import BackendName
 from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
@@ -99,7 +98,7 @@ def fit_nested(
     where = f"{grouped.grouping.column}, {name} model"
     maximum = estimate(bound, options.backend, lambda words: options.say(f"{where}: {words}"))
     if maximum.failure:
-        raise refusal("not-converged", f"{NOT_CONVERGED} in the {name} model: {maximum.failure}")
+        raise refusal("not-converged", f"not converged in the {name} model: {maximum.failure}")
     return NestedFit(name, grouped, model, maximum)
 
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,15 +11,14 @@ import pandas as pd
 from irtlang import text
 from irtlang.analyses.dif.text import PURIFIED, dif_text
 from irtlang.grammar.diagnostics import listed, printable, refusal
-from irtlang.render import html, outputs
-from irtlang.render import tables as tabular
+from irtlang.render import outputs
+from irtlang.render.tables import Result
+from irtlang.spec.values import Spec
 
 if TYPE_CHECKING:
     from irtlang.render.canvas import Picture
 
 Rows = Iterator[tuple[str, Mapping[Any, Any]]]  # each with the name of its table
-
-NOT_CONVERGED = "not converged"  # how such a failure starts
 
 # Every table starts with `variable`. A difference is the `focal` level's less the `reference`'s.
 _COLUMNS = {
@@ -83,9 +79,10 @@ def as_purified(items: pd.DataFrame) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dif:
+class Dif(Result):
     """Printing it gives the text of `irtlang dif`. Each table holds all the variables."""
 
+    FOLDER = outputs.DIF
     variables: pd.DataFrame  # who was analysed; `failure` says why a variable has no results
     groups: pd.DataFrame  # the levels, the reference first
     models: pd.DataFrame  # `main effect`, `DIF` and `slope DIF`, each tested against the one before
@@ -100,24 +97,28 @@ class Dif:
     classes: pd.DataFrame  # each class's share in each level
     odds_ratios: pd.DataFrame  # class regressed on level
     profiles: pd.DataFrame  # each level's own classes, numbered as everyone's are
-    negligible: float
     title: str | None
+    negligible: float
+    converged: bool  # false if that is why a variable has no results
     spec_text: str
 
     @classmethod
     def of(
-        cls,
-        rows: Mapping[str, Sequence[Mapping[str, Any]]],
-        negligible: float,
-        title: str | None,
-        spec_text: str,
+        cls, rows: Mapping[str, Sequence[Mapping[str, Any]]], spec: Spec, negligible: float
     ) -> Dif:
         """Builds the tables from their records. What a record lacks is empty."""
         tables = {}
         for name, words in _COLUMNS.items():
             types = {c: _TYPES.get(c, "float") for c in ("variable", *words.split())}
             tables[name] = pd.DataFrame(rows.get(name, []), columns=list(types)).astype(types)
-        return cls(**tables, negligible=negligible, title=title, spec_text=spec_text)
+        converged = all(row.get("code") != "not-converged" for row in rows["variables"])
+        return cls(
+            **tables,
+            negligible=negligible,
+            converged=converged,
+            title=spec.title,
+            spec_text=spec.text,
+        )
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -133,26 +134,8 @@ class Dif:
         return dict(zip(failed["variable"], failed["failure"]))
 
     @property
-    def converged(self) -> bool:
-        return not any(why.startswith(NOT_CONVERGED) for why in self.failures.values())
-
-    @property
     def summary(self) -> dict[str, Any]:
-        """Everything as plain values, with None for what is empty."""
-        return tabular.plain({"title": self.title, "negligible": self.negligible}, self.tables)
-
-    def to_json(self) -> str:
-        return json.dumps(self.summary, indent=1, allow_nan=False)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `dif.json`, the spec and a CSV file for each table, or nothing."""
-        content = tabular.content(outputs.DIF, self.to_json(), self.tables)
-        content[outputs.SPEC] = self.spec_text.encode()
-        if len(self.profiles):
-            from irtlang.render.canvas import render
-
-            content[PROFILES] = render(self.plot_profiles())
-        outputs.DIF.write(Path(folder), content)
+        return self.to_dict()
 
     def plot(self, variable: str | None = None) -> Picture:
         """Each purified difference with its interval, for this variable or else the first."""
@@ -174,11 +157,18 @@ class Dif:
         rows = rows.assign(line=line, panel="Class " + rows["class"].astype(str))
         return profile_lines(rows, "Expected share of the item's score", (0, 1))
 
-    def _repr_html_(self) -> str:
+    def _files(self) -> dict[str, bytes]:
+        files = super()._files()
+        if len(self.profiles):
+            from irtlang.render.canvas import render
+
+            files[PROFILES] = render(self.plot_profiles())
+        return files
+
+    def _heading(self) -> tuple[str, Sequence[str]]:
         cautions = self.notes[self.notes["topic"] == "caution"]
         notes = [f"{name}: {words}" for name, words in zip(cautions["variable"], cautions["text"])]
-        tables = {name.capitalize(): table for name, table in self.tables.items()}
-        return html.notebook(f"DIF by {listed(self.variables['variable'])}", tables, notes)
+        return f"DIF by {listed(self.variables['variable'])}", notes
 
     def __str__(self) -> str:
         return dif_text(self.summary)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from irtlang.analyses.dif.homogeneity_text import Row, Tables, homogeneity_sections
 from irtlang.grammar.diagnostics import counted, listed, printable
-from irtlang.render.text import number, p_value, paragraph, section, table
+from irtlang.render.text import bullets, number, p_value, paragraph, section, table
 from irtlang.results.flagging import CHANCE
 
 _DISTANT = 0.3  # logits between two levels, from which a slope can matter
@@ -28,12 +28,11 @@ def dif_text(summary: Row) -> str:
     }
     title = f"DIF by {listed(variables, 20)}"
     lines = [printable(f"{summary['title']}: {title}" if summary["title"] else title)]
-    findings = [
-        line
+    findings = bullets(
+        f"{variable}: {words}"
         for variable, tables in of_variable.items()
         for words in _findings(tables, negligible)
-        for line in paragraph(f"{variable}: {words}", "  - ")
-    ]
+    )
     nothing = f"Nothing: no item is shown to differ by over {negligible:g} logits."
     lines += section("Needs attention", findings or paragraph(nothing))
     for variable, tables in of_variable.items():
@@ -182,8 +181,8 @@ def _models(rows: Sequence[Row]) -> list[str]:
     ]
     header = ["model", "parameters", "deviance", "AIC ", "BIC "]
     header += ["LR chi-square", "df", "p", "Wald chi-square", "df", "p"]
-    reasons = dict.fromkeys(row["note"].removeprefix("no test: ") for row in rows if row["note"])
-    lacking = [line for why in reasons for line in paragraph(f"No likelihood-ratio test: {why}.")]
+    notes = dict.fromkeys(row["note"] for row in rows if row["note"])
+    lacking = [line for note in notes for line in paragraph(f"The likelihood ratio gives {note}.")]
     return table(header, cells) + lacking
 
 
@@ -220,7 +219,7 @@ def _joint(rows: Sequence[Row]) -> list[str]:
         [row["item"], row["kind"], *_test(row["chi2"], row["df"], row["p_adjusted"])]
         for row in rows
     ]
-    return table(["item", "in", "chi-square", "df", "p"], cells, (0, 1)) if rows else []
+    return table(["item", "in", "chi-square", "df", "p"], cells, (0, 1))
 
 
 def _items(rows: Sequence[Row], negligible: float, many: bool, is_purified: bool) -> list[str]:
@@ -244,7 +243,7 @@ def _items(rows: Sequence[Row], negligible: float, many: bool, is_purified: bool
     ]
     header = ["item", "levels", "difference", "purified" if is_purified else "difference", "se", ""]
     header += ["harder for", "p", f"p over {negligible:g}", "MH delta", "se", "class"]
-    return table(header, cells, (0, 1, 5, 6, 11)) if rows else []
+    return table(header, cells, (0, 1, 5, 6, 11))
 
 
 def _untested(rows: Sequence[Row]) -> list[str]:
@@ -252,8 +251,7 @@ def _untested(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row["note"] and row["note"] != "anchor":
             items.setdefault(row["note"], {})[row["item"]] = None
-    sentences = (f"{listed(names, 12)}: {reason}." for reason, names in items.items())
-    return [line for sentence in sentences for line in paragraph(sentence, "  - ")]
+    return bullets(f"{listed(names, 12)}: {reason}." for reason, names in items.items())
 
 
 def _slopes(rows: Sequence[Row], many: bool) -> list[str]:
@@ -303,7 +301,7 @@ def _relative(rows: Sequence[Row]) -> list[str]:
         "comparison with one's own group; a gap in ability makes ordinary items differ relatively."
     )
     note += " Only those that differ are printed." * is_cut
-    return [*(table(header, body, left=(0, 1, 8)) if body else []), *paragraph(note)]
+    return [*table(header, body, left=(0, 1, 8)), *paragraph(note)]
 
 
 def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
@@ -330,4 +328,4 @@ def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
             for words, variables in methods.items()
         ),
     ]
-    return [line for words in sentences for line in paragraph(words, "  - ")] if analysed else []
+    return bullets(sentences) if analysed else []

@@ -33,7 +33,9 @@ _OF_A_TABLE = ("item", "item*step", "slope", "guess")
 
 
 @dataclass(frozen=True)
-class Item:
+class CalibratedItem:
+    """An item's curve and errors in one calibration."""
+
     name: str
     dimension: str | None  # None where it measures several
     curve: Curve
@@ -46,96 +48,104 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Calibration:
+    """The items and populations of a fit or of a table of parameters."""
+
     name: str
-    items: dict[tuple[str, ...], Item]  # by folded name and levels
+    items: dict[tuple[str, ...], CalibratedItem]  # by folded name and levels
     populations: dict[str, tuple[float, float]]  # dimension → mean and SD
     scales: dict[str, Scale]  # of the dimensions that have one
     has_suffixes: bool = False  # its scores' columns end in their dimension
 
     @property
-    def marks(self) -> dict[str, float]:
+    def fingerprint(self) -> dict[str, float]:
         """A number for each item, by which this calibration's values can be recognised."""
         return {"|".join(k): float(item.curve.intercepts[0]) for k, item in self.items.items()}
 
-    def held_at(self, marks: Mapping[str, float]) -> list[Item]:
+    def anchored_to(self, fingerprint: Mapping[str, float]) -> list[CalibratedItem]:
         """The items that are anchored to those values. One alone only sets the origin."""
-        held = [item for item in self._near(marks) if item.is_fixed]
-        return held if len(held) > 1 else []
+        anchored = [item for item in self._matching(fingerprint) if item.is_fixed]
+        return anchored if len(anchored) > 1 else []
 
-    def shares_scale(self, marks: Mapping[str, float]) -> bool:
-        common = marks.keys() & self.marks.keys()
-        return bool(self.held_at(marks)) or 0 < len(common) == len(self._near(marks))
+    def shares_scale(self, fingerprint: Mapping[str, float]) -> bool:
+        """Whether this is the calibration with that fingerprint, or is anchored to it."""
+        common = fingerprint.keys() & self.fingerprint.keys()
+        return bool(self.anchored_to(fingerprint)) or 0 < len(common) == len(
+            self._matching(fingerprint)
+        )
 
-    def _near(self, marks: Mapping[str, float]) -> list[Item]:
-        own = zip(self.items.values(), self.marks.items())
-        return [item for item, (k, mark) in own if abs(marks.get(k, np.inf) - mark) < _ROUNDING]
+    def _matching(self, fingerprint: Mapping[str, float]) -> list[CalibratedItem]:
+        pairs = zip(self.items.values(), self.fingerprint.items())
+        return [
+            item for item, (k, mark) in pairs if abs(fingerprint.get(k, np.inf) - mark) < _ROUNDING
+        ]
 
 
-def read_calibration(source: CalibrationSource, role: str) -> Calibrated:
-    """A `parameters.csv` inside a result folder stands for the folder, which knows more."""
+def read_calibration(source: CalibrationSource, role: str) -> Calibration:
+    """Reads a fit, its folder or a table. A folder's `parameters.csv` stands for the folder."""
     if isinstance(source, Fit):
-        return of_fit(source, f"the {role} fit")
+        return calibration_of(source, f"the {role} fit")
     if not isinstance(source, pd.DataFrame):
         path = Path(source).expanduser()
         if path.name in ("parameters.csv", "fit.json") and outputs.FIT.is_in(path.parent):
             path = path.parent
         if path.is_dir():
-            return of_fit(load(path), path.resolve().name)
+            return calibration_of(load(path), path.resolve().name)
     return _of_table(source, Path(source).name if not isinstance(source, pd.DataFrame) else role)
 
 
-def of_fit(fit: Fit, name: str) -> Calibrated:
-    """An item counts with its common parameters, and not with those that some groups have."""
+def calibration_of(fit: Fit, name: str) -> Calibration:
+    """The items of a fit at their common parameters, not at those that some groups have."""
     fit.require_converged("link")
     schema = fit.schema
-    bank, errors = (
-        bank_of(schema, fit.values),
-        {r["name"]: r["se"] for r in fit.summary["parameters"]},
-    )
+    bank = bank_of(schema, fit.values)
+    errors = {r["name"]: r["se"] for r in fit.summary["parameters"]}
     estimates = {
         text.folded(r["name"]): (r["estimate"], r["se"]) for r in fit.summary["parameters"]
     }
     # Under a sample design most of an error is that of the origin, which the link takes out.
     errors |= (fit.summary.get("sample") or {}).get("relative_errors", {})
     fixed = {r["name"] for r in fit.summary["parameters"] if r["status"] == "fixed"}
-    wide = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
+    primary = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
     items = {}
     for c, cell in enumerate(bank.cells):
         if cell.own is not None:
             continue
         item, count = cell.item, int(bank.families.n_categories[c])
-        link, own = LINKS[bank.families.link[c]], [d for d in item.dimensions if d in wide]
+        link, measured = LINKS[bank.families.link[c]], [d for d in item.dimensions if d in primary]
         width = count - 1 + (link == GUESSING)
         intercepts, slopes = bank.coefficients[c, :width, 0], bank.slopes[c, :width]
         kind = "item" if item.family == "rasch" else "difficulty"
         levels = tuple(cell.levels.values())
-        named = dimension_levels(schema, *own[:1])
-        items[text.folded(item.name), *levels] = Item(
+        dimension = dimension_levels(schema, *measured[:1])
+        items[text.folded(item.name), *levels] = CalibratedItem(
             item.name,
-            own[0] if len(own) == 1 else None,
+            measured[0] if len(measured) == 1 else None,
             Curve(link, intercepts, slopes, bank.scores[c, :count]),
             item.family == "rasch",
             str(Key("item", (item.name,))) in fixed
             or str(Key("intercept", (item.name, item.coding.labels[-1]))) in fixed,
             errors.get(str(Key(kind, (item.name,)))) or np.nan,
-            _shape(item.name, named, count, estimates),
+            _shape_parameters(item.name, dimension, count, estimates),
             levels,
             item.properties,
         )
     scales = {scale.dimension: scale for scale in schema.scales}
-    populations = {d: _population(fit, d) for d in wide}
-    return Calibrated(name, items, populations, scales, len(schema.dimensions) > 1)
+    populations = {d: _population(fit, d) for d in primary}
+    return Calibration(name, items, populations, scales, len(schema.dimensions) > 1)
 
 
-def _shape(
+def _shape_parameters(
     item: str, dimension: Sequence[str], n_categories: int, known: Mapping[str, Any]
 ) -> dict[str, tuple[float, float]]:
-    """`known` has an estimate and a standard error for each folded name of a parameter."""
+    """The estimate and error of an item's slope, guessing and steps.
+
+    `known` has them for each folded name of a parameter.
+    """
     keys = {"slope": Key("slope", (item, *dimension)), "guess": Key("guess", (item,))}
     keys |= {str(k): Key("item*step", (item, str(k))) for k in range(1, n_categories)}
     pairs = {label: known.get(text.folded(str(key))) for label, key in keys.items()}
-    return {label: (own[0], own[1] or np.nan) for label, own in pairs.items() if own}
+    return {label: (pair[0], pair[1] or np.nan) for label, pair in pairs.items() if pair}
 
 
 def _population(fit: Fit, dimension: str) -> tuple[float, float]:
@@ -145,8 +155,8 @@ def _population(fit: Fit, dimension: str) -> tuple[float, float]:
     return float(means.mean()), float(np.sqrt(variances.mean() + means.var()))
 
 
-def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calibrated:
-    """One dimension, scored 0, 1, 2, ... An item with `threshold` rows is graded."""
+def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calibration:
+    """Reads one dimension, scored 0, 1, 2, ... An item with `threshold` rows is graded."""
     table = read_table(source, ["name", "estimate"])
     values: dict[str, dict[str, dict[tuple[str, ...], float]]] = {}
     of_population: dict[str, list[float]] = {}
@@ -177,33 +187,39 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
     estimates = dict(zip(written, table.numbers(text.matches("estimate", table.columns)[0])))
     known = {name: (estimate, errors.get(name)) for name, estimate in estimates.items()}
     statuses = [table.text(column).to_pylist() for column in text.matches("status", table.columns)]
-    fixed = {row for own in statuses for row, status in zip(written, own) if status == "fixed"}
-    items: dict[tuple[str, ...], Item] = {}
-    for item, own in values.items():
+    fixed = {
+        row for by_kind in statuses for row, status in zip(written, by_kind) if status == "fixed"
+    }
+    items: dict[tuple[str, ...], CalibratedItem] = {}
+    for item, by_kind in values.items():
         steps = [
-            own.get("item*step", {}).get((str(k + 1),))
-            for k in range(len(own.get("item*step", ())))
+            by_kind.get("item*step", {}).get((str(k + 1),))
+            for k in range(len(by_kind.get("item*step", ())))
         ]
-        if "item" not in own or None in steps or len(steps) == 1:
+        if "item" not in by_kind or None in steps or len(steps) == 1:
             hint = f"it needs `item[{item}]`, and if it has steps, all of them from 1 up"
             raise refusal("missing-value", f"{table.name} lacks a parameter of `{item}`", hint=hint)
-        location, slope = own["item"][()], own.get("slope", {(): 1.0})[()]
+        location, slope = by_kind["item"][()], by_kind.get("slope", {(): 1.0})[()]
         places, key = location + np.array(steps or [0.0], float), text.folded(item)
         scores = np.arange(len(places) + 1.0)
-        if "guess" in own:
-            logit = np.array([-location, own["guess"][()]]), np.array([slope, 0.0])
+        if "guess" in by_kind:
+            logit = np.array([-location, by_kind["guess"][()]]), np.array([slope, 0.0])
             curve = Curve(GUESSING, *logit, scores)
         elif text.folded(str(Key("threshold", (item, "1")))) in written:
             curve = Curve(CUMULATIVE, -places, np.full(len(places), slope), scores)
         else:
             curve = Curve(MULTINOMIAL, -places.cumsum(), slope * scores[1:], scores)
-        se = errors.get(text.folded(str(Key("difficulty" if "slope" in own else "item", (item,)))))
+        se = errors.get(
+            text.folded(str(Key("difficulty" if "slope" in by_kind else "item", (item,))))
+        )
         is_fixed = text.folded(str(Key("item", (item,)))) in fixed
-        shape = _shape(item, (), len(scores), known)
-        items[key,] = Item(item, "", curve, "slope" not in own, is_fixed, se or np.nan, shape)
+        shape = _shape_parameters(item, (), len(scores), known)
+        items[key,] = CalibratedItem(
+            item, "", curve, "slope" not in by_kind, is_fixed, se or np.nan, shape
+        )
     of_population = {} if "regression" in of_population else of_population
     means = np.array(of_population.get("mean", [0.0]))
     sd = np.sqrt(np.abs(np.mean(of_population.get("variance", [1.0]))) + means.var())
     intercept, unit = (float(estimates.get(row, np.nan)) for row in SCALE_ROWS)
     scales = {"": Scale("", intercept, unit)} if np.isfinite(intercept) and unit > 0 else {}
-    return Calibrated(name, items, {"": (float(means.mean()), float(sd))}, scales)
+    return Calibration(name, items, {"": (float(means.mean()), float(sd))}, scales)

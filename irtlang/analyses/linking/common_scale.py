@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from irtlang import text
-from irtlang.analyses.linking.calibrations import of_fit
+from irtlang.analyses.linking.calibrations import calibration_of
 from irtlang.analyses.linking.result import Link, load_link
 from irtlang.analyses.linking.routes import Route, routes
 from irtlang.coding.scale import Scale
@@ -26,6 +26,8 @@ _OTHER_UNIT = 5  # times the SD of an earlier cycle, or that which a link expect
 
 @dataclass(frozen=True)
 class LinkError:
+    """The uncertainty that a link adds to the reported values."""
+
     covariance: Floats  # of the slope and the shift of a line through the reported values
     df: float
     sd: float = np.nan  # of the population that was linked, in the unit of `covariance`
@@ -33,14 +35,16 @@ class LinkError:
 
 @dataclass(frozen=True)
 class Domain:
+    """A reported dimension, with its proficiency levels and link errors."""
+
     name: str  # empty where the only one has none
     cuts: Floats
     levels: Sequence[str]
     link_errors: list[LinkError]  # between the last cycle and each earlier one
 
 
-class Reporting:
-    """`fits` has the fit of each data file, or None for a file of plausible values."""
+class CommonScale:
+    """The scale of `summarise`. `fits` has each file's fit, or None for plausible values."""
 
     def __init__(
         self,
@@ -74,18 +78,18 @@ class Reporting:
         domain, scale = self.domains[known[0] if known else name]
         if fit is None:
             return domain, 0.0, 1.0
-        own = self._through(self.routes.of_fits[fit], scale, name, count)
-        return domain, own.intercept, own.slope
+        conversion = self._through(self.routes.of_fits[fit], scale, name, count)
+        return domain, conversion.intercept, conversion.slope
 
     def check_unit(self, domain: Domain, values: Floats, name: str) -> None:
-        """A table does not say whether it holds logits or score points."""
+        """Refuses values whose SD shows another unit. A table does not say which it holds."""
         if not self.n_links or not (sd := float(np.nanstd(values[:, 0]))):
             return
         first, source = self.spreads.setdefault(domain.name, (sd, name))
-        given = "give the link error on the values' scale with `--link-error`"
+        remedy = "give the link error on the values' scale with `--link-error`"
         for other, whose, hint in (
             (first, f"those in {source}", "give all cycles in score points, or all in logits"),
-            *((error.sd, "the link's population", given) for error in domain.link_errors),
+            *((error.sd, "the link's population", remedy) for error in domain.link_errors),
         ):
             if sd > _OTHER_UNIT * other or sd < other / _OTHER_UNIT:
                 raise refusal(
@@ -101,8 +105,8 @@ class Reporting:
                 "A link does not move the values in a table. If they come from a separate "
                 "calibration, draw them with `score --link`, or give their fit before the data."
             )
-        gone = {x for fit in self.routes.of_fits for x in _released(fit)}
-        used = [x for link in self.links for x in link.items.query("used")["item"] if x in gone]
+        released = {x for fit in self.routes.of_fits for x in _released(fit)}
+        used = [x for link in self.links for x in link.items.query("used")["item"] if x in released]
         if used:
             yield (
                 f"The link uses {listed(dict.fromkeys(used))}, which an anchored fit released, so "
@@ -129,50 +133,54 @@ class Reporting:
         unmoved = (fit for fit, route in self.routes.of_fits.items() if not route)
         of_links = [link.scale(line["dimension"]) for link, line in zip(self.links, lines)]
         bases = self.routes.of_bases
-        usable = (own for own, route in zip(of_links, bases) if route == () or not any(self.fits))
+        usable = (
+            link_scale
+            for link_scale, route in zip(of_links, bases)
+            if route == () or not any(self.fits)
+        )
         scale = next(filter(None, [*(_scale_of(fit, name) for fit in unmoved), *usable]), None)
         if count > 1 and any(self.errors):
             hint = "choose one domain with `--values`"
             raise refusal("invalid-value", "each domain has a link error of its own", hint=hint)
         errors = [LinkError(np.diag([0.0, error**2]), np.inf) for error in self.errors]
-        for line, own, route in zip(lines, of_links, bases):
+        for line, link_scale, route in zip(lines, of_links, bases):
             # Where no route leads from the link's base, its own score points are the best guide.
-            unit = own if route is None and scale and own else scale
+            unit = link_scale if route is None and scale and link_scale else scale
             errors.append(_link_error(line, self._through(route or (), unit, name, count)))
         cuts = list(self.cuts or (scale.cuts if scale else ()))
         levels = scale.levels if scale and scale.levels and not self.cuts else _ranges(cuts)
         return Domain(name, np.array(cuts, float), levels, errors), scale
 
     def _through(self, route: Route, scale: Scale | None, name: str, count: int) -> Scale:
-        """From the logits at the start of a route to the reported values."""
-        found = scale or _LOGITS
+        """The conversion from the logits at the start of a route to the reported values."""
+        conversion = scale or _LOGITS
         for k, backwards in route:
             line = _line(self.links[k], name, count)
             slope, shift = line["slope"], line["shift"]
             slope, shift = (1 / slope, -shift / slope) if backwards else (slope, shift)
-            origin = found.intercept + found.slope * shift
-            found = replace(found, intercept=origin, slope=found.slope * slope)
-        return found
+            origin = conversion.intercept + conversion.slope * shift
+            conversion = replace(conversion, intercept=origin, slope=conversion.slope * slope)
+        return conversion
 
 
 def linked_scores(
     scores: pd.DataFrame, fit: Fit, link: Link | str | os.PathLike[str]
 ) -> pd.DataFrame:
-    """A table from `score`, on the base scale of a link."""
-    found = load_link(link)
-    if not of_fit(fit, "").shares_scale(found.marks["new"]):
+    """Puts a table from `score` on the base scale of a link."""
+    saved = load_link(link)
+    if not calibration_of(fit, "").shares_scale(saved.marks["new"]):
         hint = "score from the second fit that `irtlang link` was given, or one anchored to it"
         raise refusal("fit-mismatch", "this fit is not the new fit of the link", hint=hint)
-    linked = found.apply(scores)
-    notes = [*scores.attrs["notes"], f"{found.title}: the scores are on that scale."]
+    linked = saved.apply(scores)
+    notes = [*scores.attrs["notes"], f"{saved.title}: the scores are on that scale."]
     linked.attrs = scores.attrs | {"notes": notes}
     return linked
 
 
 def _scale_of(fit: Fit, dimension: str) -> Scale | None:
-    """A fit's only dimension goes by any name."""
-    own = (s for s in fit.schema.scales if text.matches(s.dimension, [dimension]))
-    return next(iter(fit.schema.scales) if len(fit.schema.dimensions) == 1 else own, None)
+    """The reporting scale of a fit's dimension. Its only one goes by any name."""
+    named = (s for s in fit.schema.scales if text.matches(s.dimension, [dimension]))
+    return next(iter(fit.schema.scales) if len(fit.schema.dimensions) == 1 else named, None)
 
 
 def _named_dimensions(fit: Fit) -> list[str]:
@@ -186,16 +194,19 @@ def _ranges(cuts: Sequence[float]) -> list[str]:
 
 
 def _line(link: Link, domain: str, count: int) -> dict[Any, Any]:
+    """The link's line for a domain."""
     lines = link.lines.replace({np.nan: None}).to_dict("records")
-    own = [x for x in lines if text.matches(domain, [x["dimension"] or "", x["new_dimension"]])]
-    if not own and (count > 1 or len(lines) > 1):
+    matching = [
+        x for x in lines if text.matches(domain, [x["dimension"] or "", x["new_dimension"]])
+    ]
+    if not matching and (count > 1 or len(lines) > 1):
         raise refusal(
             "fit-mismatch",
             f"the link is for {listed(x['dimension'] or 'one dimension' for x in lines)}, "
             f"and has nothing for `{domain or 'these values'}`",
             hint="choose the domains with `--values`",
         )
-    return (own or lines)[0]
+    return (matching or lines)[0]
 
 
 def _link_error(line: dict[Any, Any], scale: Scale) -> LinkError:

@@ -15,7 +15,7 @@ from irtlang.graph.arrays import Flags, Floats, Ints, membership
 METHODS = ("mean-mean", "mean-sigma", "haebara", "stocking-lord")
 _NODES = np.linspace(-4, 4, 41)  # in SDs of the base population
 _DENSITY = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
-_NEAR, _MOVES = 0.5, chebyshev.chebpts1(13)  # in logits of the steepest item, and shares of that
+_REACH, _MOVES = 0.5, chebyshev.chebpts1(13)  # in logits of the steepest item, and shares of that
 _NEWTON_STEPS = 6
 _FLAT = 0.15  # of the median slope: the difficulty of an item below it could be anywhere
 
@@ -44,14 +44,16 @@ class Curve:
         """Where neighbouring categories cross; for a graded item, its thresholds."""
         if not abs(self.slope) > 1e-9:
             return np.zeros(0)
-        own = np.array([self.intercepts, self.slopes])[:, : len(self.scores) - 1]
-        intercepts, slopes = own if self.link.decreasing else np.diff(own, prepend=0)
+        coefficients = np.array([self.intercepts, self.slopes])[:, : len(self.scores) - 1]
+        intercepts, slopes = (
+            coefficients if self.link.decreasing else np.diff(coefficients, prepend=0)
+        )
         crossing = np.abs(slopes) > 1e-9
         return np.asarray(-intercepts[crossing] / slopes[crossing])
 
     @property
     def difficulty(self) -> float:
-        return float(found.mean()) if len(found := self.difficulties) else np.nan
+        return float(crossings.mean()) if len(crossings := self.difficulties) else np.nan
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Form:
         )
 
     def discriminates(self) -> Flags:
+        """Whether each item is steep enough for its difficulty to mean something."""
         sizes = np.abs(np.nan_to_num(self.slopes))
         return np.asarray(sizes > _FLAT * np.median(sizes[sizes > 0]) if sizes.any() else sizes > 0)
 
@@ -89,7 +92,7 @@ class Form:
         return Form(*(field[..., items] for field in vars(self).values()))
 
     def probabilities(self, theta: Floats) -> Floats:
-        """(categories, items, values)."""
+        """(categories, items, values of θ): the probability of each category."""
         intercepts, slopes = self.coefficients[..., None]
         links = tuple(LINKS[link] for link in np.unique(self.link).tolist())
         shapes = self.link[:, None], self.n_categories[:, None]
@@ -97,7 +100,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Common:
+class CommonItems:
     """The same items in two calibrations. Curves are compared over the base population."""
 
     base: Form
@@ -108,11 +111,11 @@ class Common:
     located: Flags  # the items that have a difficulty in both, and point the same way
 
     @classmethod
-    def of(cls, base: Form, new: Form, mean: float, sd: float, free_slope: bool) -> Common:
+    def of(cls, base: Form, new: Form, mean: float, sd: float, free_slope: bool) -> CommonItems:
         located = base.discriminates() & new.discriminates() & (base.slopes * new.slopes > 0)
         return cls(base, new, mean, sd, free_slope, located)
 
-    def take(self, items: Flags) -> Common:
+    def take(self, items: Flags) -> CommonItems:
         base, new = self.base.take(items), self.new.take(items)
         return replace(self, base=base, new=new, located=self.located[items])
 
@@ -135,6 +138,7 @@ class Common:
         return np.array([slope, base.mean() - slope * new.mean()])
 
     def _by_curves(self, of_total: bool, start: Floats | None) -> Floats:
+        """Stocking and Lord's constants if `of_total`, and else Haebara's."""
         from scipy import optimize  # slow to import, and scoring by a saved link needs none
 
         if not (self.base.scores.any() if of_total else len(self.base.link)):
@@ -154,8 +158,8 @@ class Common:
             return np.asarray((gaps * np.sqrt(_DENSITY)).ravel())
 
         first = np.array([start[1], np.log(start[0])])[: 1 + self.free_slope]
-        found = optimize.least_squares(residuals, first, ftol=1e-15, xtol=1e-10, gtol=1e-12)
-        return line(found.x) if found.success else np.full(2, np.nan)
+        solution = optimize.least_squares(residuals, first, ftol=1e-15, xtol=1e-10, gtol=1e-12)
+        return line(solution.x) if solution.success else np.full(2, np.nan)
 
     def jackknife(self, method: str, constants: Floats, unit: Ints) -> Floats:
         """The covariance of the slope and the shift, from leaving out each unit in turn."""
@@ -164,36 +168,40 @@ class Common:
             return np.full((2, 2), np.nan)
         lines = np.full((len(units), 2), np.nan)
         if method not in METHODS[:2]:
-            lines = self._near(method == "stocking-lord", constants, unit)[units]
+            lines = self._leave_one_out(method == "stocking-lord", constants, unit)[units]
         for k in np.flatnonzero(np.isnan(lines[:, 0])):
             lines[k] = self.take(unit != units[k]).constants(method, constants)
         moved = lines - constants
         return np.asarray(moved.T @ moved * (len(units) - 1) / len(units))
 
-    def _near(self, of_total: bool, constants: Floats, unit: Ints) -> Floats:
+    def _leave_one_out(self, of_total: bool, constants: Floats, unit: Ints) -> Floats:
         """(units, 2): the constants without each unit, or NaN where they move far.
 
         A search for each unit would take time in the square of the items. Close to the constants,
         the loss at each node is a polynomial, to rounding, in how far that node moves.
         """
         theta = (self._theta - constants[1]) / constants[0]
-        reach = _NEAR / max(np.abs(self.new.coefficients[1]).max(), 1e-9)
+        reach = _REACH / max(np.abs(self.new.coefficients[1]).max(), 1e-9)
         target, members = self.base.probabilities(self._theta), membership(unit, unit.max() + 1).T
         losses = []
         for move in reach * _MOVES:
             gaps = self.new.probabilities(theta + move) - target
             terms = gaps * (self.base.scores[..., None] if of_total else gaps)
-            own = members @ terms.sum(axis=0)
-            losses.append((own.sum(axis=0) - own) ** (1 + of_total) * _DENSITY)
+            of_unit = members @ terms.sum(axis=0)
+            losses.append((of_unit.sum(axis=0) - of_unit) ** (1 + of_total) * _DENSITY)
         fitted = polynomial.polyfit(_MOVES, np.reshape(losses, (len(_MOVES), -1)), len(_MOVES) - 1)
         design = np.array([np.ones_like(_NODES), _NODES])[: 1 + self.free_slope]
-        moves = reach * _lowest(fitted.reshape(len(_MOVES), -1, len(theta)), design) @ design
+        moves = (
+            reach
+            * _minimise_polynomials(fitted.reshape(len(_MOVES), -1, len(theta)), design)
+            @ design
+        )
         ends = (theta + moves)[:, [0, -1]]
         slopes = np.ptp(self._theta) / (ends[:, 1] - ends[:, 0])
         return np.column_stack([slopes, self._theta[0] - slopes * ends[:, 0]])
 
     def used(self, method: str) -> Flags:
-        """Nominal items have no difficulty and no score, so only Haebara's method has them."""
+        """The items that a method uses. Nominal ones have no scores, so only Haebara's has them."""
         if method in METHODS[:2]:
             return self.located
         return np.asarray(self.base.scores.any(axis=0) | (method == "haebara"))
@@ -211,7 +219,7 @@ class Common:
         return self.new.probabilities((self._theta - constants[1]) / constants[0])
 
 
-def _lowest(polynomials: Floats, design: Floats) -> Floats:
+def _minimise_polynomials(polynomials: Floats, design: Floats) -> Floats:
     """For each row of (degrees, rows, nodes), the x that minimises their sum at x @ `design`.
 
     NaN unless Newton's method finds a clear minimum with all of those values from −1 to 1.

@@ -13,13 +13,13 @@ import pandas as pd
 
 from irtlang import text
 from irtlang.analyses.linking.calibrations import (
-    Calibrated,
+    CalibratedItem,
+    Calibration,
     CalibrationSource,
-    Item,
     read_calibration,
 )
-from irtlang.analyses.linking.constants import METHODS, Common, Form
-from irtlang.analyses.linking.purification import Screen
+from irtlang.analyses.linking.constants import METHODS, CommonItems, Form
+from irtlang.analyses.linking.purification import DriftScreen
 from irtlang.analyses.linking.result import Link
 from irtlang.coding.persons.design_columns import named
 from irtlang.data.reading import read_table
@@ -28,13 +28,13 @@ from irtlang.graph.arrays import Flags, Floats
 from irtlang.spec.values import DISPLACEMENT_LIMIT, RMSD_LIMIT
 from irtlang.threads import serial_blas
 
-Pair = tuple[Item, Item]  # in the base calibration and in the new one
+Pair = tuple[CalibratedItem, CalibratedItem]  # in the base calibration and in the new one
 Row = dict[str, Any]
 _FEW_UNITS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class _Choices:
+class _Options:
     method: str
     free_slope: bool | None
     keep_drifted: bool
@@ -51,18 +51,20 @@ def link(
     free_slope: bool | None = None,
     keep_drifted: bool = False,
 ) -> Link:
-    """The line that takes the `new` calibration to the `base` one's scale, and its link error.
+    """Estimates the line from the `new` calibration to the `base` one's scale, and its link error.
 
     Each is a fit, its folder, or a table of parameters. `items` and `without` choose among the
     common items, by names that may hold `*`. `units` is an item property, or a table with the
-    columns `item` and `unit`; the default is the property `unit`, and else each item alone.
-    The slope is 1 where all of the items are Rasch items, unless `free_slope` says otherwise.
-    Items that have drifted are left out, unless `keep_drifted`; `constants` has both results.
+    columns `item` and `unit`; the default is the property `unit`, and else each item alone. The
+    slope is 1 where all of the items are Rasch items, unless `free_slope` says otherwise. Items
+    that have drifted are left out, unless `keep_drifted`; `constants` has both results.
     """
     first, second = read_calibration(base, "base"), read_calibration(new, "new")
-    pairs, notes = _common(first, second)
+    pairs, notes = _common_items(first, second)
     names = list(dict.fromkeys(old.name for old, _ in pairs))
-    chosen = (_named(items, names) if items else set(names)) - _named(without, names)
+    chosen = (_matching_items(items, names) if items else set(names)) - _matching_items(
+        without, names
+    )
     if not chosen:
         raise refusal(
             "not-linked",
@@ -73,20 +75,23 @@ def link(
     nominal = any(np.isnan(old.curve.slope) for old, _ in pairs if old.name in chosen)
     default = "haebara" if nominal else "stocking-lord"
     method = text.find((method or default).replace("_", "-"), METHODS, "method")
-    choices = _Choices(method, free_slope, keep_drifted)
+    options = _Options(method, free_slope, keep_drifted)
 
-    tables: tuple[list[Row], ...] = [], [], []
+    constants, item_rows, lines = list[Row](), list[Row](), list[Row]()
     cautions: list[str] = []
     for dimensions in dict.fromkeys((str(a.dimension), str(b.dimension)) for a, b in pairs):
-        own = [(a, b) for a, b in pairs if (a.dimension, b.dimension) == dimensions]
-        if not any(old.name in chosen for old, _ in own):
+        on_dimension = [(a, b) for a, b in pairs if (a.dimension, b.dimension) == dimensions]
+        if not any(old.name in chosen for old, _ in on_dimension):
             continue
         with serial_blas():  # a jackknife is many searches over two numbers
-            found = _linked(first, second, dimensions, own, unit_of, choices)
-        for table, rows in zip(tables, found):
-            table += rows
-        cautions += _cautions(found[1], found[2][0], keep_drifted)
-    if unlinked := set(second.populations) - {line["new_dimension"] for line in tables[2]}:
+            of_methods, of_items, line = _link_dimension(
+                first, second, dimensions, on_dimension, unit_of, options
+            )
+        constants += of_methods
+        item_rows += of_items
+        lines.append(line)
+        cautions += _cautions(of_items, line, keep_drifted)
+    if unlinked := set(second.populations) - {line["new_dimension"] for line in lines}:
         cautions.append(f"No common items, and so no link: {listed(sorted(unlinked))}.")
     if nominal:
         notes.append("Nominal items have no scores, and take part in Haebara's method only.")
@@ -96,20 +101,21 @@ def link(
         f"differ by an RMSD over {RMSD_LIMIT}, beyond chance and the scatter of the other items."
     )
     title = f"Link of {second.name} to the scale of {first.name}"
-    marks = {"base": first.marks, "new": second.marks}
-    scales = {d * (len(first.populations) > 1): asdict(own) for d, own in first.scales.items()}
-    return Link(title, cautions, notes, method, marks, scales, *map(pd.DataFrame, tables))
+    marks = {"base": first.fingerprint, "new": second.fingerprint}
+    scales = {d * (len(first.populations) > 1): asdict(scale) for d, scale in first.scales.items()}
+    tables = map(pd.DataFrame, (constants, item_rows, lines))
+    return Link(title, cautions, notes, method, marks, scales, *tables)
 
 
-def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
+def _common_items(base: Calibration, new: Calibration) -> tuple[list[Pair], list[str]]:
     """The items that can link, and why others cannot."""
     single = len(base.populations) == len(new.populations) == 1
-    if held := base.held_at(new.marks) or new.held_at(base.marks):
+    if anchored := base.anchored_to(new.fingerprint) or new.anchored_to(base.fingerprint):
         # Only the released items could differ, and they are the ones that drifted.
         raise refusal(
             "not-linked",
             f"{base.name} and {new.name} are anchored to the same values of "
-            f"{listed(item.name for item in held)}, and so can show no link error",
+            f"{listed(item.name for item in anchored)}, and so can show no link error",
             hint="fit the new data once more without `anchor`, and link that fit",
         )
     pairs, reasons = [], dict[str, list[str]]()
@@ -126,7 +132,7 @@ def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
             pairs.append((old, now))
             continue
         reasons.setdefault(reason, []).append(old.name)
-    words = [f"{listed(dict.fromkeys(own))}, as {reason}" for reason, own in reasons.items()]
+    words = [f"{listed(dict.fromkeys(names))}, as {reason}" for reason, names in reasons.items()]
     if not pairs:
         raise refusal(
             "not-linked",
@@ -137,12 +143,14 @@ def _common(base: Calibrated, new: Calibrated) -> tuple[list[Pair], list[str]]:
     return pairs, [f"Left out: {each}." for each in words]
 
 
-def _named(patterns: Sequence[str], names: Sequence[str]) -> set[str]:
+def _matching_items(patterns: Sequence[str], names: Sequence[str]) -> set[str]:
     chosen = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         wanted = text.folded(pattern).replace("[", "[[]")
-        found = [x for x in names if "*" in wanted and fnmatch.fnmatchcase(text.folded(x), wanted)]
-        chosen.update(found or [text.find(pattern, names, "common item")])
+        matches = [
+            x for x in names if "*" in wanted and fnmatch.fnmatchcase(text.folded(x), wanted)
+        ]
+        chosen.update(matches or [text.find(pattern, names, "common item")])
     return chosen
 
 
@@ -151,61 +159,69 @@ def _units(
 ) -> tuple[dict[str, str], str]:
     """The unit of each item in use, and words for the units."""
     properties = {old.name: {**now.properties, **old.properties} for old, now in pairs}
-    known = list(dict.fromkeys(name for own in properties.values() for name in own))
+    known = list(dict.fromkeys(name for unit_name in properties.values() for name in unit_name))
     if units is None:
         units = next(iter(text.matches("unit", known)), "item")
     if isinstance(units, str) and text.folded(units) in ("item", "items", "none"):
         return {name: name for name in properties}, "items"
     if isinstance(units, str) and (text.matches(units, known) or not os.path.exists(units)):
         name = text.find(units, known, "file or item property")
-        return {item: own[name] for item, own in properties.items()}, f"the units in `{name}`"
+        return {
+            item: of_item[name] for item, of_item in properties.items()
+        }, f"the units in `{name}`"
     table = read_table(units, ["item"])
     item = named(table, "item")
     others = [column for column in table.columns if column != item]
     unit = others[0] if len(others) == 1 else named(table, "unit")
-    given: dict[str, str] = {}
-    for row, (name, own) in enumerate(zip(*(table.text(c).to_pylist() for c in (item, unit)))):
-        own = own and " ".join(own.split())  # a stray blank must not split a unit in two
-        if name and own and text.code(given.setdefault(text.folded(name), own)) != text.code(own):
+    unit_by_item: dict[str, str] = {}
+    for row, (name, of_item) in enumerate(zip(*(table.text(c).to_pylist() for c in (item, unit)))):
+        of_item = of_item and " ".join(
+            of_item.split()
+        )  # a stray blank must not split a unit in two
+        if (
+            name
+            and of_item
+            and text.code(unit_by_item.setdefault(text.folded(name), of_item)) != text.code(of_item)
+        ):
             where = f"{table.place(row)} of {table.name}"
             raise refusal(
                 "duplicate",
                 f"{where} gives `{name}` a second unit",
                 hint="keep one row for each item",
             )
-    if lacking := [name for name in properties if text.folded(name) not in given]:
+    if lacking := [name for name in properties if text.folded(name) not in unit_by_item]:
         hint = "an item that stands alone is a unit of its own"
         raise refusal(
             "missing-value", f"{table.name} gives no unit for {listed(lacking)}", hint=hint
         )
-    return {name: given[text.folded(name)] for name in properties}, f"the units in `{unit}`"
+    return {name: unit_by_item[text.folded(name)] for name in properties}, f"the units in `{unit}`"
 
 
-def _linked(
-    base: Calibrated,
-    new: Calibrated,
+def _link_dimension(
+    base: Calibration,
+    new: Calibration,
     dimensions: tuple[str, str],
     pairs: Sequence[Pair],
     unit_of: Mapping[str, str],
-    choices: _Choices,
-) -> tuple[list[Row], list[Row], list[Row]]:
+    options: _Options,
+) -> tuple[list[Row], list[Row], Row]:
     """The rows of one dimension in the tables of a `Link`."""
-    method, free_slope = choices.method, choices.free_slope
+    method, free_slope = options.method, options.free_slope
     offered = np.array([old.name in unit_of for old, _ in pairs])
     if free_slope is None:
         free_slope = not all(a.is_rasch and b.is_rasch for a, b in pairs if a.name in unit_of)
     forms = (Form.of([item.curve for item in side]) for side in zip(*pairs))
     (centre, spread), (mean, sd) = base.populations[dimensions[0]], new.populations[dimensions[1]]
-    every = Common.of(next(forms), next(forms), centre, spread or 1.0, free_slope)
+    all_items = CommonItems.of(next(forms), next(forms), centre, spread or 1.0, free_slope)
     labels = [text.code(unit_of.get(old.name, "")) for old, _ in pairs]
-    unit, screen = np.unique(labels, return_inverse=True)[1], _screen(pairs, every)
+    unit, screen = np.unique(labels, return_inverse=True)[1], _drift_screen(pairs, all_items)
     drifting, sound = screen.drifting(method, offered, unit)
     scale = base.scales.get(dimensions[0])
     origin, points = (scale.intercept, scale.slope) if scale else (np.nan, np.nan)
 
     def solved(each: str, items: Flags) -> tuple[Row, Floats]:
         """One method's figures through these items, and the covariance of its line."""
-        common = every.take(items)
+        common = all_items.take(items)
         line, at = common.constants(each), np.array([mean, 1.0])
         covariance = common.jackknife(each, line, unit[items])
         error = np.sqrt(abs(at @ covariance @ at))
@@ -222,7 +238,7 @@ def _linked(
             "link_error_points": points * error,
         }, covariance
 
-    used, other = (offered, sound) if choices.keep_drifted else (sound, offered)
+    used, other = (offered, sound) if options.keep_drifted else (sound, offered)
     results = {each: solved(each, used) for each in METHODS}
     chosen, covariance = results[method]
     if np.isnan(chosen["link_error"]):
@@ -252,14 +268,14 @@ def _linked(
     }
     line = np.array([chosen["slope"], chosen["shift"]])
     rows = _item_rows(pairs, screen, line, unit_of, used, drifting)
-    return constants, [label | row for row in rows], [saved]
+    return constants, [label | row for row in rows], saved
 
 
-def _screen(pairs: Sequence[Pair], common: Common) -> Screen:
+def _drift_screen(pairs: Sequence[Pair], common: CommonItems) -> DriftScreen:
     sides = list(zip(*pairs))
     labels = dict.fromkeys(["slope", *(x for side in sides for item in side for x in item.shape)])
     shapes = [[[i.shape.get(x, (np.nan, np.nan)) for i in side] for x in labels] for side in sides]
-    return Screen(
+    return DriftScreen(
         common,
         np.array([[item.curve.difficulty for item in side] for side in sides]),
         np.array([[item.se for item in side] for side in sides]),
@@ -269,13 +285,13 @@ def _screen(pairs: Sequence[Pair], common: Common) -> Screen:
 
 def _item_rows(
     pairs: Sequence[Pair],
-    screen: Screen,
+    screen: DriftScreen,
     line: Floats,
     unit_of: Mapping[str, str],
     used: Flags,
     drifting: Flags,
 ) -> Iterator[Row]:
-    (moved, se), distances = screen.displacements(line), screen.common.distances(line)
+    (displacement, se), distances = screen.displacements(line), screen.common.distances(line)
     for k, (old, now) in enumerate(pairs):
         yield {
             "item": old.name,
@@ -285,7 +301,7 @@ def _item_rows(
             "base_difficulty": old.curve.difficulty,
             "new_difficulty": now.curve.difficulty,
             "linked_difficulty": line[0] * now.curve.difficulty + line[1],
-            "displacement": moved[k],
+            "displacement": displacement[k],
             "se": se[k],
             "base_slope": old.curve.slope,
             "linked_slope": now.curve.slope / line[0],
@@ -296,11 +312,11 @@ def _item_rows(
 
 def _cautions(items: Sequence[Row], line: Row, keep_drifted: bool) -> Iterator[str]:
     offered = [row for row in items if row["drift"] and row["unit"] is not None]
-    if gone := list(dict.fromkeys(row["item"] for row in offered if not row["used"])):
-        yield f"Drifted, and so left out of the link: {listed(gone, 20)}."
-    if held := list(dict.fromkeys(row["item"] for row in offered if row["used"])):
+    if left_out := list(dict.fromkeys(row["item"] for row in offered if not row["used"])):
+        yield f"Drifted, and so left out of the link: {listed(left_out, 20)}."
+    if still_used := list(dict.fromkeys(row["item"] for row in offered if row["used"])):
         why = "`--keep-drifted` asks" if keep_drifted else "too few items or units would be left"
-        yield f"Drifted, but still in the link, as {why}: {listed(held, 20)}."
+        yield f"Drifted, but still in the link, as {why}: {listed(still_used, 20)}."
     flat = (r for r in items if np.isnan(r["displacement"]) and not np.isnan(r["base_slope"]))
     if names := list(dict.fromkeys(r["item"] for r in flat if r["used"])):
         yield (

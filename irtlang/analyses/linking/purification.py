@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from irtlang.analyses.calibration.misfit import fewest_links
-from irtlang.analyses.linking.constants import Common
+from irtlang.analyses.linking.constants import CommonItems
 from irtlang.graph.arrays import Flags, Floats, Ints
 from irtlang.results.flagging import CHANCE
 from irtlang.spec.values import DISPLACEMENT_LIMIT, RMSD_LIMIT
@@ -18,20 +18,20 @@ _FEWEST_ITEMS = 3  # for a line that still holds without any one of them
 
 
 @dataclass(frozen=True)
-class Screen:
-    """Arrays have the common items last. A standard error that is not known is NaN."""
+class DriftScreen:
+    """Judges the drift of common items, which are the last axis. An unknown error is NaN."""
 
-    common: Common
+    common: CommonItems
     difficulties: Floats  # (base and new, items): each item's mean one
     errors: Floats  # of those
     shapes: Floats  # (base and new, estimate and error, parameters, items): slope, steps, guessing
 
     def displacements(self, line: Floats) -> tuple[Floats, Floats]:
-        """On the base scale, with their standard errors."""
-        moved = line[0] * self.difficulties[1] + line[1] - self.difficulties[0]
+        """Each item's change in difficulty on the base scale, and its standard error."""
+        change = line[0] * self.difficulties[1] + line[1] - self.difficulties[0]
         se = np.sqrt(np.nansum((self.errors * [[1.0], [line[0]]]) ** 2, axis=0))
         located = self.common.located
-        return np.where(located, moved, np.nan), np.where(located & (se > 0), se, np.nan)
+        return np.where(located, change, np.nan), np.where(located & (se > 0), se, np.nan)
 
     def drifting(self, method: str, offered: Flags, unit: Ints) -> tuple[Flags, Flags]:
         """The items that drift, and those of the `offered` ones that a link should rest on.
@@ -42,14 +42,14 @@ class Screen:
         line, scatter, tried = self._median_line(offered), 0.0, list[Flags]()
         for _ in range(_MOST_ROUNDS):
             severity = self._severity(line, scatter)
-            kept = _without_worst(severity, offered, unit)
-            if any(np.array_equal(kept, earlier) for earlier in tried):
+            retained = _without_worst(severity, offered, unit)
+            if any(np.array_equal(retained, earlier) for earlier in tried):
                 break
-            tried.append(kept)
-            if np.isnan(line := self.common.take(kept).constants(method)).any():
+            tried.append(retained)
+            if np.isnan(line := self.common.take(retained).constants(method)).any():
                 return severity > 0, offered
-            scatter = self._scatter(line, kept & self.common.located)
-        return severity > 0, kept
+            scatter = self._scatter(line, retained & self.common.located)
+        return severity > 0, retained
 
     def _scatter(self, line: Floats, items: Flags) -> float:
         """How far one more item like these could be displaced, apart from its sampling error."""
@@ -77,7 +77,7 @@ class Screen:
         return np.array([slope, np.median(base - slope * new)])
 
     def _severity(self, line: Floats, scatter: float) -> Floats:
-        """Over 1 for an item that has drifted, and else 0.
+        """For an item that has drifted, how many times its limit it is off; else 0.
 
         Chance includes the `scatter` of the other items. That is what the link error measures, and
         cutting into it would make the error look smaller and the line less precise.
@@ -108,9 +108,9 @@ class Screen:
 
 def _without_worst(severity: Floats, offered: Flags, unit: Ints) -> Flags:
     """Leaves out the drifting items, worst first, while enough items and two units stay."""
-    kept, fewest = offered.copy(), max(_FEWEST_ITEMS, fewest_links(int(offered.sum())))
+    retained, fewest = offered.copy(), max(_FEWEST_ITEMS, fewest_links(int(offered.sum())))
     for k in np.argsort(-severity)[: np.count_nonzero(severity)]:
-        others = kept & (np.arange(len(kept)) != k)
+        others = retained & (np.arange(len(retained)) != k)
         if others.sum() >= fewest and np.ptp(unit[others]):
-            kept = others
-    return kept
+            retained = others
+    return retained

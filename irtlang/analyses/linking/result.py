@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
-from irtlang.analyses.linking.text import linking
+from irtlang.analyses.linking.text import link_text
 from irtlang.coding.scale import Scale
 from irtlang.coding.schema_json import validated
 from irtlang.grammar.diagnostics import Refusal, refusal
@@ -65,7 +65,7 @@ class Link(Tabular):
         return Scale(**saved) if saved else None
 
     def apply(self, scores: pd.DataFrame) -> pd.DataFrame:
-        """The new fit's `persons`, or scores from it, as the base fit would have given them.
+        """Puts the new fit's `persons`, or scores from it, on the base scale.
 
         Scores on a dimension that has no link are left out.
         """
@@ -73,9 +73,9 @@ class Link(Tabular):
         for line in self.lines.to_dict("records"):
             suffix, scale = line["suffix"], self.scale(line["dimension"])
             logits = {
-                found[1]: line["slope"] * scores[name].to_numpy() + line["shift"] * (not found[2])
+                match[1]: line["slope"] * scores[name].to_numpy() + line["shift"] * (not match[2])
                 for name in scores.columns
-                if (found := re.fullmatch(_SCORE + re.escape(suffix), name))
+                if (match := re.fullmatch(_SCORE + re.escape(suffix), name))
             }
             columns = {**logits, **(scaled_columns(scale, logits) if scale else {})}
             linked |= {name + suffix: values for name, values in columns.items()}
@@ -90,11 +90,11 @@ class Link(Tabular):
         return result[[*(name for name in result.columns if name not in last), *last]]
 
     def __str__(self) -> str:
-        return linking(self.summary)
+        return link_text(self.summary)
 
 
 def load_link(folder: Link | str | os.PathLike[str]) -> Link:
-    """The link that `Link.save` wrote to a folder."""
+    """Reads the link that `Link.save` wrote to a folder."""
     if isinstance(folder, Link):
         return folder
     path = Path(folder).expanduser()

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irtlang.grammar.diagnostics import counted, printable
-from irtlang.render.text import number, paragraph, section, table
+from irtlang.render.text import bullets, number, paragraph, section, table
 
 Row = Mapping[str, Any]
 
 
-def linking(summary: Row) -> str:
+def link_text(summary: Row) -> str:
     lines = [printable(summary["title"])]
     for line in summary["lines"]:
         constants, items = (
@@ -25,12 +25,10 @@ def linking(summary: Row) -> str:
 
 
 def remarks(summary: Row) -> list[str]:
+    """The sections of cautions and notes."""
     return [
-        line
-        for name in ("cautions", "notes")
-        for line in section(
-            name.capitalize(), [x for words in summary[name] for x in paragraph(words, "  - ")]
-        )
+        *section("Cautions", bullets(summary["cautions"])),
+        *section("Notes", bullets(summary["notes"])),
     ]
 
 

@@ -21,14 +21,14 @@ def correct_rate(tables: Floats) -> Floats:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def kappa(tables: Floats) -> Floats:
-    """Cohen's, unweighted, for each of (..., categories, categories)."""
+    """Cohen's unweighted kappa for each of (..., categories, categories)."""
     rows, columns = tables.sum(axis=-1), tables.sum(axis=-2)
     chance = (rows * columns).sum(axis=-1) / rows.sum(axis=-1) ** 2
     return np.where(chance < 1 - 1e-12, (correct_rate(tables) - chance) / (1 - chance), np.nan)
 
 
 def pearson(table: Floats) -> float:
-    """Between the numbers of the rows and those of the columns."""
+    """The correlation between the numbers of the rows and those of the columns."""
     if min(_occupied(table).shape) < 2:
         return np.nan
     values = np.indices(table.shape).reshape(2, -1)
@@ -63,9 +63,9 @@ def _occupied(table: Floats) -> Floats:
 
 
 def _thresholds(margin: Floats) -> Floats:
-    """None is quite 0, as Owen's formula divides by them."""
-    found = special.ndtri(np.append(0.0, np.cumsum(margin)).clip(0, 1)).clip(-_FAR, _FAR)
-    return np.where(np.abs(found) < 1e-12, 1e-12, found)
+    """The normal quantiles of a margin. None is quite 0, as Owen's formula divides by them."""
+    quantiles = special.ndtri(np.append(0.0, np.cumsum(margin)).clip(0, 1)).clip(-_FAR, _FAR)
+    return np.where(np.abs(quantiles) < 1e-12, 1e-12, quantiles)
 
 
 def _bivariate_normal(h: Floats, k: Floats, rho: float) -> Floats:

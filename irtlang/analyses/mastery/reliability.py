@@ -12,7 +12,7 @@ from irtlang.analyses.item_fit.item_fit import FitSource, under_estimates
 from irtlang.analyses.mastery import retests
 from irtlang.analyses.mastery.agreement import correct_rate, kappa, pearson, polychoric
 from irtlang.analyses.mastery.result import Reliability
-from irtlang.analyses.mastery.retests import Expected, Retests, Tested
+from irtlang.analyses.mastery.retests import Assessment, ExpectedAccuracy, Retests
 from irtlang.coding.schema import Diagnosis
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import listed, refusal
@@ -33,7 +33,7 @@ def reliability(
     seed: int = 1,
     progress: Progress | None = None,
 ) -> Reliability:
-    """For each skill and standard, the subject and its achievement levels.
+    """Estimates the reliability of each skill and standard, the subject and its levels.
 
     `fit` is a diagnostic `Fit`, or its folder with the `data`. As many `students` are drawn from
     the data, in proportion to their weights, and retested by simulation.
@@ -54,25 +54,29 @@ def reliability(
         )
     fit.require_converged("reliability")
     say("scoring")
-    tested = _tested(fit, diagnosis, data)
-    counts = tested.sample.weights if fit.schema.rows.frequencies else np.ones(len(tested.sample))
+    assessment = _assessment(fit, diagnosis, data)
+    counts = (
+        assessment.sample.weights
+        if fit.schema.rows.frequencies
+        else np.ones(len(assessment.sample))
+    )
     skills, standards = diagnosis.skills, diagnosis.standards
     groups = [*((skill,) for skill in skills), *standards.values(), diagnosis.subject_skills]
-    sets = np.array([np.isin(skills, own) for own in groups])
+    sets = np.array([np.isin(skills, group) for group in groups])
     with serial_blas():
-        expected = retests.expected(tested, counts)
-        found = retests.retests(tested, expected.reported, sets, int(students), seed, say)
+        expected = retests.expected(assessment, counts)
+        retested = retests.retests(assessment, expected.reported, sets, int(students), seed, say)
 
-    simulated = pd.DataFrame(map(_agreement, found.from_status[:-1], found.from_posterior))
-    of_skills = _of_skills(diagnosis, expected).join(simulated)
+    simulated = pd.DataFrame(map(_agreement, retested.from_status[:-1], retested.from_posterior))
+    of_skills = _skill_table(diagnosis, expected).join(simulated)
     sizes = pd.DataFrame({"standard": list(standards), "n_skills": sets[len(skills) : -1].sum(1)})
     of_standards = sizes.join(simulated[len(skills) :].reset_index(drop=True))
     tables = {
         "skills": of_skills,
         "standards": of_standards,
         "bands": _bands({"skills": of_skills, "standards": of_standards}),
-        "subject": _of_subject(diagnosis, expected, found),
-        **_of_levels(diagnosis, found),
+        "subject": _subject_table(diagnosis, expected, retested),
+        **_level_tables(diagnosis, retested),
     }
     return Reliability(
         **tables,
@@ -81,22 +85,29 @@ def reliability(
         students=int(students),
         seed=seed,
         threshold=diagnosis.threshold,
-        notes=tuple(_notes(fit, tested, of_skills, round(counts.sum()))),
+        notes=tuple(_notes(fit, assessment, of_skills, round(counts.sum()))),
     )
 
 
-def _tested(fit: Fit, diagnosis: Diagnosis, data: DataSource | None) -> Tested:
+def _assessment(fit: Fit, diagnosis: Diagnosis, data: DataSource | None) -> Assessment:
     if data is not None:
         encoded, graph, point = under_estimates(fit, data)
         sample = encoded.everyone.take(np.flatnonzero(encoded.everyone.weights > 0))
-    elif (own := fit.calibration) is not None:
-        encoded, graph, point, sample = own.encoded, own.graph, own.point, own.sample
+    elif (calibration := fit.calibration) is not None:
+        encoded, graph, point, sample = (
+            calibration.encoded,
+            calibration.graph,
+            calibration.point,
+            calibration.sample,
+        )
     else:
         hint = "pass the data too, as in `reliability(folder, 'responses.csv')`"
         raise refusal("needs-data", "a saved fit holds no responses", hint=hint)
     needs = np.array([np.isin(diagnosis.skills, cell.item.skills) for cell in encoded.cells])
     # As in the persons' table, a probability that equals the threshold survives rounding.
-    return Tested(graph, point, sample, needs, diagnosis.threshold - 1e-9, diagnosis.on_evidence)
+    return Assessment(
+        graph, point, sample, needs, diagnosis.threshold - 1e-9, diagnosis.on_evidence
+    )
 
 
 def _agreement(from_status: Floats, from_posterior: Floats) -> dict[str, float]:
@@ -109,7 +120,7 @@ def _agreement(from_status: Floats, from_posterior: Floats) -> dict[str, float]:
     }
 
 
-def _of_skills(diagnosis: Diagnosis, expected: Expected) -> pd.DataFrame:
+def _skill_table(diagnosis: Diagnosis, expected: ExpectedAccuracy) -> pd.DataFrame:
     table = expected.against_truth
     total = table.sum(axis=(1, 2))
     return pd.DataFrame(
@@ -119,13 +130,13 @@ def _of_skills(diagnosis: Diagnosis, expected: Expected) -> pd.DataFrame:
             "mastered": table[:, 1].sum(axis=1) / np.where(total > 0, total, np.nan),
             "accuracy": correct_rate(table),
             "accuracy_map": correct_rate(expected.likeliest_against_truth),
-            "tetrachoric": [polychoric(own) for own in expected.twice],
+            "tetrachoric": [polychoric(draws) for draws in expected.twice],
         }
     )
 
 
 def _bands(levels: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """A band holds its lower end, and the highest holds 1 too."""
+    """Counts the skills and standards by band. Each holds its lower end, and the highest 1 too."""
     rows = []
     for level, table in levels.items():
         band = np.floor(table[_BANDED].to_numpy(float) * _BANDS + 1e-9).clip(max=_BANDS - 1)
@@ -134,25 +145,27 @@ def _bands(levels: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["of", "lower", "upper", *_BANDED])
 
 
-def _of_subject(diagnosis: Diagnosis, expected: Expected, found: Retests) -> pd.DataFrame:
+def _subject_table(
+    diagnosis: Diagnosis, expected: ExpectedAccuracy, retested: Retests
+) -> pd.DataFrame:
     row = {
         "subject": diagnosis.subject or "all skills",
         "n_skills": len(diagnosis.subject_skills),
-        "n_simulated": round(found.from_status[-1].sum()),
-        "correlation": pearson(found.from_status[-1]),
-        "student_agreement": found.student_agreement,
-        "student_kappa": found.student_kappa,
-        "share_with_kappa": found.share_with_kappa,
-        "retest_correlation": pearson(found.from_posterior[-1]),
+        "n_simulated": round(retested.from_status[-1].sum()),
+        "correlation": pearson(retested.from_status[-1]),
+        "student_agreement": retested.student_agreement,
+        "student_kappa": retested.student_kappa,
+        "share_with_kappa": retested.share_with_kappa,
+        "retest_correlation": pearson(retested.from_posterior[-1]),
         "pattern_accuracy": expected.pattern_accuracy,
     }
     return pd.DataFrame([row])
 
 
-def _of_levels(diagnosis: Diagnosis, found: Retests) -> dict[str, pd.DataFrame]:
+def _level_tables(diagnosis: Diagnosis, retested: Retests) -> dict[str, pd.DataFrame]:
     starts, names = (0, *diagnosis.cuts), diagnosis.levels
     status, posterior = (
-        _merged(own[-1], starts) for own in (found.from_status, found.from_posterior)
+        _merged(tables[-1], starts) for tables in (retested.from_status, retested.from_posterior)
     )
     summary = pd.DataFrame([{"n_levels": len(names), **_agreement(status, posterior)}])
     shares = status / max(status.sum(), 1)
@@ -167,7 +180,7 @@ def _merged(table: Floats, starts: Sequence[int]) -> Floats:
     return np.add.reduceat(np.add.reduceat(table, starts, axis=0), starts, axis=1)
 
 
-def _notes(fit: Fit, tested: Tested, skills: pd.DataFrame, n_persons: int) -> Iterator[str]:
+def _notes(fit: Fit, assessment: Assessment, skills: pd.DataFrame, n_persons: int) -> Iterator[str]:
     yield (
         "These figures assume that the model fits and that its estimates are exact, and so are "
         "upper bounds."
@@ -183,7 +196,7 @@ def _notes(fit: Fit, tested: Tested, skills: pd.DataFrame, n_persons: int) -> It
             f"Everyone has the same status on {listed(same, 12)}, so the retests agree only "
             "trivially, and have no correlation."
         )
-    if any(b.state is not None and b.n_states < len(b.state) for b in tested.blocks):
+    if any(b.state is not None and b.n_states < len(b.state) for b in assessment.blocks):
         yield (
             "Profiles that the items cannot tell apart count as one in the accuracy of the whole "
             "profile, and as equally likely in that of a skill."

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import json
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from irtlang.analyses.mastery.text import reliability
-from irtlang.render import html, outputs
-from irtlang.render import tables as tabular
-
-_TABLES = ("skills", "standards", "bands", "subject", "achievement", "crossing")
-_SETTINGS = ("title", "n_persons", "students", "seed", "threshold")
+from irtlang.analyses.mastery.text import reliability_text
+from irtlang.render import outputs
+from irtlang.render.tables import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reliability:
+class Reliability(Result):
     """Printing it gives the text of `irtlang reliability`."""
 
+    FOLDER = outputs.RELIABILITY
+    SAVES_EMPTY_TABLES = False
     skills: pd.DataFrame
     standards: pd.DataFrame
     bands: pd.DataFrame  # how many skills and standards have a figure in each band of .05
@@ -36,30 +33,14 @@ class Reliability:
     notes: tuple[str, ...]
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in _TABLES}
-
-    @property
     def summary(self) -> dict[str, Any]:
-        """Everything as plain values, with None for what is not defined."""
-        settings = {name: getattr(self, name) for name in _SETTINGS}
-        return tabular.plain(settings | {"notes": list(self.notes)}, self.tables)
+        return self.to_dict()
 
-    def to_json(self) -> str:
-        return json.dumps(self.summary, indent=1, allow_nan=False)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `reliability.json` and a CSV file for each table that has rows, or nothing."""
-        filled = {name: table for name, table in self.tables.items() if len(table)}
-        content = tabular.content(outputs.RELIABILITY, self.to_json(), filled)
-        outputs.RELIABILITY.write(Path(folder), content)
-
-    def _repr_html_(self) -> str:
-        tables = {name.capitalize(): table for name, table in self.tables.items()}
-        return html.notebook("Reliability", tables, self.notes)
+    def _heading(self) -> tuple[str, Sequence[str]]:
+        return "Reliability", self.notes
 
     def __str__(self) -> str:
-        return reliability(self.summary)
+        return reliability_text(self.summary)
 
     def __repr__(self) -> str:
         return f"<Reliability: {len(self.skills)} skills, {self.students:,} simulated students>"

@@ -25,7 +25,7 @@ _VALUES_AT_A_TIME = 8_000_000  # enough for `classify` to choose the compiled ba
 
 
 @dataclass(frozen=True)
-class Tested:
+class Assessment:
     """A diagnostic model at its estimates, and the persons who took the test."""
 
     graph: ModelGraph
@@ -49,16 +49,19 @@ class Tested:
         return np.asarray((sample.responses.astype(bool) @ sparse.csr_array(self.needs)).toarray())
 
     def reported(self, sample: Sample) -> Flags:
+        """(persons, skills): the mastery that would be reported for these responses."""
         return self.mastered(
             classify(self.graph, sample, self.point, likeliest=False, states=False)
         )
 
-    def mastered(self, found: Classification) -> Flags:
-        return (found.shown if self.on_evidence else found.mastery) >= self.threshold
+    def mastered(self, classification: Classification) -> Flags:
+        return (
+            classification.shown if self.on_evidence else classification.mastery
+        ) >= self.threshold
 
 
 @dataclass(frozen=True, slots=True)
-class Expected:
+class ExpectedAccuracy:
     """What the posteriors say. A skill's figures are of the persons who were measured on it."""
 
     reported: Flags  # (persons, skills)
@@ -69,27 +72,33 @@ class Expected:
     pattern_accuracy: float
 
 
-def expected(tested: Tested, counts: Floats) -> Expected:
-    """`counts` says how many persons each one stands for in `n_measured`."""
-    everyone, n_skills = tested.sample, tested.needs.shape[1]
+def expected(assessment: Assessment, counts: Floats) -> ExpectedAccuracy:
+    """The accuracy that the posteriors imply.
+
+    `counts` says how many persons each one stands for in `n_measured`.
+    """
+    everyone, n_skills = assessment.sample, assessment.needs.shape[1]
     reported = np.empty((len(everyone), n_skills), bool)
     tables, n_measured, right = np.zeros((3, n_skills, 2, 2)), np.zeros(n_skills), 0.0
-    for some in tested.batches(len(everyone)):
-        sample = everyone.take(np.arange(some.start, some.stop))
-        found = classify(tested.graph, sample, tested.point, states=False)
-        assert found.likeliest is not None and found.likeliest_probability is not None
-        p, likeliest = found.mastery, np.empty_like(found.mastery)
-        for block, states in zip(tested.blocks, found.likeliest.T):
+    for batch in assessment.batches(len(everyone)):
+        sample = everyone.take(np.arange(batch.start, batch.stop))
+        classification = classify(assessment.graph, sample, assessment.point, states=False)
+        assert (
+            classification.likeliest is not None
+            and classification.likeliest_probability is not None
+        )
+        p, likeliest = classification.mastery, np.empty_like(classification.mastery)
+        for block, states in zip(assessment.blocks, classification.likeliest.T):
             likeliest[:, block.skills] = block.mastery[states]
-        reported[some], measured = tested.mastered(found), tested.measured(sample)
+        reported[batch], measured = assessment.mastered(classification), assessment.measured(sample)
         truth = np.stack([1 - p, p]) * (measured * sample.weights[:, None])
-        for table, said in zip(tables, (1.0 * reported[some], likeliest, p)):
-            table += np.einsum("apk,bpk->kab", np.stack([1 - said, said]), truth)
-        n_measured += counts[some] @ measured
-        right += float(sample.weights @ found.likeliest_probability)
+        for table, status in zip(tables, (1.0 * reported[batch], likeliest, p)):
+            table += np.einsum("apk,bpk->kab", np.stack([1 - status, status]), truth)
+        n_measured += counts[batch] @ measured
+        right += float(sample.weights @ classification.likeliest_probability)
     by_threshold, by_profile, twice = tables
     share = right / float(everyone.weights.sum())
-    return Expected(reported, n_measured, by_threshold, by_profile, twice, share)
+    return ExpectedAccuracy(reported, n_measured, by_threshold, by_profile, twice, share)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,56 +114,65 @@ class Retests:
 
 
 def retests(
-    tested: Tested,
+    assessment: Assessment,
     reported: Flags,
     sets: Flags,
     students: int,
     seed: int,
     say: Callable[[str], None],
 ) -> Retests:
-    """`sets` is (sets, skills). A student counts for a set if measured on any of its skills."""
-    rng, everyone = np.random.default_rng(seed), tested.sample
+    """Simulates a retest of `students` who are drawn from the sample.
+
+    `sets` is (sets, skills). A student counts for a set if measured on any of its skills.
+    """
+    rng, everyone = np.random.default_rng(seed), assessment.sample
     members, sizes = sparse.csr_array(sets.astype(np.int16)), sets.sum(axis=1) + 1
     tables = [[np.zeros((size, size)) for size in sizes] for _ in range(2)]
     totals, counts = np.zeros(2), np.zeros(2)
-    for some in tested.batches(students):
-        say(f"simulating student {some.start + 1:,} of {students:,}")
-        size = some.stop - some.start
+    for batch in assessment.batches(students):
+        say(f"simulating student {batch.start + 1:,} of {students:,}")
+        size = batch.stop - batch.start
         drawn = rng.choice(len(everyone), size, p=everyone.weights / everyone.weights.sum())
         sample, original = everyone.take(drawn), reported[drawn]
-        measured = tested.measured(sample)
+        measured = assessment.measured(sample)
         truths = (
-            np.column_stack([_state_of(b, original[:, b.skills]) for b in tested.blocks]),
-            draw_posterior_states(tested.graph, sample, tested.point, rng),
+            np.column_stack([_state_of(b, original[:, b.skills]) for b in assessment.blocks]),
+            draw_posterior_states(assessment.graph, sample, assessment.point, rng),
         )
-        again = [_retest(tested, sample, states, rng) for states in truths]
+        retested = [_retest(assessment, sample, states, rng) for states in truths]
         counted, before = members @ measured.T > 0, members @ original.T
-        for own, status in zip(tables, again):
-            for table, who, x, y in zip(own, counted, before, members @ status.T):
+        for of_sets, status in zip(tables, retested):
+            for table, who, x, y in zip(of_sets, counted, before, members @ status.T):
                 pairs = x[who].astype(int) * len(table) + y[who]
                 table += np.bincount(pairs, minlength=table.size).reshape(table.shape)
-        figures = _of_students(original, again[0], measured & sets[-1])
+        figures = _of_students(original, retested[0], measured & sets[-1])
         totals += np.nansum(figures, axis=1)
         counts += np.isfinite(figures).sum(axis=1)
-    agreement, own_kappa = (totals / np.where(counts > 0, counts, np.nan)).tolist()
-    return Retests(tables[0], tables[1], agreement, own_kappa, counts[1] / max(counts[0], 1))
+    agreement, student_kappa = (totals / np.where(counts > 0, counts, np.nan)).tolist()
+    return Retests(tables[0], tables[1], agreement, student_kappa, counts[1] / max(counts[0], 1))
 
 
 def _state_of(block: Block, status: Flags) -> Ints:
-    """Of the nearest allowed profile, which is the status itself but for rounding."""
+    """The state of the nearest allowed profile, which is the status itself but for rounding."""
     assert block.profiles is not None
     signs = np.where(block.profiles, np.float32(1), np.float32(-1))
     profile = (np.where(status, np.float32(1), np.float32(-1)) @ signs.T).argmax(axis=1)
     return np.asarray(profile if block.state is None else block.state[profile])
 
 
-def _retest(tested: Tested, sample: Sample, states: Ints, rng: np.random.Generator) -> Flags:
-    responses = draw_responses(tested.graph, tested.point, states, None, sample.responses, rng)
-    return tested.reported(replace(sample, responses=responses))
+def _retest(
+    assessment: Assessment, sample: Sample, states: Ints, rng: np.random.Generator
+) -> Flags:
+    responses = draw_responses(
+        assessment.graph, assessment.point, states, None, sample.responses, rng
+    )
+    return assessment.reported(replace(sample, responses=responses))
 
 
-def _of_students(original: Flags, again: Flags, counted: Flags) -> Floats:
+def _of_students(original: Flags, retested: Flags, counted: Flags) -> Floats:
     """(2, students): each one's agreement and kappa over the skills that count."""
-    cells = [(counted & x & y).sum(axis=1) for x in (~original, original) for y in (~again, again)]
+    cells = [
+        (counted & x & y).sum(axis=1) for x in (~original, original) for y in (~retested, retested)
+    ]
     tables = np.stack(cells, axis=1).reshape(-1, 2, 2).astype(float)
     return np.stack([correct_rate(tables), kappa(tables)])

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irtlang.grammar.diagnostics import counted, printable
-from irtlang.render.text import number, paragraph, section, table
+from irtlang.render.text import bullets, number, paragraph, section, table
 
 Row = Mapping[str, Any]
 
@@ -22,7 +22,7 @@ LEGEND = (
 )
 
 
-def reliability(summary: Row) -> str:
+def reliability_text(summary: Row) -> str:
     title = "Reliability of mastery"
     lines = [printable(f"{summary['title']}: {title}" if summary["title"] else title)]
     lines += paragraph(
@@ -30,10 +30,10 @@ def reliability(summary: Row) -> str:
         f"with seed {summary['seed']}; mastered from a probability of {summary['threshold']:g}."
     )
     lines += [line for note in summary["notes"] for line in paragraph(note)]
-    own: Sequence[str] = ("mastered", "accuracy", "consistency", "tetrachoric", *_RETEST)
-    lines += section("Skills", _figures(summary["skills"], "skill", "persons", own))
-    own = (*_RETEST, "consistency")
-    lines += section("Standards", _figures(summary["standards"], "standard", "skills", own))
+    of_skills = ("mastered", "accuracy", "consistency", "tetrachoric", *_RETEST)
+    lines += section("Skills", _figures(summary["skills"], "skill", "persons", of_skills))
+    columns = (*_RETEST, "consistency")
+    lines += section("Standards", _figures(summary["standards"], "standard", "skills", columns))
     for level in ("skills", "standards"):
         bands = [row for row in summary["bands"] if row["of"] == level]
         lines += section(f"Number of {level} in each band", _bands(bands))
@@ -41,15 +41,14 @@ def reliability(summary: Row) -> str:
     heading = f"Subject: {subject['subject']} ({counted(subject['n_skills'], 'skill')})"
     lines += section(heading, _subject(subject))
     for row in summary["achievement"]:
-        figures = table(own, [[number(row[name]) for name in own]], left=())
+        figures = table(columns, [[number(row[name]) for name in columns]], left=())
         lines += section("Achievement levels", [*figures, "", *_crossing(summary["crossing"])])
-    legend = [line for words in LEGEND for line in paragraph(words, "  - ")]
-    return "\n".join(lines + section("How to read this", legend))
+    return "\n".join(lines + section("How to read this", bullets(LEGEND)))
 
 
 def _figures(rows: Sequence[Row], name: str, count: str, columns: Sequence[str]) -> list[str]:
     body = [[r[name], f"{r[f'n_{count}']:,}", *(number(r[c]) for c in columns)] for r in rows]
-    return table([name, count, *columns], body) if rows else []
+    return table([name, count, *columns], body)
 
 
 def _bands(rows: Sequence[Row]) -> list[str]:
@@ -57,16 +56,16 @@ def _bands(rows: Sequence[Row]) -> list[str]:
         [f"{row['lower']:.2f} to {row['upper']:.2f}", *(str(row[c] or "·") for c in _RETEST)]
         for row in rows
     ]
-    return table(["band", *_RETEST], body) if rows else []
+    return table(["band", *_RETEST], body)
 
 
 def _subject(row: Row) -> list[str]:
     share = row["share_with_kappa"]
-    some = f" (for the {share:.0%} who have one)" * (share < 0.995)
+    qualifier = f" (for the {share:.0%} who have one)" * (share < 0.995)
     named = {
         "correlation": "Correlation of the number of skills mastered",
         "student_agreement": "Mean agreement of a student's skills",
-        "student_kappa": f"Mean kappa of a student's skills{some}",
+        "student_kappa": f"Mean kappa of a student's skills{qualifier}",
         "retest_correlation": "Correlation between two sittings",
         "pattern_accuracy": "Accuracy of the likeliest whole profile",
     }

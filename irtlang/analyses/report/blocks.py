@@ -67,11 +67,13 @@ def sheets(things: Sequence[str], most: int) -> dict[str, Sequence[str]]:
 
 def file_names(names: Iterable[str]) -> dict[str, str]:
     """For each of the user's names, a part of a file's name that is safe on every system."""
-    found: dict[str, str] = {}
+    words: dict[str, str] = {}
     for k, name in enumerate(names, start=1):
-        plain = unicodedata.normalize("NFKD", name.casefold()).encode("ascii", "ignore").decode()
-        word = "-".join(re.findall("[a-z0-9]+", plain))[:40]
-        while not word or word in found.values():
+        ascii_name = (
+            unicodedata.normalize("NFKD", name.casefold()).encode("ascii", "ignore").decode()
+        )
+        word = "-".join(re.findall("[a-z0-9]+", ascii_name))[:40]
+        while not word or word in words.values():
             word = f"{word}-{k}".lstrip("-")
-        found[name] = word
-    return found
+        words[name] = word
+    return words

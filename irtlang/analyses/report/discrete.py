@@ -24,9 +24,8 @@ from irtlang.analyses.report.rival_models import Rivals, bind_rivals
 from irtlang.coding.schema import MODEL_NAMES
 from irtlang.data.table import Table
 from irtlang.estimation.search import Progress
-from irtlang.grammar.diagnostics import Refusal, refusal
+from irtlang.grammar.diagnostics import refusal
 from irtlang.model.build import bind
-from irtlang.results.fit import NotConverged
 from irtlang.results.flagging import passed
 from irtlang.spec.values import Spec
 
@@ -54,38 +53,32 @@ def refuse_options(spec: Spec, dif: str | Sequence[str], limits: Limits) -> None
         )
 
 
-def state_report(
+def discrete_report(
     spec: Spec,
     table: Table,
     others: Mapping[str, Spec],
     source: Source,
     inputs: Sequence[Path],
     say: Progress,
-) -> StateReport:
+) -> DiscreteReport:
     if others:
         bind_rivals(others, table, bind(spec, table))  # refuses before anything is fitted
-    fit, fits, failures = fitting.fit(spec, table, progress=say), {}, {}
+    fit, rivals = fitting.fit(spec, table, progress=say), Rivals()
     for name, rival in others.items():
-        try:
-            fits[name] = fitting.fit(rival, table, progress=say)
-        except NotConverged as stopped:
-            failures[name] = str(stopped)
-        except Refusal as refused:
-            failures[name] = refused.diagnostics[0].message
+        with rivals.noting_failure(name):
+            rivals.fits[name] = fitting.fit(rival, table, progress=say)
     assert fit.calibration is not None
     of_data, none = (itanal(spec, table), missing_responses(spec, table)), pd.DataFrame()
-    evidence = Evidence(
-        fit, fit.calibration, *of_data, none, {}, none, none, None, Rivals(fits, failures)
-    )
-    specs = {"The spec": spec.text} | {f"The rival {x}": own.text for x, own in others.items()}
+    evidence = Evidence(fit, fit.calibration, *of_data, none, {}, none, none, None, rivals)
+    specs = {"The spec": spec.text} | {f"The rival {x}": rival.text for x, rival in others.items()}
     retested = reliability(fit, progress=say) if fit.kind == "diagnostic" else None
     limits = _OF_SKILLS if retested else _OF_CLASSES
-    return StateReport(evidence, limits, specs, source, inputs, retested)
+    return DiscreteReport(evidence, limits, specs, source, inputs, retested)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StateReport(Report):
-    """Its `evidence` has no statistics that need an ability."""
+class DiscreteReport(Report):
+    """A report whose `evidence` has no statistics that need an ability."""
 
     reliability: Reliability | None = None
 
@@ -126,13 +119,13 @@ class StateReport(Report):
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        found = [
+        findings = [
             Finding(row["level"], row["item"], _PHRASES[row["check"]].format(row["value"]) + ".")
             for row in self.flags.to_dict("records")
         ]
         cautions = (note for note in self.fit.summary["notes"] if note["topic"] == "caution")
-        found += [Finding(2, "Model", note["text"]) for note in cautions]
-        return sorted(found, key=lambda finding: -finding.level)
+        findings += [Finding(2, "Model", note["text"]) for note in cautions]
+        return sorted(findings, key=lambda finding: -finding.level)
 
     def _parts(self) -> dict[str, Iterable[Block]]:
         from irtlang.analyses.report import discrete_sections as states

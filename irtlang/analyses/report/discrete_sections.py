@@ -81,33 +81,33 @@ def mastery(fit: Fit) -> Iterator[Block]:
     yield Listing("profiles", "All profiles", fit.profiles, on_page=False)
 
 
-def reliability(found: Reliability | None, marks: Marks) -> Iterator[Block]:
-    if found is None:
+def reliability(result: Reliability | None, marks: Marks) -> Iterator[Block]:
+    if result is None:
         return
-    yield Notes([f"{found.students:,} retests were simulated.", *found.notes, *LEGEND])
+    yield Notes([f"{result.students:,} retests were simulated.", *result.notes, *LEGEND])
     hidden = ["n_simulated", "accuracy_map"]
-    yield Listing("reliability", "Reliability of the skills", found.skills, "", hidden, marks)
-    yield Listing("reliability_standards", "Of the standards", found.standards, "", hidden)
+    yield Listing("reliability", "Reliability of the skills", result.skills, "", hidden, marks)
+    yield Listing("reliability_standards", "Of the standards", result.standards, "", hidden)
     caption = "How many have a figure in each band"
-    yield Listing("reliability_bands", caption, found.bands)
+    yield Listing("reliability_bands", caption, result.bands)
     note = "The correlation is Pearson's, of the number of skills mastered."
-    yield Listing("reliability_subject", "Of the subject", found.subject, note, hidden)
-    yield Listing("reliability_levels", "Of the achievement levels", found.achievement, "", hidden)
+    yield Listing("reliability_subject", "Of the subject", result.subject, note, hidden)
+    yield Listing("reliability_levels", "Of the achievement levels", result.achievement, "", hidden)
     caption = "The original level by that of the retest"
-    yield Listing("reliability_crossing", caption, found.crossing, on_page=False)
+    yield Listing("reliability_crossing", caption, result.crossing, on_page=False)
 
 
 def _profile_plots(fit: Fit, caption: str) -> Iterator[Drawing]:
     profiles = profiles_of(fit)
     each = profiles.rows["item"].nunique() / max(1, len(profiles.items))
-    for part, own in sheets(profiles.items, max(4, int(_ROWS / max(each, 1)))).items():
-        yield Drawing(f"profiles{part}", caption, partial(profiles.draw, own))
+    for part, shown in sheets(profiles.items, max(4, int(_ROWS / max(each, 1)))).items():
+        yield Drawing(f"profiles{part}", caption, partial(profiles.draw, shown))
 
 
 def _by_class(rows: pd.DataFrame, keys: list[str], state: str) -> pd.DataFrame:
     """A column of estimates and one of errors for each class."""
     parts = [
-        own.set_index(keys)[["estimate", "se"]].set_axis([name, f"{name}_se"], axis=1)
-        for name, own in rows.groupby(state, sort=False)
+        of_class.set_index(keys)[["estimate", "se"]].set_axis([name, f"{name}_se"], axis=1)
+        for name, of_class in rows.groupby(state, sort=False)
     ]
     return pd.concat(parts, axis=1).reset_index()

@@ -30,13 +30,13 @@ class Evidence:
 
     @property
     def items(self) -> list[str]:
-        """Those that were calibrated."""
+        """The names of the items that were calibrated."""
         schema = self.fit.schema
         return [item.name for item in schema.items if item.name not in schema.dropped]
 
     @property
     def classical_items(self) -> pd.DataFrame:
-        """An item on several dimensions is judged against the first."""
+        """The classical statistics. An item on several dimensions is judged against the first."""
         return self.classical.items.drop_duplicates("item")
 
     @property
@@ -66,7 +66,7 @@ class Evidence:
 
     @property
     def weights(self) -> pd.Series[float]:
-        """Of each row of `fit.persons`; 0 for those who do not count."""
+        """The weight of each row of `fit.persons`; 0 for those who do not count."""
         weights = np.zeros(len(self.fit.persons))
         weights[self.calibration.calibrating] = self.calibration.sample.weights
         return pd.Series(weights)
@@ -78,11 +78,12 @@ def population(fits: Mapping[str, Fit], kind: str) -> pd.DataFrame:
         (name, row["group"], *[*row["levels"], None, None][:2], row["estimate"], row["se"])
         for name, fit in fits.items()
         for row in fit.summary["parameters"]
-        if row["kind"] == kind and not (kind == "correlation" and _is_held(fit, row["levels"]))
+        if row["kind"] == kind
+        and not (kind == "correlation" and _is_fixed_at_zero(fit, row["levels"]))
     ]
     table = pd.DataFrame(rows, columns=["model", "group", "dimension", "other", kind, "se"])
     return table.astype({kind: float, "se": float})
 
 
-def _is_held(fit: Fit, dimensions: list[str]) -> bool:
+def _is_fixed_at_zero(fit: Fit, dimensions: list[str]) -> bool:
     return any(d.independent and d.name in dimensions for d in fit.schema.dimensions)

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from irtlang.analyses.classical.scales import scales
 from irtlang.analyses.dif.result import as_purified
@@ -16,8 +13,9 @@ from irtlang.analyses.report.evidence import Evidence, population
 from irtlang.analyses.report.limits import FROM_BELOW, Limits
 from irtlang.analyses.report.rival_models import FREE_SLOPES
 from irtlang.grammar.diagnostics import listed
+from irtlang.graph.arrays import components
 from irtlang.results.flagging import CHANCE, CLEARLY, dependent, passed
-from irtlang.results.item_table import NEGATIVE_REST, NEGATIVE_WITH_ABILITY
+from irtlang.results.item_table import NEGATIVE_REST, NEGATIVE_WITH_ABILITY, item_cautions
 
 _COLUMNS = ["check", "level", "item", "other", "where", "value", "limit"]
 _REVERSALS = NEGATIVE_REST, NEGATIVE_WITH_ABILITY
@@ -51,18 +49,18 @@ class Finding:
 
 def levels(check: str, table: pd.DataFrame, limits: Limits) -> pd.Series[int]:
     """How many limits each row of the table that a check looks at has passed."""
-    found = passed(_values(check, table), limits[check], check in FROM_BELOW)
+    count = passed(_values(check, table), limits[check], check in FROM_BELOW)
     if check == "infit":
-        return found * (table["infit_t"] > CLEARLY)
+        return count * (table["infit_t"] > CLEARLY)
     if check == "item_rest" and "of_expected" in limits:
         bar = limits["of_expected"][0] * table["item_ability_expected"]
-        return found * (table["unexpected"].eq(True) & (table["item_ability"] < bar))
+        return count * (table["unexpected"].eq(True) & (table["item_ability"] < bar))
     if check == "distractor":
         draws = table["unexpected"] & (table["point_biserial_ability"] > limits[check][0])
-        return found * (table["distractor"] & draws)
+        return count * (table["distractor"] & draws)
     if check == "dif":
-        return found * ~(table["purified_p_adjusted"] >= CHANCE)
-    return found * dependent(table, limits[check][0]) if check == "q3" else found
+        return count * ~(table["purified_p_adjusted"] >= CHANCE)
+    return count * dependent(table, limits[check][0]) if check == "q3" else count
 
 
 def flag_table(evidence: Evidence, limits: Limits) -> pd.DataFrame:
@@ -72,8 +70,8 @@ def flag_table(evidence: Evidence, limits: Limits) -> pd.DataFrame:
         level = levels(check, table, limits)
         value = table["infit_t"] if check == "infit_t" else _values(check, table)
         limit = level.map(dict(enumerate(limits[check], start=1)))
-        found = table.assign(check=check, level=level, value=value, limit=limit)[level > 0]
-        parts.append(found.reindex(columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[2:5], "str")))
+        flagged = table.assign(check=check, level=level, value=value, limit=limit)[level > 0]
+        parts.append(flagged.reindex(columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[2:5], "str")))
     flags = pd.concat(parts).astype({"level": int, "value": float, "limit": float})
     return flags.sort_values("level", ascending=False, kind="stable", ignore_index=True)
 
@@ -110,10 +108,13 @@ def findings(evidence: Evidence, flags: pd.DataFrame, limits: Limits) -> list[Fi
         Finding(1, f"{len(rows):,} items", _gathered(str(check), rows))
         for check, rows in mild.groupby("check")
     ]
-    by_slope, classical = _by_slope(evidence, limits), evidence.classical_items.set_index("item")
-    for subject, own in flags.drop(mild.index).groupby(subjects, sort=False):
-        for check, rows in own.groupby("check", sort=False):
-            if check == "infit_t" and (own["check"] == "infit").any():
+    by_slope, classical = (
+        _explained_by_slope(evidence, limits),
+        evidence.classical_items.set_index("item"),
+    )
+    for subject, of_subject in flags.drop(mild.index).groupby(subjects, sort=False):
+        for check, rows in of_subject.groupby("check", sort=False):
+            if check == "infit_t" and (of_subject["check"] == "infit").any():
                 continue
             rows = rows.sort_values("value", ascending=check in FROM_BELOW)
             lead, each = _PHRASES[str(check)]
@@ -124,22 +125,25 @@ def findings(evidence: Evidence, flags: pd.DataFrame, limits: Limits) -> list[Fi
                 words += _WITH_ABILITY.format_map(classical.loc[[subject]].to_dict("records")[0])
             about.setdefault(str(subject), []).append((int(rows["level"].max()), words))
 
-    found = [
-        Finding(max(level for level, _ in own), subject, "; ".join(words for _, words in own) + ".")
-        for subject, own in sorted(about.items(), key=lambda pair: -len(pair[1]))
+    listing = [
+        Finding(
+            max(level for level, _ in phrases),
+            subject,
+            "; ".join(words for _, words in phrases) + ".",
+        )
+        for subject, phrases in sorted(about.items(), key=lambda pair: -len(pair[1]))
     ]
-    found = [*_dependent_sets(evidence.items, pairs), *found, *gathered, *_cautions(evidence)]
-    return sorted(found, key=lambda finding: -finding.level)
+    listing = [*_dependent_sets(evidence.items, pairs), *listing, *gathered, *_cautions(evidence)]
+    return sorted(listing, key=lambda finding: -finding.level)
 
 
 def _dependent_sets(items: Sequence[str], pairs: pd.DataFrame) -> Iterator[Finding]:
-    """Items that flagged pairs join, as a shared stem does, make one finding."""
+    """One finding for each set of items that flagged pairs join, as a shared stem does."""
     first, second = (pd.Index(items).get_indexer(pd.Index(pairs[x])) for x in ("item", "other"))
-    links = sparse.coo_array((np.ones(len(pairs)), (first, second)), (len(items), len(items)))
-    joined = csgraph.connected_components(links, directed=False)[1]
-    sets = sorted(pairs.groupby(joined[first]), key=lambda own: -own[1]["value"].max())
+    joined = components(len(items), first, second)
+    sets = sorted(pairs.groupby(joined[first]), key=lambda group: -group[1]["value"].max())
     for number, rows in sets:
-        members = [item for item, own in zip(items, joined) if own == number]
+        members = [item for item, component in zip(items, joined) if component == number]
         words = f"they depend on each other, with a Q3 of {rows['value'].max():.2f}"
         if len(rows) > 1:
             top = rows.sort_values("value").iloc[-1]
@@ -148,7 +152,7 @@ def _dependent_sets(items: Sequence[str], pairs: pd.DataFrame) -> Iterator[Findi
         yield Finding(int(rows["level"].max()), subject, f"{words}.")
 
 
-def _by_slope(evidence: Evidence, limits: Limits) -> set[str]:
+def _explained_by_slope(evidence: Evidence, limits: Limits) -> set[str]:
     """The items whose every DIF flag is about what a Rasch model makes of their free slope.
 
     A flat item lags behind in the abler level, by the gap in ability times what its slope lacks.
@@ -201,16 +205,18 @@ def _checked(evidence: Evidence) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _reliabilities(evidence: Evidence) -> pd.DataFrame:
-    """Items are judged against each other, so only this shows a test whose items are all weak."""
+    """The reliabilities to check. Only they show a test whose items are all weak."""
     table, names = evidence.fit.reliability, scales(evidence.fit.schema.dimensions)
     other = "Dimension " + table["dimension"] if len(names) > 1 else "The test"
     return table.assign(reliability=table["eap"], other=other)[table["dimension"].isin(names)]
 
 
 def _cautions(evidence: Evidence) -> Iterator[Finding]:
-    with_items = tuple(flag.capitalize() for flag in _REVERSALS)
-    for note in evidence.fit.summary["notes"]:
-        if note["topic"] == "caution" and not note["text"].startswith(with_items):
+    summary = evidence.fit.summary
+    # Reversed items have findings of their own.
+    about_keys = set(item_cautions(summary["items"], _REVERSALS))
+    for note in summary["notes"]:
+        if note["topic"] == "caution" and note["text"] not in about_keys:
             yield Finding(2, "Model", note["text"])
     if evidence.dif:
         notes = evidence.dif.notes

@@ -54,19 +54,18 @@ def parameters(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterator
         hidden += _WITH_ABILITY
     # The slopes of many dimensions have no room side by side, and go with the further parameters.
     schema = evidence.fit.schema
-    apart = {"slope"} if len(schema.dimensions) > _MOST_SLOPES else set()
-    hidden += [column for column in table.columns if column.split("_")[0] in apart]
+    moved = {"slope"} if len(schema.dimensions) > _MOST_SLOPES else set()
+    hidden += [column for column in table.columns if column.split("_")[0] in moved]
     yield Listing("items", "Item parameters and fit", table, note, hidden, marks)
 
-    for (name, table), word in zip(
-        evidence.facet_fit.items(), file_names(evidence.facet_fit).values()
-    ):
+    for name, word in file_names(evidence.facet_fit).items():
+        table = evidence.facet_fit[name]
         marks = {check: levels(check, table, limits) for check in ("infit", "infit_t")}
         yield Listing(f"fit_{word}", f"Fit of each {name}", table, _FIT_NOTE, _INTERVALS, marks)
     shown = {*_IN_ITEM_TABLE, *_OF_POPULATION, "threshold", *(t.kind for t in schema.step_terms)}
     nominal = {item.name for item in schema.items if item.family == "nominal"}
     further = [
-        row["kind"] not in shown - apart
+        row["kind"] not in shown - moved
         or (row["kind"] in _IN_ITEM_TABLE and bool(row["group"] or row["levels"][0] in nominal))
         for row in evidence.fit.summary["parameters"]
     ]
@@ -97,17 +96,17 @@ def steps(evidence: Evidence, plots: ItemPlots) -> Iterator[Block]:
     table = _step_table(evidence.fit)
     yield Listing("steps", "Step parameters", table, note, _constant(table, "term"))
 
-    found = expected.thresholds(bank).drop(columns="score")
-    keys = [column for column in found if column not in ("category", "threshold")]
-    wide = found.set_index([*keys, "category"])["threshold"].unstack().add_prefix("threshold ")
-    wide = found[keys].drop_duplicates().merge(wide.reset_index(), on=keys)
+    thresholds = expected.thresholds(bank).drop(columns="score")
+    keys = [column for column in thresholds if column not in ("category", "threshold")]
+    wide = thresholds.set_index([*keys, "category"])["threshold"].unstack().add_prefix("threshold ")
+    wide = thresholds[keys].drop_duplicates().merge(wide.reset_index(), on=keys)
     note = "The ability at which a person is as likely as not to reach that category."
     yield Listing("thresholds", "Thurstonian thresholds", wide, note, _constant(wide, "dimension"))
 
     longer = {
         cell.item.name
-        for cell, own in zip(bank.cells, bank.steps)
-        if len(own.categories) > 2 or cell.item.family == "nominal"
+        for cell, cell_steps in zip(bank.cells, bank.steps)
+        if len(cell_steps.categories) > 2 or cell.item.family == "nominal"
     }
     caption = "Category probabilities (lines) and observed proportions (points)"
     chosen = [item for item in evidence.items if item in longer]
@@ -134,10 +133,10 @@ def distractors(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterato
 
 
 def _item_table(evidence: Evidence) -> pd.DataFrame:
-    own, fit = evidence.fit.items, evidence.item_fit.drop(columns="n")
-    estimates = own.filter(regex="^(location|slope|guess|difficulty)")
+    items, fit = evidence.fit.items, evidence.item_fit.drop(columns="n")
+    estimates = items.filter(regex="^(location|slope|guess|difficulty)")
     classical = evidence.classical_items.set_index("item")
-    table = own[["item", "family", "dimension", "n"]].assign(p=own["item"].map(classical["p"]))
+    table = items[["item", "family", "dimension", "n"]].assign(p=items["item"].map(classical["p"]))
     table = table.join(estimates).merge(fit, how="left", on="item")
     slopes = evidence.free_slopes
     added = {
@@ -157,8 +156,8 @@ def _step_table(fit: Fit) -> pd.DataFrame:
         if row["kind"] in at:
             others = list(row["levels"])
             step = f"step_{others.pop(at[row['kind']])}"
-            own = sets.setdefault((row["kind"], ", ".join(others), row["group"]), {})
-            own |= {step: row["estimate"], f"{step}_se": row["se"]}
+            columns = sets.setdefault((row["kind"], ", ".join(others), row["group"]), {})
+            columns |= {step: row["estimate"], f"{step}_se": row["se"]}
     values = pd.DataFrame(sets.values(), dtype=float)
     labels = pd.DataFrame(list(sets), columns=["term", "item", "group"])
     return labels.join(values[text.in_natural_order(values.columns)]) if sets else labels
@@ -176,7 +175,7 @@ def _drawings(
     items: Sequence[str],
     remarks: Mapping[str, str] | None = None,
 ) -> Iterator[Drawing]:
-    for ending, own in sheets(items, _PANELS).items():
-        which = f": {own[0]} to {own[-1]}" if ending else ""
-        draw = partial(plots.draw, kind, own, remarks)
+    for ending, shown in sheets(items, _PANELS).items():
+        which = f": {shown[0]} to {shown[-1]}" if ending else ""
+        draw = partial(plots.draw, kind, shown, remarks)
         yield Drawing(name + ending, f"{caption}{which}.", draw, is_sheet=True)

@@ -25,21 +25,20 @@ DEFAULTS: Limits = {
     "reliability": (0.50, 0.30),
     "correlation": (0.95,),
 }
-FROM_BELOW = (
-    "item_rest",
-    "of_expected",
-    "reliability",
-    "correlation",
-)  # flagged if under the limit
+# These are flagged under their limits, and the others over them.
+FROM_BELOW = ("item_rest", "of_expected", "reliability", "correlation")
 _CORRELATIONS = ("item_rest", "distractor", "q3", "reliability", "correlation")
 _MOST_LEVELS = 3
 FORMATS: tuple[Literal["svg", "pdf", "png"], ...] = ("svg", "pdf", "png")
 
 
-def with_defaults(given: GivenLimits | None) -> Limits:
-    """An `item_rest` that is stated without `of_expected` is a rule for every item as it stands."""
+def with_defaults(stated: GivenLimits | None) -> Limits:
+    """Checks the limits, and adds the defaults.
+
+    An `item_rest` that is stated without `of_expected` is a rule for every item as it stands.
+    """
     limits: dict[str, tuple[float, ...]] = {}
-    for word, values in (given or {}).items():
+    for word, values in (stated or {}).items():
         name = text.find(word.replace("-", "_"), list(DEFAULTS), "limit")
         several = isinstance(values, Iterable) and not isinstance(values, str)
         numbers = [text.number(str(value)) for value in (values if several else [values])]  # type: ignore[union-attr]
@@ -54,14 +53,14 @@ def with_defaults(given: GivenLimits | None) -> Limits:
                 hint=f"the default is `{name}={spelled(DEFAULTS[name])}`",
             )
         limits[name] = tuple(sorted(valid, reverse=name in FROM_BELOW))
-    is_plain = "item_rest" in limits and "of_expected" not in limits
-    names = (name for name in DEFAULTS if not (is_plain and name == "of_expected"))
+    is_absolute = "item_rest" in limits and "of_expected" not in limits
+    names = (name for name in DEFAULTS if not (is_absolute and name == "of_expected"))
     return {name: limits.get(name, DEFAULTS[name]) for name in names}
 
 
-def checked_formats(given: str | Sequence[str]) -> list[Literal["svg", "pdf", "png"]]:
+def checked_formats(requested: str | Sequence[str]) -> list[Literal["svg", "pdf", "png"]]:
     """The formats of the figures. The page itself needs SVG."""
-    words = [given] if isinstance(given, str) else given
+    words = [requested] if isinstance(requested, str) else requested
     chosen = {"svg", *(text.find(word, FORMATS, "format") for word in words)}
     return [kind for kind in FORMATS if kind in chosen]
 

@@ -21,7 +21,7 @@ from irtlang.analyses.report.blocks import (
 from irtlang.analyses.report.evidence import Evidence, population
 from irtlang.analyses.report.flags import levels
 from irtlang.analyses.report.limits import Limits
-from irtlang.analyses.report.rival_models import FREE_SLOPES, OWN
+from irtlang.analyses.report.rival_models import BASE, FREE_SLOPES
 
 _ROWS = 60  # items in a figure
 _MOST_FIGURES = 12  # for one variable
@@ -75,33 +75,30 @@ def differential(evidence: Evidence, limits: Limits) -> Iterator[Block]:
             {"purified" if moved else "difference": levels("dif", items, limits)},
         )
         yield Listing(f"dif_{word}_joint", "Each item's test over all levels", joint, on_page=False)
-        caption, hidden = (
-            f"Differences in slope by {name}",
-            [*single, "variable", "steeper", "z", "p"],
-        )
-        yield Listing(f"dif_{word}_slopes", caption, slopes, "", hidden)
+        hidden = [*single, "variable", "steeper", "z", "p"]
+        yield Listing(f"dif_{word}_slopes", f"Differences in slope by {name}", slopes, "", hidden)
 
 
 def rivals(evidence: Evidence, limits: Limits) -> Iterator[Block]:
-    found = evidence.rivals
-    yield Notes([f"No results for {name}: {why}." for name, why in found.failures.items()], True)
-    if not found.fits:
+    fitted = evidence.rivals
+    yield Notes([f"No results for {name}: {why}." for name, why in fitted.failures.items()], True)
+    if not fitted.fits:
         return
-    table = found.comparison(evidence.fit).rename(columns={"fit": "model"})
+    table = fitted.comparison(evidence.fit).rename(columns={"fit": "model"})
     best = {name: table["model"].iloc[table[name].argmin()] for name in ("aic", "bic")}
     note = f"The lowest AIC is that of `{best['aic']}`, and the lowest BIC that of `{best['bic']}`."
     yield Listing("models", "Model comparison", table, note, ["note"])
     lines = [
         f"{row['model']}: {row['note']}." for row in table.dropna(subset="note").to_dict("records")
     ]
-    for name, fit in found.fits.items():
+    for name, fit in fitted.fits.items():
         cautions = [n["text"] for n in fit.summary["notes"] if n["topic"] == "caution"]
         lines += [f"{name}: {words}" for words in cautions if words not in evidence.fit.notes]
     yield Notes(lines)
 
-    fits = {name: fit for name, fit in found.fits.items() if name != FREE_SLOPES}
+    fits = {name: fit for name, fit in fitted.fits.items() if name != FREE_SLOPES}
     if fits:
-        table = population({OWN: evidence.fit, **fits}, "variance").drop(columns="other")
+        table = population({BASE: evidence.fit, **fits}, "variance").drop(columns="other")
         yield Listing("variances", "Variances", table, "With a regression, they are residual.")
         table = population(fits, "correlation")
         marks = {"correlation": levels("correlation", table, limits)}

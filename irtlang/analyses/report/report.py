@@ -22,7 +22,7 @@ from irtlang.analyses.dif.result import Dif
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.item_fit.infit_outfit import item_fit, person_fit
 from irtlang.analyses.item_fit.q3 import q3_pairs
-from irtlang.analyses.report import discrete, folder, rival_models
+from irtlang.analyses.report import discrete, rival_models
 from irtlang.analyses.report.evidence import Evidence
 from irtlang.analyses.report.limits import GivenLimits, checked_formats, with_defaults
 from irtlang.analyses.report.result import Report, Source
@@ -49,7 +49,7 @@ def report(
     formats: str | Sequence[str] = (),
     progress: Progress | None = None,
 ) -> Report:
-    """The whole scaling report, which is saved in the folder `out` if there is one.
+    """Makes the whole scaling report, and saves it in the folder `out` if there is one.
 
     `dif` names columns to study, and `against` rival specs, in a list or by name in a dict.
     `limits` changes those of the flags, as in `{"infit": (1.2, 1.3), "q3": 0.25}`. Mistakes are
@@ -62,32 +62,34 @@ def report(
     sources = [spec, data, *(against.values() if isinstance(against, Mapping) else against)]
     inputs = list(outputs.paths_of(*sources, written, *others.values()))
     if out is not None:
-        folder.check(Path(out), inputs)
+        outputs.REPORT.check(Path(out), inputs)
 
     say("reading the data")
     table = read_table(data, named_columns(written))
     source = _source(data, table)
     if written.kind != "irt":
         discrete.refuse_options(written, dif, chosen)
-        made = discrete.state_report(written, table, others, source, inputs, say)
+        discrete_result = discrete.discrete_report(written, table, others, source, inputs, say)
         if out is not None:
-            made.save(out, formats, say)
-        return made
+            discrete_result.save(out, formats, say)
+        return discrete_result
     columns = [dif] if isinstance(dif, str) else list(dif)
-    plain = without_dif(written, table, columns)
+    baseline = without_dif(written, table, columns)
     specs = {"The spec": written.text}
-    if plain != written:
-        columns += _dif_columns(written, plain, table)
-        plain = replace(plain, text=print_spec(plain))
-        specs["The spec without DIF terms, which gives the scores"] = plain.text
-    bound = bind(plain, table)
+    if baseline != written:
+        columns += _dif_columns(written, baseline, table)
+        baseline = replace(baseline, text=print_spec(baseline))
+        specs["The spec without DIF terms, which gives the scores"] = baseline.text
+    bound = bind(baseline, table)
     specs |= {f"The rival {name}": rival.text for name, rival in others.items()}
 
-    with rival_models.Fitting(rival_models.bind_rivals(others, table, bound), table) as fitting:
+    with rival_models.BackgroundFits(
+        rival_models.bind_rivals(others, table, bound), table
+    ) as fitting:
 
         @cache
         def base() -> Fit:
-            final, outcome = final_model(plain, table, say=say)
+            final, outcome = final_model(baseline, table, say=say)
             fit = conclude(final, estimate(final, say=say), say=say, outcome=outcome)
             fitting.start(final, fit)
             return fit
@@ -97,19 +99,19 @@ def report(
             studied = study(written, table, columns, Options(least, say), base=base)
         fit = base()
         say("item and person statistics")
-        evidence = _evidence(fit, plain, table, studied)
-        found = Report(evidence, chosen, specs, source, inputs)
+        evidence = _evidence(fit, baseline, table, studied)
+        result = Report(evidence, chosen, specs, source, inputs)
         # No figure shows a rival, so all can be drawn while those are still being fitted.
-        pictures = {} if out is None else found.pictures(formats, say)
-        found = replace(found, evidence=replace(evidence, rivals=fitting.results(say)))
+        pictures = {} if out is None else result.pictures(formats, say)
+        result = replace(result, evidence=replace(evidence, rivals=fitting.results(say)))
     if out is not None:
         say("writing")
-        found.write(Path(out), pictures)
-    return found
+        result.write(Path(out), pictures)
+    return result
 
 
 def _evidence(fit: Fit, spec: Spec, table: Table, studied: Dif | None) -> Evidence:
-    """All but the rivals."""
+    """Runs every analysis but the rival models."""
     calibration = fit.calibration
     assert calibration is not None
     names = [f"wle_{dimension.name}" for dimension in fit.schema.dimensions]
@@ -126,11 +128,11 @@ def _evidence(fit: Fit, spec: Spec, table: Table, studied: Dif | None) -> Eviden
         person_fit(calibration),
         q3_pairs(calibration),
         studied,
-        rival_models.Rivals({}, {}),
+        rival_models.Rivals(),
     )
 
 
-def _dif_columns(written: Spec, plain: Spec, table: Table) -> list[str]:
+def _dif_columns(written: Spec, baseline: Spec, table: Table) -> list[str]:
     """The columns whose DIF terms were taken out of the spec. They are studied in their stead."""
 
     def factors(spec: Spec) -> set[str]:
@@ -138,12 +140,12 @@ def _dif_columns(written: Spec, plain: Spec, table: Table) -> list[str]:
         words = [variable.name for term in terms for variable in term.variables]
         return {text.folded(word.text) for word in (*words, *(free.by for free in spec.frees))}
 
-    gone = factors(written) - factors(plain) - {"item", "step"}
-    return [column for column in table.columns if text.folded(column) in gone]
+    removed = factors(written) - factors(baseline) - {"item", "step"}
+    return [column for column in table.columns if text.folded(column) in removed]
 
 
 def _source(data: DataSource, table: Table) -> Source:
-    """The checksum of a file is that of its bytes, and of other data that of their CSV text."""
+    """The data's name and checksum: of a file's bytes, or of other data as CSV text."""
     if (path := rival_models.path_of(data)) and path.is_file():
         with path.open("rb") as file:
             return Source(path.name, hashlib.file_digest(file, "sha256").hexdigest())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -14,21 +15,23 @@ import pandas as pd
 import irtlang
 from irtlang import text
 from irtlang.analyses.dif.result import Dif
-from irtlang.analyses.report import folder
 from irtlang.analyses.report.blocks import Block, Drawing, Listing, Notes, Section
 from irtlang.analyses.report.evidence import Evidence
 from irtlang.analyses.report.flags import Finding, findings, flag_table, unfitted
 from irtlang.analyses.report.limits import Limits, checked_formats
+from irtlang.analyses.report.rival_models import FREE_SLOPES
 from irtlang.data.writing import csv_bytes
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import counted, printable
-from irtlang.render import html
-from irtlang.render.text import paragraph, section
+from irtlang.render import html, outputs
+from irtlang.render.tables import FORMAT
+from irtlang.render.text import bullets, paragraph, section
 from irtlang.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PAGE = "report.html"
 _MOST_FINDINGS = 30
 _Kind = TypeVar("_Kind", Listing, Drawing)
 _CHECKS = {
@@ -84,6 +87,12 @@ class Report:
         """The rival models and DIF variables that could not be fitted, and why."""
         return {**self.evidence.rivals.failures, **(self.dif.failures if self.dif else {})}
 
+    @property
+    def converged(self) -> bool:
+        """False if a DIF model or a rival that the user named did not converge."""
+        unconverged = self.evidence.rivals.unconverged - {FREE_SLOPES}
+        return not unconverged and (self.dif is None or self.dif.converged)
+
     @cached_property
     def flags(self) -> pd.DataFrame:
         """A row for each statistic past a limit; `level` counts the limits that it has passed."""
@@ -91,8 +100,8 @@ class Report:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        found = {block.name: block.frame for block in (*self._blocks(Listing), self._limits)}
-        return {"flags": self.flags} | {k: v.reset_index(drop=True) for k, v in found.items()}
+        frames = {block.name: block.frame for block in (*self._blocks(Listing), self._limits)}
+        return {"flags": self.flags} | {k: v.reset_index(drop=True) for k, v in frames.items()}
 
     @property
     def figures(self) -> list[str]:
@@ -102,7 +111,12 @@ class Report:
     def plot(self, name: str = "wright_map") -> Figure:
         drawings = {block.name: block for block in self._blocks(Drawing)}
         name = next(
-            (own for own in drawings if own.startswith(name) and name not in drawings), name
+            (
+                candidate
+                for candidate in drawings
+                if candidate.startswith(name) and name not in drawings
+            ),
+            name,
         )
         return drawings[text.find(name, list(drawings), "figure")].draw()
 
@@ -136,7 +150,7 @@ class Report:
         from irtlang.analyses.report.page import page
 
         content = dict(pictures)
-        content[folder.PAGE] = page(
+        content[PAGE] = page(
             {name: pictures[f"figures/{name}.svg"] for name in self.figures},
             title=self._title,
             size=self.fit.size,
@@ -150,13 +164,15 @@ class Report:
             source=self.source,
         ).encode()
         content |= {f"tables/{name}.csv": csv_bytes(table) for name, table in self.tables.items()}
-        content |= {f"fit/{name}": own for name, own in self.fit.to_files().items()}
+        content |= {f"fit/{name}": file for name, file in self.fit.to_files().items()}
         about = {"data": asdict(self.source), "limits": self.limits, "failures": self.failures}
-        folder.write(out, content, about, self.inputs)
-        return out / folder.PAGE
+        files = [*content, outputs.REPORT.marker]
+        listing = {"format": FORMAT, "irtlang": irtlang.__version__, **about, "files": files}
+        content[outputs.REPORT.marker] = f"{json.dumps(listing, indent=1)}\n".encode()
+        outputs.REPORT.write(out, content, self.inputs)
+        return out / PAGE
 
     def __str__(self) -> str:
-        failed = [f"{finding.subject} {finding.words}" for finding in unfitted(self.evidence)]
         lines = [
             line
             for finding in self._findings[:_MOST_FINDINGS]
@@ -169,7 +185,7 @@ class Report:
             [
                 printable(self._title),
                 f"  {self.fit.size}",
-                *section("NOT FITTED", [x for words in failed for x in paragraph(words, "  - ")]),
+                *section("NOT FITTED", bullets(self._unfitted)),
                 *section("Needs attention", lines),
             ]
         )
@@ -185,8 +201,11 @@ class Report:
                 tables[block.caption] = block.frame.drop(
                     columns=list(block.hidden), errors="ignore"
                 )
-        failed = [f"{finding.subject} {finding.words}" for finding in unfitted(self.evidence)]
-        return html.notebook(self._title, tables, [f"{self.fit.size}.", *failed])
+        return html.notebook(self._title, tables, [f"{self.fit.size}.", *self._unfitted])
+
+    @property
+    def _unfitted(self) -> list[str]:
+        return [f"{finding.subject} {finding.words}" for finding in unfitted(self.evidence)]
 
     @property
     def _title(self) -> str:
@@ -204,8 +223,8 @@ class Report:
     @property
     def _limits(self) -> Listing:
         rows = [
-            (check, _CHECKS[check], ", ".join(f"{limit:g}" for limit in own))
-            for check, own in self.limits.items()
+            (check, _CHECKS[check], ", ".join(f"{limit:g}" for limit in limits))
+            for check, limits in self.limits.items()
         ]
         table = pd.DataFrame(rows, columns=["check", "flags", "limits"])
         return Listing("limits", "The limits", table, "A flag is a reason to look, not a verdict.")
@@ -213,8 +232,8 @@ class Report:
     @cached_property
     def _sections(self) -> list[Section]:
         parts = self._parts().items()
-        found = (Section(title, list(filter(_has_content, own))) for title, own in parts)
-        return [each for each in found if each.blocks]
+        sections = (Section(title, list(filter(_has_content, blocks))) for title, blocks in parts)
+        return [each for each in sections if each.blocks]
 
     def _parts(self) -> dict[str, Iterable[Block]]:
         from irtlang.analyses.curves.plots import ItemPlots

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -26,28 +26,41 @@ from irtlang.results.summary import describe
 from irtlang.spec.values import Family, Spec
 from irtlang.threads import serial_blas
 
-OWN, FREE_SLOPES = "report's model", "free slopes"
+BASE, FREE_SLOPES = "report's model", "free slopes"
 Against = Sequence[SpecSource] | Mapping[str, SpecSource]
 
 
 @dataclass(frozen=True)
 class Rivals:
-    fits: Mapping[str, Fit]
-    failures: Mapping[str, str]  # name → why it could not be fitted
+    """The rival models by name, as they are fitted."""
 
-    def comparison(self, own: Fit) -> pd.DataFrame:
-        return compare({OWN: own, **self.fits}) if self.fits else pd.DataFrame()
+    fits: dict[str, Fit] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)  # why each could not be fitted
+    unconverged: set[str] = field(default_factory=set)  # among the failures
+
+    @contextmanager
+    def noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except NotConverged as stopped:
+            self.failures[name] = str(stopped)
+            self.unconverged.add(name)
+        except Refusal as refused:
+            self.failures[name] = refused.diagnostics[0].message
+
+    def comparison(self, base: Fit) -> pd.DataFrame:
+        return compare({BASE: base, **self.fits}) if self.fits else pd.DataFrame()
 
 
 def read_rivals(against: Against) -> dict[str, Spec]:
     """Each spec under a name of its own: its key, its file's name or its title."""
     specs: dict[str, Spec] = {}
-    given = against.items() if isinstance(against, Mapping) else [("", x) for x in against]
-    for key, source in given:
+    sources = against.items() if isinstance(against, Mapping) else [("", x) for x in against]
+    for key, source in sources:
         spec, path = read_spec(source), path_of(source)
         name = stem = key or (path.stem if path else spec.title) or "rival"
         for k in range(2, len(specs) + 4):
-            name = f"{stem} ({k})" if name in (OWN, FREE_SLOPES, *specs) else name
+            name = f"{stem} ({k})" if name in (BASE, FREE_SLOPES, *specs) else name
         specs[name] = spec
     return specs
 
@@ -58,16 +71,16 @@ def path_of(source: object) -> Path | None:
     return Path(source).expanduser() if named else None  # type: ignore[arg-type]
 
 
-def bind_rivals(specs: Mapping[str, Spec], table: Table, own: Bound) -> dict[str, Bound]:
-    """Refuses a rival with a mistake, or whose deviance could not be compared with `own`'s."""
+def bind_rivals(specs: Mapping[str, Spec], table: Table, base: Bound) -> dict[str, Bound]:
+    """Binds the rivals, and refuses one whose deviance could not be compared with `base`'s."""
     bounds = {name: bind(spec, table) for name, spec in specs.items()}
-    found = [describe(bound) for bound in (own, *bounds.values())] if bounds else []
+    summaries = [describe(bound) for bound in (base, *bounds.values())] if bounds else []
     sizes = [
         ", ".join(counted(summary[f"n_{noun}s"], noun) for noun in ("person", "item", "response"))
-        for summary in found
+        for summary in summaries
     ]
-    for name, summary, size in zip(bounds, found[1:], sizes[1:]):
-        if summary["responses_hash"] != found[0]["responses_hash"]:
+    for name, summary, size in zip(bounds, summaries[1:], sizes[1:]):
+        if summary["responses_hash"] != summaries[0]["responses_hash"]:
             raise refusal(
                 "not-comparable",
                 f"the rival `{name}` ({size}) does not model the same responses as the report "
@@ -77,7 +90,7 @@ def bind_rivals(specs: Mapping[str, Spec], table: Table, own: Bound) -> dict[str
     return bounds
 
 
-class Fitting:
+class BackgroundFits:
     """Searches for the rivals' maxima in a thread of its own, from `start` until `results`.
 
     They spend their time in XLA, which leaves Python free for the rest of the report.
@@ -90,36 +103,35 @@ class Fitting:
                 raise refusal(
                     "incomplete", "this rival needs one number of classes", classes.span, hint
                 )
-        self._bounds, self._table, self._failures = bounds, table, dict[str, str]()
+        self._bounds, self._table, self._rivals = bounds, table, Rivals()
         self._searches: dict[str, Future[tuple[Bound, Maximum, Outcome]]] = {}
-        self._held, self._stopped, self._news = ExitStack(), False, "starting"
+        self._resources, self._stopped, self._status = ExitStack(), False, "starting"
 
-    def __enter__(self) -> Fitting:
+    def __enter__(self) -> BackgroundFits:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped = True
-        self._held.close()
+        self._resources.close()
 
-    def start(self, own: Bound, fit: Fit) -> None:
+    def start(self, base: Bound, fit: Fit) -> None:
         bounds = self._bounds
-        if any(item.family == "rasch" for item in own.schema.items):
-            with self._noting(FREE_SLOPES):
-                bounds = {FREE_SLOPES: bind(_with_free_slopes(own.spec), self._table), **bounds}
-        self._held.enter_context(serial_blas())
-        pool = self._held.enter_context(ThreadPoolExecutor(1))
+        if any(item.family == "rasch" for item in base.schema.items):
+            with self._rivals.noting_failure(FREE_SLOPES):
+                bounds = {FREE_SLOPES: bind(_with_free_slopes(base.spec), self._table), **bounds}
+        self._resources.enter_context(serial_blas())
+        pool = self._resources.enter_context(ThreadPoolExecutor(1))
         for name, bound in bounds.items():
             self._searches[name] = pool.submit(self._search, bound, fit.values)
 
     def results(self, say: Progress) -> Rivals:
-        fits = {}
         for name, search in self._searches.items():
             while wait([search], 0.2).not_done:
-                say(f"{name}: {self._news}")
-            with self._noting(name):
+                say(f"{name}: {self._status}")
+            with self._rivals.noting_failure(name):
                 bound, maximum, outcome = search.result()
-                fits[name] = conclude(bound, maximum, outcome=outcome)
-        return Rivals(fits, self._failures)
+                self._rivals.fits[name] = conclude(bound, maximum, outcome=outcome)
+        return self._rivals
 
     def _search(self, bound: Bound, start: Mapping[str, float]) -> tuple[Bound, Maximum, Outcome]:
         if bound.search or any(file.release for file in bound.spec.anchors):
@@ -131,20 +143,11 @@ class Fitting:
     def _note(self, words: str) -> None:
         if self._stopped:
             raise CancelledError
-        self._news = words
-
-    @contextmanager
-    def _noting(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except NotConverged as stopped:
-            self._failures[name] = str(stopped)
-        except Refusal as refused:
-            self._failures[name] = refused.diagnostics[0].message
+        self._status = words
 
 
 def _with_free_slopes(spec: Spec) -> Spec:
-    """Every Rasch item becomes a GPCM item."""
+    """The spec with every Rasch item as a GPCM item."""
     families = [replace(f, name="gpcm") if f.name == "rasch" else f for f in spec.families]
     if all(family.items is not None for family in families):
         written = "family gpcm;"

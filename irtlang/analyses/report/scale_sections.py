@@ -38,17 +38,17 @@ def sample(evidence: Evidence) -> Iterator[Block]:
 
 
 def missing(evidence: Evidence) -> Iterator[Block]:
-    found = evidence.missing
-    if not found.summary["count"].any():
+    result = evidence.missing
+    if not result.summary["count"].any():
         yield Notes(["No response is missing."])
         return
     note = "Shares leave out the items that are marked `not given`."
-    if found.summary.query("reason == 'blank'")["count"].any():
+    if result.summary.query("reason == 'blank'")["count"].any():
         note += ' With booklets, `unreached "" ! by=booklet;` marks the blanks that are by design.'
-    yield Listing("missing_reasons", "Missing responses by reason", found.summary, note)
-    yield Drawing("missing_by_position", "Missing responses along the test.", found.plot)
-    yield Listing("missing_items", "Shares of valid and missing responses", found.positions, note)
-    yield Listing("missing_persons", "Each person's counts", found.persons, on_page=False)
+    yield Listing("missing_reasons", "Missing responses by reason", result.summary, note)
+    yield Drawing("missing_by_position", "Missing responses along the test.", result.plot)
+    yield Listing("missing_items", "Shares of valid and missing responses", result.positions, note)
+    yield Listing("missing_persons", "Each person's counts", result.persons, on_page=False)
 
 
 def person_fit(evidence: Evidence) -> Iterator[Block]:
@@ -93,8 +93,8 @@ def reliability(evidence: Evidence) -> Iterator[Block]:
     note = "The persons are represented by plausible values, here and in the Wright map."
     yield Listing("targeting", "Targeting: persons against thresholds", table, note, single)
     for name, word in file_names(maps).items():
-        own = f"_{word}" * (len(names) > 1), plots.ability_label(calibration.bank, name)
-        yield from _wright_maps(*own, *maps[name])
+        label = plots.ability_label(calibration.bank, name)
+        yield from _wright_maps(f"_{word}" * (len(names) > 1), label, *maps[name])
     if nominal := [item.name for item in fit.schema.items if item.family == "nominal"]:
         yield Notes([f"Nominal items have no thresholds, and are in no map: {listed(nominal)}."])
 
@@ -132,16 +132,19 @@ def dependence(evidence: Evidence, limits: Limits) -> Iterator[Block]:
 
 
 def _targeting(persons: pd.DataFrame, thresholds: pd.DataFrame) -> dict[str, float]:
-    ability, found = persons["ability"], thresholds["threshold"]
-    found, mean = found[np.isfinite(found)], partial(np.average, weights=persons["weight"])
+    ability, locations = persons["ability"], thresholds["threshold"]
+    locations, mean = (
+        locations[np.isfinite(locations)],
+        partial(np.average, weights=persons["weight"]),
+    )
     return {
         "person_mean": mean(ability),
         "person_sd": np.sqrt(mean((ability - mean(ability)) ** 2)),
-        "threshold_mean": found.mean(),
-        "lowest": found.min(),
-        "highest": found.max(),
-        "share_below": mean(ability < found.min()),
-        "share_above": mean(ability > found.max()),
+        "threshold_mean": locations.mean(),
+        "lowest": locations.min(),
+        "highest": locations.max(),
+        "share_below": mean(ability < locations.min()),
+        "share_above": mean(ability > locations.max()),
     }
 
 

@@ -44,12 +44,12 @@ from irtlang.scoring.reconditioning import OWN_SPREAD, Conditions
 CLUSTERS = "the clusters of the sample"
 _PERSONS_FOR_EACH, _MOST_FIXED = 50, 100  # fixed effects
 _FEW_LEVELS = 10  # more are random, and more values of a number are cut into as many ranges
-_OWN_VARIANCE = 20  # levels, below which a group's random effects share the others' variance
+_MIN_FOR_VARIANCE = 20  # levels, below which a group's random effects share the others' variance
 _PERSONS_TRIED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Kept:
+class _Covariate:
     """A column, for each person. A missing value is a level, and NaN among the numbers."""
 
     level: Ints
@@ -73,10 +73,13 @@ def for_groups(
     frequencies: bool,
     design: SampleDesign | None,
 ) -> Conditions:
-    """Each reported `group` has a mean of its own in each `country` and group of the fit."""
+    """The conditioning model of `summarise`: a mean for each `group` in each `country`.
+
+    The groups of the fit have means of their own, too.
+    """
     region = distinct_rows(sample.group, country)[0]
     cell = distinct_rows(region, group)[0]
-    terms = [Term(cell), *_random(_units(design), region)]
+    terms = [Term(cell), *_random_terms(_units(design), region)]
     if frequencies:
         return Conditions(terms, cell, weights)
     return Conditions(terms, cell, 1.0 * (weights > 0), weights)
@@ -89,7 +92,7 @@ def for_columns(
     names: Sequence[str],
     model: tuple[ModelGraph, Floats],
 ) -> tuple[Conditions | None, list[str], list[str]]:
-    """For these columns of the data and the fit's design.
+    """The conditioning model for these columns of the data and the fit's design.
 
     With the names of what is used, and of the columns that only repeat the responses.
     """
@@ -107,20 +110,20 @@ def for_columns(
     of_model = {c for name in (*schema.headers, *design) for c in text.matches(name, headers)}
     if rows.frequencies:  # they tell how common a pattern of responses is
         of_model.update(weight)
-    kept = {name: _read(persons, name) for name in names if name not in of_model}
-    echoes = _from_responses(schema, encoded, kept, model)
-    kept = {name: column for name, column in kept.items() if name not in echoes}
-    if not kept and not units:
-        return None, [], echoes
-    kept |= {name: _read(persons, name) for name in weight if name not in of_model}
+    covariates = {name: _read_covariate(persons, name) for name in names if name not in of_model}
+    derived = _derived_from_responses(schema, encoded, covariates, model)
+    covariates = {name: column for name, column in covariates.items() if name not in derived}
+    if not covariates and not units:
+        return None, [], derived
+    covariates |= {name: _read_covariate(persons, name) for name in weight if name not in of_model}
 
     counts = answered * (weights if rows.frequencies else 1.0)
-    terms, cell = _terms(list(kept.values()), everyone, counts, *model)
-    terms += _random(units, everyone.group)
-    return Conditions(terms, cell, counts), [*kept, *[CLUSTERS] * bool(units)], echoes
+    terms, cell = _terms(list(covariates.values()), everyone, counts, *model)
+    terms += _random_terms(units, everyone.group)
+    return Conditions(terms, cell, counts), [*covariates, *[CLUSTERS] * bool(units)], derived
 
 
-def _read(persons: Persons, name: str) -> _Kept:
+def _read_covariate(persons: Persons, name: str) -> _Covariate:
     levels = persons.table.levels(name, keep_na=True)
     index = persons.shared(name, levels.index)
     number = np.append(decimals.parsed(strings(list(levels.labels))), np.nan)[index]
@@ -128,7 +131,7 @@ def _read(persons: Persons, name: str) -> _Kept:
     number[np.isin(number, missing_codes(number))] = np.nan
     # Spellings of one number are one level.
     level = distinct_rows(np.nan_to_num(number), np.where(np.isnan(number), index, -2))[0]
-    return _Kept(level, number)
+    return _Covariate(level, number)
 
 
 def _units(design: SampleDesign | None) -> list[Ints]:
@@ -148,7 +151,7 @@ def _design_among(table: Table, names: Sequence[str], schema: Schema) -> Samplin
 
 
 def _units_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> list[Ints]:
-    """Those of the fit's design, if the data have its columns. No variance is needed from them."""
+    """The strata and clusters of the fit's design, if the data have its columns."""
     sampling, headers = rows.sampling, persons.table.columns
     if not sampling or not all(text.matches(name, headers) for name in sampling.columns):
         return []
@@ -156,24 +159,31 @@ def _units_in(rows: Rows, persons: Persons, weights: Floats, whole: Table) -> li
         rows = replace(rows, sampling=replace(sampling, factors=(1.0,)))
         return _units(sample_design.design_in(rows, persons, weights, whole))
     levels = [
-        _read(persons, text.matches(column.name, headers)[0]).level
+        _read_covariate(persons, text.matches(column.name, headers)[0]).level
         for column in (*sampling.samples, *sampling.strata, *sampling.clusters)
     ]
     return [distinct_rows(*levels[: k + 1])[0] for k in range(len(levels))]
 
 
 def _terms(
-    kept: Sequence[_Kept], sample: Sample, counts: Floats, graph: ModelGraph, point: Floats
+    covariates: Sequence[_Covariate],
+    sample: Sample,
+    counts: Floats,
+    graph: ModelGraph,
+    point: Floats,
 ) -> tuple[list[Term], Ints]:
-    """With the cells that have a covariance of their own."""
+    """The terms of the conditioning model, and the cells that have a covariance of their own."""
     group, n_persons = distinct_rows(sample.group)[0], counts.sum()
-    met = 1.0 * (sample.responses.astype(bool) @ graph.cells.loads[:, graph.latent.primary])
+    tested = 1.0 * (sample.responses.astype(bool) @ graph.cells.loads[:, graph.latent.primary])
 
     def is_measured(level: Ints) -> bool:
-        """A booklet that lacks a domain cannot show its own mean or variance there."""
-        return bool((membership(level, level.max() + 1).T @ met[:, met.any(axis=0)]).all())
+        """Whether every level met every domain, and so can show its own mean and variance."""
+        return bool((membership(level, level.max() + 1).T @ tested[:, tested.any(axis=0)]).all())
 
-    direct = [Term(group), *(term for column in kept for term in _direct(column, is_measured))]
+    direct = [
+        Term(group),
+        *(term for column in covariates for term in _direct_terms(column, is_measured)),
+    ]
     costs = np.cumsum([term.level.max() + 1 for term in direct])
     n_fixed = int((costs <= min(n_persons / _PERSONS_FOR_EACH, _MOST_FIXED)).sum())
     terms = direct[:n_fixed] + [Term.random(x.level, x.value) for x in direct[n_fixed:]]
@@ -183,7 +193,7 @@ def _terms(
     if group.any():
         terms += [Term.random(group, x.value) for x in direct[:n_fixed] if x.value is not None]
 
-    factors = sorted((column.level for column in kept if column.may_be_codes), key=np.max)
+    factors = sorted((column.level for column in covariates if column.may_be_codes), key=np.max)
     crossed = [*factors, *(distinct_rows(level, group)[0] for level in factors)]
     cell = nested = group
     for level in factors:  # the cells of a table, as country by sex
@@ -193,12 +203,12 @@ def _terms(
     for level in reversed(factors):  # schools may be numbered within countries
         if _is_shared(cells := distinct_rows(nested, level)[0]):
             crossed.append(nested := cells)
-    ranges = [_ranges(column) for column in kept if column.may_be_measure]
+    ranges = [_ranges(column) for column in covariates if column.may_be_measure]
     present = [term.level for term in direct if term.value is None]
-    return terms + _random([*crossed, cell, *ranges], group, present), cell
+    return terms + _random_terms([*crossed, cell, *ranges], group, present), cell
 
 
-def _direct(column: _Kept, is_measured: Callable[[Ints], bool]) -> Iterator[Term]:
+def _direct_terms(column: _Covariate, is_measured: Callable[[Ints], bool]) -> Iterator[Term]:
     """A mean for each of a few levels; or a slope, and a mean for those without a number."""
     if column.may_be_measure:
         everyone, is_number = np.zeros_like(column.level), ~np.isnan(column.number)
@@ -225,7 +235,7 @@ def _beside_regression(fixed: Sequence[Term], sample: Sample, prior_means: Float
     return [Term(whole, _standardised(x)) for x in predicted.T if x.std() > 1e-8]
 
 
-def _random(levels: Sequence[Ints], region: Ints, present: Sequence[Ints] = ()) -> list[Term]:
+def _random_terms(levels: Sequence[Ints], region: Ints, present: Sequence[Ints] = ()) -> list[Term]:
     """A term for each way of dividing the persons that is new, and does not single them out.
 
     Levels within one `region` have a variance of their own, as a country's schools do.
@@ -237,19 +247,19 @@ def _random(levels: Sequence[Ints], region: Ints, present: Sequence[Ints] = ()) 
         seen.add(_signature(level))
         count = level.max() + 1
         linked = components(count + region.max() + 1, level, count + region)[:count]
-        linked[np.bincount(linked)[linked] < _OWN_VARIANCE] = -1
+        linked[np.bincount(linked)[linked] < _MIN_FOR_VARIANCE] = -1
         terms.append(Term(level, None, distinct_rows(linked)[0]))
     return terms
 
 
 def _signature(level: Ints) -> int:
-    """The same for the same division of the persons, however its levels are numbered."""
+    """A hash of a division of the persons, however its levels are numbered."""
     number, first = distinct_rows(level)
     return hash(first[number].tobytes())
 
 
 def _is_shared(level: Ints) -> bool:
-    """The effect of a level that one person has cannot be told from that person's ability."""
+    """Whether most persons share their level. A lone one's effect is that person's ability."""
     return bool((np.bincount(level)[level] > 1).mean() > 0.5)
 
 
@@ -258,12 +268,12 @@ def _varies(number: Floats) -> bool:
 
 
 def _standardised(number: Floats) -> Floats:
-    """With the mean in the place of a missing number."""
+    """The z-scores, with 0 for a missing number."""
     centred = np.nan_to_num(number - np.nanmean(number))
     return np.asarray(centred / centred.std())
 
 
-def _ranges(column: _Kept) -> Ints:
+def _ranges(column: _Covariate) -> Ints:
     """Tenths of the numbers, for a relation that is not straight, and a level for the rest."""
     cuts = np.nanquantile(column.number, np.arange(1, _FEW_LEVELS) / _FEW_LEVELS)
     return np.where(np.isnan(column.number), _FEW_LEVELS, np.searchsorted(cuts, column.number))
@@ -277,8 +287,11 @@ def _follows(level: Ints, total: Floats) -> bool:
     )
 
 
-def _from_responses(
-    schema: Schema, encoded: Encoded, kept: Mapping[str, _Kept], model: tuple[ModelGraph, Floats]
+def _derived_from_responses(
+    schema: Schema,
+    encoded: Encoded,
+    covariates: Mapping[str, _Covariate],
+    model: tuple[ModelGraph, Floats],
 ) -> list[str]:
     """The columns that were computed from the responses, as a total, a subscore or a route is.
 
@@ -287,31 +300,37 @@ def _from_responses(
     scores predict them better than they could predict ability itself.
     """
     answered = np.flatnonzero(encoded.everyone.lengths > 0)
-    if not kept or not len(answered):
+    if not covariates or not len(answered):
         return []
     tried = answered[:: 1 + len(answered) // _PERSONS_TRIED]
     responses = encoded.everyone.responses[tried].astype(float)
     common = np.bincount(responses.indices, minlength=responses.shape[1]) == len(tried)
     totals = responses.sum(axis=1) - np.diff(responses.indptr), responses @ common
-    echoes = [name for name, x in kept.items() if any(_follows(x.level[tried], t) for t in totals)]
-    numbers = [name for name, x in kept.items() if name not in echoes and _varies(x.number[tried])]
+    derived = [
+        name for name, x in covariates.items() if any(_follows(x.level[tried], t) for t in totals)
+    ]
+    numbers = [
+        name for name, x in covariates.items() if name not in derived and _varies(x.number[tried])
+    ]
     n_items = len(schema.items)
     if not numbers or len(tried) < 3 * n_items:
-        return echoes
+        return derived
     cell = responses.indices
     responses.data -= (np.bincount(cell, responses.data) / np.bincount(cell).clip(1))[cell]
     scores = responses @ membership(item_numbers(schema, encoded.cells), n_items)
-    cross = scores.T @ np.column_stack([_standardised(kept[x].number[tried]) for x in numbers])
+    cross = scores.T @ np.column_stack(
+        [_standardised(covariates[x].number[tried]) for x in numbers]
+    )
     explained = (cross * np.linalg.lstsq((scores.T @ scores).toarray(), cross)[0]).sum(axis=0)
     unexplained = (len(tried) - explained) / (len(tried) - n_items)
     least = (1 - _reliability(encoded, tried, *model)) / 2
-    return echoes + [name for name, left in zip(numbers, unexplained) if left < least]
+    return derived + [name for name, left in zip(numbers, unexplained) if left < least]
 
 
 def _reliability(encoded: Encoded, persons: Ints, graph: ModelGraph, point: Floats) -> float:
-    """The highest among these persons, who may differ much more than the fit's did."""
-    some = replace(
+    """The highest reliability among these persons, who may differ more than the fit's did."""
+    subset = replace(
         encoded, everyone=encoded.everyone.take(persons), has_prior=encoded.has_prior[persons]
     )
-    rows = reliabilities(score_persons(graph, some, point, Request()), np.ones(len(persons)))
+    rows = reliabilities(score_persons(graph, subset, point, Request()), np.ones(len(persons)))
     return max(value or 0.0 for row in rows for value in row.values())

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from irtlang import text
-from irtlang.analyses.linking.common_scale import Domain, Reporting
+from irtlang.analyses.linking.common_scale import CommonScale, Domain
 from irtlang.analyses.survey.statistics import Estimates, Pooled, inference
 from irtlang.coding.schema import MISSING_LEVEL
 from irtlang.grammar.diagnostics import counted, listed, refusal
@@ -25,8 +25,8 @@ COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Result:
-    """Of one group in one domain."""
+class GroupResult:
+    """The estimates of one group in one domain."""
 
     domain: Domain
     levels: tuple[str, ...]  # the cycle comes last
@@ -39,24 +39,27 @@ class Result:
     link_variances: list[Floats]  # for each of the domain's link errors
 
 
-def in_order(results: Sequence[Result]) -> tuple[list[Result], list[list[str]]]:
-    """With one spelling of each level, and each column's levels. Cycles go file by file."""
+def sorted_results(results: Sequence[GroupResult]) -> tuple[list[GroupResult], list[list[str]]]:
+    """The results in order, with one spelling of each level, and each column's levels.
+
+    Cycles go file by file.
+    """
     spelling: dict[tuple[int, str], str] = {}
-    results = [
-        replace(
-            r,
-            levels=tuple(spelling.setdefault((c, text.code(x)), x) for c, x in enumerate(r.levels)),
-        )
-        for r in results
-    ]
+
+    def respelled(levels: Sequence[str]) -> tuple[str, ...]:
+        return tuple(spelling.setdefault((c, text.code(x)), x) for c, x in enumerate(levels))
+
+    results = [replace(r, levels=respelled(r.levels)) for r in results]
     *others, _ = zip(*(r.levels for r in results))
-    order = [[*text.in_level_order(set(own) - {MISSING_LEVEL}), MISSING_LEVEL] for own in others]
+    order = [
+        [*text.in_level_order(set(column) - {MISSING_LEVEL}), MISSING_LEVEL] for column in others
+    ]
     by_file = (
-        text.in_level_order({r.levels[-1] for r in own})
-        for _, own in itertools.groupby(results, lambda r: r.block[0])
+        text.in_level_order({r.levels[-1] for r in of_file})
+        for _, of_file in itertools.groupby(results, lambda r: r.block[0])
     )
-    order.append(list(dict.fromkeys(label for own in by_file for label in own)))
-    ranks = [{label: k for k, label in enumerate(own)} for own in order]
+    order.append(list(dict.fromkeys(label for of_file in by_file for label in of_file)))
+    ranks = [{label: k for k, label in enumerate(column)} for column in order]
     domains = list(dict.fromkeys(r.domain.name for r in results))
     results.sort(
         key=lambda r: (domains.index(r.domain.name), *(k[x] for k, x in zip(ranks, r.levels)))
@@ -71,29 +74,31 @@ def in_order(results: Sequence[Result]) -> tuple[list[Result], list[list[str]]]:
     return results, order
 
 
-def pairs_of(
-    results: Sequence[Result],
+def compared_pairs(
+    results: Sequence[GroupResult],
     headings: Sequence[str],
     order: Sequence[Sequence[str]],
     compared: Sequence[tuple[str, str]],
-    reporting: Reporting,
-) -> tuple[list[tuple[int, Result, Result]], list[str]]:
+    common_scale: CommonScale,
+) -> tuple[list[tuple[int, GroupResult, GroupResult]], list[str]]:
     """(column, reference, focal) for each difference, and a caution if the trends are left out."""
     last, cycles, references = len(headings) - 1, order[-1], dict[int, str | None]()
     for name, level in compared:
         c = next((k for k, x in enumerate(headings) if text.matches(name, [x])), last)
         levels = {text.code(x): x for x in order[c]}
-        found = level and (levels.get(text.code(level)) or text.find(level, order[c], "level"))
-        references[c] = found or None
+        stated = level and (levels.get(text.code(level)) or text.find(level, order[c], "level"))
+        references[c] = stated or None
     cautions = []
-    if reporting.n_links and reporting.n_links != max(len(cycles) - 1, bool(reporting.moved)):
+    if common_scale.n_links and common_scale.n_links != max(
+        len(cycles) - 1, bool(common_scale.moved)
+    ):
         raise refusal(
             "wrong-length",
-            f"there are {counted(reporting.n_links, 'link error')} for "
+            f"there are {counted(common_scale.n_links, 'link error')} for "
             f"{counted(len(cycles), 'cycle')} ({listed(cycles)})",
             hint="give one for each cycle before the last; `--cycle` names the cycles' column",
         )
-    if reporting.n_links:
+    if common_scale.n_links:
         references.setdefault(last, None)
     elif len(cycles) > 1:
         hint = "give `--link DIR` or `--link-error POINTS`, which is 0 only if no item changed"
@@ -103,20 +108,27 @@ def pairs_of(
             )
         cautions.append(f"The cycles are not compared, as that needs the link error: {hint}.")
 
-    pairs: list[tuple[int, Result, Result]] = []
+    pairs: list[tuple[int, GroupResult, GroupResult]] = []
     for c, reference in references.items():
-        alike: dict[tuple[str, ...], list[Result]] = {}
+        peers: dict[tuple[str, ...], list[GroupResult]] = {}
         for r in results:
             if r.levels[c] != MISSING_LEVEL:
-                alike.setdefault((r.domain.name, *r.levels[:c], *r.levels[c + 1 :]), []).append(r)
-        if not reference and sum(math.comb(len(own), 2) for own in alike.values()) > MOST_PAIRS:
+                peers.setdefault((r.domain.name, *r.levels[:c], *r.levels[c + 1 :]), []).append(r)
+        if (
+            not reference
+            and sum(math.comb(len(members), 2) for members in peers.values()) > MOST_PAIRS
+        ):
             hint = f"compare with one level, as in `--compare {headings[c]}={order[c][0]}`"
             raise refusal(
                 "too-large", f"`{headings[c]}` makes more than {MOST_PAIRS:,} pairs", hint=hint
             )
-        for own in alike.values():
-            firsts = [a for a in own if a.levels[c] == reference]
-            every = itertools.product(firsts, own) if reference else itertools.combinations(own, 2)
+        for members in peers.values():
+            firsts = [a for a in members if a.levels[c] == reference]
+            every = (
+                itertools.product(firsts, members)
+                if reference
+                else itertools.combinations(members, 2)
+            )
             pairs += [
                 (c, a, b)
                 for a, b in every
@@ -126,13 +138,14 @@ def pairs_of(
     return sorted(pairs, key=lambda pair: domains.index(pair[1].domain.name)), cautions
 
 
-def of_group(result: Result, shown: Sequence[str]) -> dict[str, object]:
+def group_labels(result: GroupResult, shown: Sequence[str]) -> dict[str, object]:
     return {**dict(zip(shown, result.levels)), "n": result.n, "total_weight": result.total_weight}
 
 
-def of_pair(
-    c: int, reference: Result, focal: Result, shown: Sequence[str], cycles: Sequence[str]
-) -> tuple[Result, dict[str, object], Pooled]:
+def pair_difference(
+    c: int, reference: GroupResult, focal: GroupResult, shown: Sequence[str], cycles: Sequence[str]
+) -> tuple[GroupResult, dict[str, object], Pooled]:
+    """The focal group, the labels of its difference from the reference, and that difference."""
     if reference.block == focal.block and reference.samples & focal.samples:
         pooled = focal.estimates.minus(reference.estimates).pooled()
     else:
@@ -146,16 +159,17 @@ def of_pair(
     return focal, labels | pair, pooled
 
 
-def table_of(
-    rows: Sequence[tuple[Result, dict[str, object], Pooled]],
+def results_table(
+    rows: Sequence[tuple[GroupResult, dict[str, object], Pooled]],
     statistics: Sequence[str],
     without: Sequence[str],
     shown: Sequence[str] = (),
 ) -> pd.DataFrame:
+    """A row for each statistic of each group or pair, `without` some columns."""
     if not rows:
         ours = [name for name in COLUMNS.split() if name not in ("n", "total_weight")]
         return pd.DataFrame(columns=[ours[0], *shown, *ours[1:]])
-    labels = pd.DataFrame([{"domain": r.domain.name or None, **own} for r, own, _ in rows])
+    labels = pd.DataFrame([{"domain": r.domain.name or None, **columns} for r, columns, _ in rows])
     labels = labels.loc[labels.index.repeat([len(pooled.estimate) for *_, pooled in rows])]
     levels = [level for r, *_ in rows for level in (*[None] * len(statistics), *r.domain.levels)]
     names = [x for r, *_ in rows for x in (*statistics, *["percent"] * len(r.domain.levels))]

@@ -25,43 +25,47 @@ _PLAUSIBLE = (
 
 def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str]]:
     """Each domain's columns. `wanted` holds domains, names with `*`, or one domain's columns."""
-    found: dict[str, list[str]] = {}
+    selected: dict[str, list[str]] = {}
     for column in table.columns:
         parts = next(filter(None, (re.fullmatch(p, column, re.I) for p in _PLAUSIBLE)), None)
         if parts:
-            name = next(iter(text.matches(parts["name"], list(found))), parts["name"] or "")
-            found.setdefault(name, []).append(column)
-    found = {name: text.in_natural_order(own) for name, own in found.items() if len(own) > 1}
+            name = next(iter(text.matches(parts["name"], list(selected))), parts["name"] or "")
+            selected.setdefault(name, []).append(column)
+    selected = {
+        name: text.in_natural_order(domain) for name, domain in selected.items() if len(domain) > 1
+    }
     if len(wanted) > 1 and all(text.matches(name, table.columns) for name in wanted):
-        found = {"": [named(table, name) for name in wanted]}
+        selected = {"": [named(table, name) for name in wanted]}
     elif not wanted:
-        found = _to_report(found, table)
+        selected = _to_report(selected, table)
     else:
-        domains, found = found, {}
+        domains, selected = selected, {}
         for name in wanted:
-            own = text.matches(name, list(domains))[:1]
-            if not own and domains and "*" not in name and not _starts(table, name):
+            columns = text.matches(name, list(domains))[:1]
+            if not columns and domains and "*" not in name and not _starts(table, name):
                 text.find(name, list(domains), "domain", where=f" in {table.name}")
-            found |= {own[0]: domains[own[0]]} if own else {name: matching(table, name)}
-    if not found or min(map(len, found.values())) < 2:
+            selected |= (
+                {columns[0]: domains[columns[0]]} if columns else {name: matching(table, name)}
+            )
+    if not selected or min(map(len, selected.values())) < 2:
         raise refusal(
             "unknown-name",
             f"{table.name} has no set of two or more plausible values"
             + (f" called {listed(wanted)}" if wanted else ", such as `pv1` and `pv2`"),
             hint="name their columns with `--values`, or put a saved fit before the data",
         )
-    return found
+    return selected
 
 
 def _to_report(domains: dict[str, list[str]], table: Table) -> dict[str, list[str]]:
-    """Of the forms in which `score` writes a dimension's values, those in score points count."""
+    """The domains to report. Of the forms that `score` writes, those in score points count."""
     forms: dict[tuple[bool, str], str] = {}
     for name in sorted(domains, key=len):
         if not re.match(r"(total_)?level(_|$)", name):
-            plain = re.sub(r"^(total(_|$))?(scaled(_|$))?", "", name)
-            forms[bool(re.match(r"total(_|$)", name)), plain] = name
-    for (is_total, plain), name in forms.items():
-        net = forms.get((False, plain), name)
+            stem = re.sub(r"^(total(_|$))?(scaled(_|$))?", "", name)
+            forms[bool(re.match(r"total(_|$)", name)), stem] = name
+    for (is_total, stem), name in forms.items():
+        net = forms.get((False, stem), name)
         if is_total and table.text(domains[net][0]) != table.text(domains[name][0]):
             raise refusal(
                 "ambiguous",
@@ -71,8 +75,8 @@ def _to_report(domains: dict[str, list[str]], table: Table) -> dict[str, list[st
                 f"`--values {name}` if to the persons; or fit with `facet ... ! of=test;` or "
                 "`of=persons`",
             )
-    plain_of = {name: plain for (_, plain), name in forms.items()}
-    return {plain_of[name]: names for name, names in domains.items() if name in plain_of}
+    stem_of = {name: stem for (_, stem), name in forms.items()}
+    return {stem_of[name]: names for name, names in domains.items() if name in stem_of}
 
 
 def _starts(table: Table, name: str) -> bool:

@@ -15,7 +15,7 @@ from irtlang.graph.design import Clustered, Replicated, SampleDesign
 
 @dataclass(frozen=True)
 class Replicates:
-    """A variance is the sum of each factor times its replicate's squared change of the estimate."""
+    """Replicate weights. A variance sums each factor times its replicate's squared change."""
 
     names: tuple[str, ...]
     factors: Floats  # (replicates,)
@@ -30,7 +30,7 @@ class Replicates:
 
 
 def replicates_of(design: SampleDesign, persons: Ints) -> Replicates:
-    """For these persons, who make up whole samples.
+    """The replicates for these persons, who make up whole samples.
 
     Where several samples or clusters share a replicate, one whose factor is below the shared one
     has its changes shrunk to match.
@@ -46,12 +46,12 @@ def _as_given(design: Replicated, persons: Ints) -> Replicates:
     factors = design.factors[samples].max(axis=0)
     shrunk = np.sqrt(design.factors / np.where(factors > 0, factors, 1.0))
 
-    def of(some: Ints) -> Floats:
-        change = design.changes[some] * shrunk[design.sample[some]]
+    def of(rows: Ints) -> Floats:
+        change = design.changes[rows] * shrunk[design.sample[rows]]
         return np.asarray(1 + change)
 
-    def at(some: Ints, replicate: Ints) -> Floats:
-        change = design.changes[some, replicate] * shrunk[design.sample[some], replicate]
+    def at(rows: Ints, replicate: Ints) -> Floats:
+        change = design.changes[rows, replicate] * shrunk[design.sample[rows], replicate]
         return np.asarray(1 + change)
 
     names = tuple(dict.fromkeys(design.methods[s] for s in samples))
@@ -69,19 +69,19 @@ def _jackknife(design: Clustered, persons: Ints) -> Replicates:
         slot[used] = np.searchsorted(used, design.shuffled[used]) % MOST_REPLICATES
     count = int(slot.max()) + 1
     others = np.maximum(sizes - 1, 1)
-    own_factors, factors = design.copies * others / sizes, np.full(count, 1e-300)
-    np.maximum.at(factors, slot[used], own_factors[used])
-    step = np.sqrt(own_factors / factors[slot]) / others
+    cluster_factors, factors = design.copies * others / sizes, np.full(count, 1e-300)
+    np.maximum.at(factors, slot[used], cluster_factors[used])
+    step = np.sqrt(cluster_factors / factors[slot]) / others
     places = design.stratum[used], slot[used]
     shape = int(design.stratum.max()) + 1, count
     raised = sparse.csr_array(((step * (sizes > 1))[used], places), shape=shape)
     # Where a stratum has one cluster, raising it shows as much as leaving it out.
-    own_change = np.where(sizes > 1, -step * sizes / design.copies, step)
+    left_out_change = np.where(sizes > 1, -step * sizes / design.copies, step)
 
-    def of(some: Ints) -> Floats:
-        cluster = design.cluster[some]
+    def of(rows: Ints) -> Floats:
+        cluster = design.cluster[rows]
         change = raised[design.stratum[cluster]].toarray()
-        change[np.arange(len(some)), slot[cluster]] += own_change[cluster]
+        change[np.arange(len(rows)), slot[cluster]] += left_out_change[cluster]
         return np.where(change < -1 + 1e-12, 0.0, 1 + change)
 
     name = "the stratified jackknife (JKn)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from irtlang.analyses.survey.text import population
+from irtlang.analyses.survey.text import population_text
 from irtlang.render import outputs
 from irtlang.render.tables import Tabular
 
@@ -21,4 +21,4 @@ class Population(Tabular):
     differences: pd.DataFrame  # the same for pairs: the `focal` level less the `reference`
 
     def __str__(self) -> str:
-        return population(self.summary)
+        return population_text(self.summary)

@@ -41,7 +41,9 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True)
-class Asked:
+class SurveyRequest:
+    """What `summarise` is asked to read from each file."""
+
     by: Sequence[str]
     cycle: str | None
     domains: Sequence[str]
@@ -50,7 +52,9 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SurveyFile:
+    """One file's groups, design and plausible values."""
+
     name: str
     headings: list[str]  # the columns of `by` and then that of the cycle, as the file spells them
     groups: list[tuple[str, ...]]  # their levels
@@ -61,17 +65,20 @@ class Drawn:
     cautions: list[str]
 
 
-def read_drawn(
-    fit: Fit | None, data: DataSource, asked: Asked, label: str | None, seed: int
-) -> Drawn:
-    """`label` is the file's cycle. Without one, and without such a column, that is left empty."""
+def read_survey_file(
+    fit: Fit | None, data: DataSource, request: SurveyRequest, label: str | None, seed: int
+) -> SurveyFile:
+    """Reads a file's plausible values, or draws them from `fit`.
+
+    `label` is the file's cycle. Without one, and without such a column, that is left empty.
+    """
     table = file = read_table(data, fit.schema.headers if fit else ())
     if fit is None:
         refuse_summaries(table, can_select=False)
-        names = plausible_columns(table, asked.domains)
+        names = plausible_columns(table, request.domains)
         persons = Persons(table, *[np.arange(table.n_rows)] * 2)
         active, rows = np.ones(len(persons), bool), Rows()
-        taken = [name for own in names.values() for name in own]
+        taken = [name for columns in names.values() for name in columns]
     else:
         for name in facets.unstated(fit.schema):
             raise facets.unstated_role(name, "population results depend", then="; then fit again")
@@ -83,21 +90,21 @@ def read_drawn(
         active, rows = encoded.has_prior, fit.schema.rows
         taken = [c for name in fit.schema.headers for c in text.matches(name, table.columns)]
 
-    cycle = _cycle_column(table, asked.cycle) if label is None else None
-    of_cycle = {text.folded(name) for name in (cycle or CYCLE, asked.cycle or CYCLE, CYCLE)}
-    headings = [named(table, x) for x in asked.by if text.folded(x) not in of_cycle]
+    cycle = _cycle_column(table, request.cycle) if label is None else None
+    of_cycle = {text.folded(name) for name in (cycle or CYCLE, request.cycle or CYCLE, CYCLE)}
+    headings = [named(table, x) for x in request.by if text.folded(x) not in of_cycle]
     levels = [_levels(persons, name, fit) for name in headings]
     whole = Levels((label or "",), np.zeros(len(persons), int))
     levels.append(_levels(persons, cycle, fit) if cycle else whole)
-    group, first = distinct_rows(*(own.index for own in levels))
+    group, first = distinct_rows(*(level.index for level in levels))
     if len(first) > MOST_GROUPS:
         raise refusal(
             "too-large",
             f"{table.name} has {len(first):,} groups, and the most is {MOST_GROUPS:,}",
             hint="name fewer columns in `--by`, or columns with fewer levels",
         )
-    groups = [tuple(own.labels[own.index[person]] for own in levels) for person in first]
-    choices = asked.design
+    groups = [tuple(level.labels[level.index[person]] for level in levels) for person in first]
+    choices = request.design
     if fit and _declines_design(fit) and not choices.names_design:
         choices = replace(choices, replicates=[NONE])
     design = weights.read_design(persons, choices, active, levels[-1].index, rows, taken, file)
@@ -105,21 +112,21 @@ def read_drawn(
     notes = list(design.words)
     values: Mapping[str, Callable[[], Floats]]
     if fit is None:
-        values = {d: partial(plausible_values, table, own) for d, own in names.items()}
-        runs = [f"{own[0]} to {own[-1]}" for own in names.values()]
+        values = {d: partial(plausible_values, table, columns) for d, columns in names.items()}
+        runs = [f"{columns[0]} to {columns[-1]}" for columns in names.values()]
         notes.append(f"Plausible values: {listed(runs, 4)}.")
     else:
-        values, words = _draw(fit, encoded, group, design, asked, seed)
+        values, words = _draw(fit, encoded, group, design, request, seed)
         notes += words
         if not active.all():
             notes.append(f"Left out, as by the fit: {counted((~active).sum(), 'person')}.")
     cautions = list(_unlike_fit(fit, encoded, design)) if fit else []
     headings.append(cycle or CYCLE)
-    return Drawn(table.name, headings, groups, group, design, values, notes, cautions)
+    return SurveyFile(table.name, headings, groups, group, design, values, notes, cautions)
 
 
 def _declines_design(fit: Fit) -> bool:
-    """`sample ! replicates=none;` is the one `sample` that leaves a fit without a design."""
+    """Whether the spec has `sample ! replicates=none;`, the one `sample` without a design."""
     with suppress(Refusal):  # an earlier release's spec may no longer parse
         return fit.schema.rows.sampling is None and parse_spec(fit.spec_text).sample is not None
     return False
@@ -129,10 +136,10 @@ def _unlike_fit(fit: Fit, encoded: Encoded, design: weights.Design) -> Iterator[
     """Why the groups' means are not the fit's, even for the fit's own data."""
     of_fit = fit.schema.rows.weight
     if not weights.is_same_weight(design.weight, of_fit):
-        used, own = (f"`{x.name}`" if x else "no weights" for x in (design.weight, of_fit))
+        used, in_fit = (f"`{x.name}`" if x else "no weights" for x in (design.weight, of_fit))
         yield (
-            f"These results use {used}, and the fit used {own}, so its groups' means differ from "
-            f"these. `--weight {of_fit.name if of_fit else NONE}` gives the fit's."
+            f"These results use {used}, and the fit used {in_fit}, so its groups' means differ "
+            f"from these. `--weight {of_fit.name if of_fit else NONE}` gives the fit's."
         )
     absent = int(np.count_nonzero(design.weights[encoded.everyone.lengths == 0]))
     if absent and (fit.schema.covariate_columns or facets.terms_of(fit.schema, "persons")):
@@ -140,11 +147,13 @@ def _unlike_fit(fit: Fit, encoded: Encoded, design: weights.Design) -> Iterator[
             f"These results count {counted(absent, 'person')} without responses, by their "
             "background. The fit's means are of those who responded."
         )
-    wide = {dimension.name for dimension in fit.schema.dimensions if not dimension.nested}
+    primary = {dimension.name for dimension in fit.schema.dimensions if not dimension.nested}
     means = Counter(
         (*row["levels"], row["estimate"])
         for row in fit.summary["parameters"]
-        if row["kind"] == "mean" and wide.issuperset(row["levels"]) and row["estimate"] is not None
+        if row["kind"] == "mean"
+        and primary.issuperset(row["levels"])
+        and row["estimate"] is not None
     )
     if max(means.values(), default=0) > 1:
         yield (
@@ -153,10 +162,10 @@ def _unlike_fit(fit: Fit, encoded: Encoded, design: weights.Design) -> Iterator[
         )
 
 
-def _cycle_column(table: Table, given: str | None) -> str | None:
-    """A `year` may be a school year, whose levels are no separate samples."""
-    if given is not None:
-        return None if text.folded(given) == NONE else named(table, given)
+def _cycle_column(table: Table, stated: str | None) -> str | None:
+    """The column of the cycle. A `year` must hold calendar years, not school years."""
+    if stated is not None:
+        return None if text.folded(stated) == NONE else named(table, stated)
     years = [
         name
         for name in known(table, "year")
@@ -166,48 +175,60 @@ def _cycle_column(table: Table, given: str | None) -> str | None:
 
 
 def _levels(persons: Persons, name: str, fit: Fit | None) -> Levels:
-    """After the fit's `missing` and `recode`."""
+    """The persons' levels in a column, after the fit's `missing` and `recode`."""
     column = Column(name)
     if fit is not None:
         with suppress(Refusal):  # its statements may name columns that these data lack
             column = columns.describe(parse_spec(fit.spec_text), persons.table, name)
-        for own in (*fit.schema.facets, *fit.schema.groups.columns, *fit.schema.covariate_columns):
-            if text.folded(own.name) == text.folded(name):
-                column = Column(name, own.missing, own.recode)
-    found = weights.levels_of(persons, column)
-    column_contents.refuse_as_levels(name, found.labels, np.bincount(found.index), None)
-    return found
+        for fitted in (
+            *fit.schema.facets,
+            *fit.schema.groups.columns,
+            *fit.schema.covariate_columns,
+        ):
+            if text.folded(fitted.name) == text.folded(name):
+                column = Column(name, fitted.missing, fitted.recode)
+    levels = weights.levels_of(persons, column)
+    column_contents.refuse_as_levels(name, levels.labels, np.bincount(levels.index), None)
+    return levels
 
 
 def _draw(
-    fit: Fit, encoded: Encoded, group: Ints, design: weights.Design, asked: Asked, seed: int
+    fit: Fit,
+    encoded: Encoded,
+    group: Ints,
+    design: weights.Design,
+    request: SurveyRequest,
+    seed: int,
 ) -> tuple[dict[str, Callable[[], Floats]], list[str]]:
+    """Draws plausible values for each domain, and says how."""
     schema, everyone = fit.schema, encoded.everyone
-    wide = [d.name for d in schema.dimensions if not d.nested]
-    chosen = [text.find(name, wide, "dimension", where=" in the fit") for name in asked.domains]
+    primary = [d.name for d in schema.dimensions if not d.nested]
+    chosen = [
+        text.find(name, primary, "dimension", where=" in the fit") for name in request.domains
+    ]
     graph, point = fitted_graph(schema, encoded, fit.values)
     conditions = for_groups(
         everyone, group, design.sample, design.weights, design.frequencies, design.plan
     )
     drawn = conditioned_values(
-        graph, encoded, point, conditions, Request((), asked.plausible, seed)
+        graph, encoded, point, conditions, Request((), request.plausible, seed)
     )
     values = np.stack(list(drawn.values()), axis=2)
     used = [c.name for c in (*schema.groups.columns, *schema.covariate_columns)]
     used += ["the groups reported", *[CLUSTERS] * (design.plan is not None)]
-    words = [f"{asked.plausible} plausible values were drawn, conditioned on {listed(used, 8)}."]
-    if (kept := facet_shifts(schema, encoded, fit.values).kept) is not None:
-        values += kept[:, :, None]
+    words = [f"{request.plausible} plausible values were drawn, conditioned on {listed(used, 8)}."]
+    if (shift := facet_shifts(schema, encoded, fit.values).kept) is not None:
+        values += shift[:, :, None]
     words += facets.in_words(schema)
     # Draws for a group that never met a domain would only repeat what the model assumed.
-    met = replace(everyone, weights=design.weights, group=group, n_groups=group.max() + 1).tally
-    tested = membership(met.group, group.max() + 1, met.counts.sum(axis=1)).T
-    untested = (tested @ graph.cells.loads[met.cell] == 0)[group]
+    tally = replace(everyone, weights=design.weights, group=group, n_groups=group.max() + 1).tally
+    tested = membership(tally.group, group.max() + 1, tally.counts.sum(axis=1)).T
+    untested = (tested @ graph.cells.loads[tally.cell] == 0)[group]
     values[untested] = np.nan
     if untested[design.weights > 0][:, list(graph.latent.primary)].any():
         words.append("A group in which nobody answered an item of a domain has no results for it.")
     return {
         dimension.name: values[:, d].copy
         for d, dimension in enumerate(schema.dimensions)
-        if dimension.name in (chosen or wide)
+        if dimension.name in (chosen or primary)
     }, words

@@ -20,14 +20,16 @@ _TIE = 1 - 1e-12  # a running sum that reaches its target but for rounding has r
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Thresholds:
+    """Where the percentiles and the proficiency levels divide a distribution."""
+
     shares: Floats  # below each percentile, from 0 to 1
     cuts: Floats  # a value at a cut point is in the level above
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """Of one group, or of the difference between two."""
+    """The statistics of one group, or of a difference, for each plausible value."""
 
     values: Floats  # (plausible values, statistics)
     variances: Floats  # the same: of sampling
@@ -35,7 +37,7 @@ class Estimates:
     df: float  # of `variances`
 
     def minus(self, other: Estimates) -> Estimates:
-        """For two groups of one sample. Without replicates they are uncorrelated."""
+        """The difference of two groups of one sample. Without replicates they are uncorrelated."""
         values, df = self.values - other.values, min(self.df, other.df)
         if self.deviations is None or other.deviations is None:
             return Estimates(values, self.variances + other.variances, None, df)
@@ -43,35 +45,40 @@ class Estimates:
         return Estimates(values, (deviations**2).sum(axis=0), deviations, df)
 
     def pooled(self) -> Pooled:
-        """Rubin's rules."""
+        """Combines the plausible values by Rubin's rules."""
         count, sampling = len(self.values), self.variances.mean(axis=0)
         imputation = (1 + 1 / count) * self.values.var(axis=0, ddof=1)
-        doubt = sampling**2 / self.df + imputation**2 / (count - 1)
-        return Pooled(self.values.mean(axis=0), np.array([sampling, imputation, 0 * doubt]), doubt)
+        df_terms = sampling**2 / self.df + imputation**2 / (count - 1)
+        return Pooled(
+            self.values.mean(axis=0), np.array([sampling, imputation, 0 * df_terms]), df_terms
+        )
 
 
 @dataclass(frozen=True)
 class Pooled:
+    """Statistics over all plausible values, with the parts of their variance."""
+
     estimate: Floats  # (statistics,)
     parts: Floats  # (3, statistics): the variance from sampling, imputation and linking
-    doubt: Floats  # the sum of each part's square over its degrees of freedom
+    df_terms: Floats  # the sum of each part's square over its degrees of freedom
 
     def minus(self, other: Pooled) -> Pooled:
-        """For independent samples."""
+        """The difference of independent samples."""
         return Pooled(
-            self.estimate - other.estimate, self.parts + other.parts, self.doubt + other.doubt
+            self.estimate - other.estimate, self.parts + other.parts, self.df_terms + other.df_terms
         )
 
     def linked(self, variance: Floats, df: float) -> Pooled:
+        """Adds the variance of a link."""
         parts = self.parts + np.outer([0, 0, 1], variance)
-        return Pooled(self.estimate, parts, self.doubt + variance**2 / df)
+        return Pooled(self.estimate, parts, self.df_terms + variance**2 / df)
 
 
-def inference(estimate: Floats, parts: Floats, doubt: Floats) -> dict[str, Floats]:
+def inference(estimate: Floats, parts: Floats, df_terms: Floats) -> dict[str, Floats]:
     """The columns of a table, with Satterthwaite's degrees of freedom and a 95% interval."""
     total = parts.sum(axis=0)
     total = np.where(total > 1e-20 * (1 + estimate**2), total, np.nan)
-    se, df = np.sqrt(total), total**2 / np.maximum(doubt, total**2 / 1e9)
+    se, df = np.sqrt(total), total**2 / np.maximum(df_terms, total**2 / 1e9)
     margin = special.stdtrit(df, 0.975) * se
     return {
         "estimate": estimate,
@@ -87,26 +94,30 @@ def inference(estimate: Floats, parts: Floats, doubt: Floats) -> dict[str, Float
 class Group:
     """The `persons` of one group, with (persons, plausible values) and positive weights."""
 
-    def __init__(self, persons: Ints, values: Floats, weights: Floats, wanted: Wanted) -> None:
-        self.persons, self.weights, self.wanted = persons, weights, wanted
+    def __init__(
+        self, persons: Ints, values: Floats, weights: Floats, thresholds: Thresholds
+    ) -> None:
+        self.persons, self.weights, self.thresholds = persons, weights, thresholds
         self.total = float(weights.sum())
         self.values = np.ascontiguousarray(values.T)
         self.order = np.argsort(self.values, axis=1)
         self.below = np.cumsum(weights[self.order], axis=1) / self.total
         self.mean = self.values @ weights / self.total
         self.sd = np.sqrt((self.values - self.mean[:, None]) ** 2 @ weights / self.total)
-        self.percentiles = self._quantiles(np.tile(wanted.shares, (len(self.mean), 1)))
+        self.percentiles = self._quantiles(np.tile(thresholds.shares, (len(self.mean), 1)))
         self.statistics = np.column_stack(
-            [self.mean, self.sd, self.percentiles, self._levels(wanted.cuts)]
+            [self.mean, self.sd, self.percentiles, self._levels(thresholds.cuts)]
         )
 
     def independent(self, frequencies: bool) -> Estimates:
-        """By linearisation, as if each person had been drawn alone."""
+        """The estimates with variances by linearisation, as if each person were drawn alone."""
         size = self.total if frequencies else len(self.weights)
         squared = self.weights if frequencies else self.weights**2
-        centre = sum(self._terms(some) @ self.weights[some] for some in self._batches(1))
+        centre = sum(self._terms(batch) @ self.weights[batch] for batch in self._batches(1))
         centre = np.asarray(centre)[..., None] / self.total
-        sums = sum((self._terms(some) - centre) ** 2 @ squared[some] for some in self._batches(1))
+        sums = sum(
+            (self._terms(batch) - centre) ** 2 @ squared[batch] for batch in self._batches(1)
+        )
         variances = np.asarray(sums) / self.total**2 * (size / (size - 1) if size > 1 else np.nan)
         variances[:, 1] /= np.maximum(2 * self.sd, 1e-100) ** 2
         variances[:, self._of_percentiles] *= self._sparsity(variances) ** 2
@@ -114,10 +125,11 @@ class Group:
         return Estimates(self.statistics, variances, None, max(1.0, effective - 1))
 
     def replicated(self, replicates: Replicates) -> Estimates:
+        """The estimates with variances from replicate weights."""
         count, shape = replicates.count, self.statistics.shape
         sums, totals = np.zeros((count, self.statistics.size)), np.zeros(count)
         products = np.zeros((count + 1, count + 1))
-        for persons, terms, weights, squares in self._alike(replicates):
+        for persons, terms, weights, squares in self._replicate_sets(replicates):
             ratios = replicates.ratios(persons)
             sums += (terms @ ratios).T
             totals += weights @ ratios
@@ -138,7 +150,7 @@ class Group:
         if replicates.at is None:
             # A jackknife moves a percentile past too few persons, and would overstate its error.
             moved[..., self._of_percentiles] *= -self._sparsity(np.tensordot(factors, moved**2, 1))
-        elif len(self.wanted.shares):
+        elif len(self.thresholds.shares):
             moved[..., self._of_percentiles] = self._percentiles(replicates) - self.percentiles
         deviations = np.sqrt(factors)[:, None, None] * moved
 
@@ -153,14 +165,14 @@ class Group:
         return Estimates(self.statistics, (deviations**2).sum(axis=0), deviations, df)
 
     def link_variance(self, covariance: Floats) -> Floats:
-        """(statistics,): under this covariance of the (slope, shift) of a line through the values.
+        """(statistics,): their variance under this covariance of a line's (slope, shift).
 
         A share moves by half of what it does when its cut points go one error down and one up.
         """
         sizes, directions = np.linalg.eigh(covariance)
-        variance, found = np.zeros(self.statistics.shape[1]), self.statistics.mean(axis=0)
+        variance, estimates = np.zeros(self.statistics.shape[1]), self.statistics.mean(axis=0)
         for slope, shift in (directions * np.sqrt(sizes.clip(0))).T:
-            moved, cuts = slope * found + shift, self.wanted.cuts
+            moved, cuts = slope * estimates + shift, self.thresholds.cuts
             moved[1] -= shift
             down, up = (self._levels(cuts + sign * (slope * cuts + shift)) for sign in (-1, 1))
             moved[self._of_percentiles.stop :] = (down - up).mean(axis=0) / 2
@@ -169,36 +181,38 @@ class Group:
 
     @property
     def _of_percentiles(self) -> slice:
-        return slice(2, 2 + len(self.wanted.shares))
+        return slice(2, 2 + len(self.thresholds.shares))
 
-    def _alike(self, replicates: Replicates) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
-        """Sets whose weights vary alike, in batches.
+    def _replicate_sets(
+        self, replicates: Replicates
+    ) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
+        """Sets of persons whose weights vary alike, in batches.
 
         Each has one of its persons, and its sums of weighted terms, weights and squared weights.
         """
         size = self.statistics.size
         if replicates.clusters is None:
-            for some in self._batches(replicates.count):
-                weights = self.weights[some]
-                terms = self._terms(some).reshape(size, -1) * weights
-                yield self.persons[some], terms, weights, weights**2
+            for batch in self._batches(replicates.count):
+                weights = self.weights[batch]
+                terms = self._terms(batch).reshape(size, -1) * weights
+                yield self.persons[batch], terms, weights, weights**2
             return
         cluster, first = distinct_rows(replicates.clusters[self.persons])
         sums = np.zeros((size, len(first)))
-        for some in self._batches(1):
-            members = membership(cluster[some], len(first), self.weights[some])
-            sums += self._terms(some).reshape(size, -1) @ members
+        for batch in self._batches(1):
+            members = membership(cluster[batch], len(first), self.weights[batch])
+            sums += self._terms(batch).reshape(size, -1) @ members
         totals, squares = (np.bincount(cluster, self.weights**k).astype(float) for k in (1, 2))
-        for some in batches(len(first), VALUES_AT_A_TIME // replicates.count):
-            yield self.persons[first[some]], sums[:, some], totals[some], squares[some]
+        for batch in batches(len(first), VALUES_AT_A_TIME // replicates.count):
+            yield self.persons[first[batch]], sums[:, batch], totals[batch], squares[batch]
 
     def _batches(self, width: int) -> list[slice]:
         size = VALUES_AT_A_TIME // max(width, self.statistics.size)
         return list(batches(len(self.weights), size))
 
-    def _terms(self, some: slice) -> Floats:
+    def _terms(self, batch: slice) -> Floats:
         """(plausible values, statistics, persons): each statistic follows from their means."""
-        values, cuts = self.values[:, None, some], self.wanted.cuts
+        values, cuts = self.values[:, None, batch], self.thresholds.cuts
         centred = values - self.mean[:, None, None]
         levels = np.arange(len(cuts) + 1 if len(cuts) else 0)[:, None]
         within = 100.0 * (np.searchsorted(cuts, values, "right") == levels)
@@ -206,7 +220,9 @@ class Group:
 
     def _quantiles(self, shares: Floats) -> Floats:
         """The least value with at least this share at or below it, for (plausible values, any)."""
-        places = [np.searchsorted(below, own * _TIE) for below, own in zip(self.below, shares)]
+        places = [
+            np.searchsorted(below, wanted * _TIE) for below, wanted in zip(self.below, shares)
+        ]
         at = np.minimum(places, len(self.weights) - 1)
         return np.take_along_axis(self.values, np.take_along_axis(self.order, at, 1), 1)
 
@@ -220,31 +236,33 @@ class Group:
         return 100 * np.diff(below, prepend=0, append=1) if len(cuts) else below
 
     def _sparsity(self, variances: Floats) -> Floats:
-        """Woodruff's: how far a percentile moves for each unit of the share below it."""
+        """How far a percentile moves for each unit of the share below it, by Woodruff's method."""
         margin = _Z * np.sqrt(np.nan_to_num(variances[:, self._of_percentiles]))
-        low, high = ((self.wanted.shares + sign * margin).clip(0, 1) for sign in (-1, 1))
+        low, high = ((self.thresholds.shares + sign * margin).clip(0, 1) for sign in (-1, 1))
         widths = self._quantiles(high) - self._quantiles(low)
         return np.asarray(widths / np.maximum(high - low, 1e-100))
 
     def _percentiles(self, replicates: Replicates) -> Floats:
-        """(replicates, plausible values, percentiles): first the run of persons, then the one."""
+        """(replicates, plausible values, percentiles), found first by run, then by person."""
         assert replicates.at is not None
         size, length = len(self.weights), int(np.sqrt(len(self.weights) / 4)) + 1
         n_runs, each = -(-size // length), np.arange(replicates.count)[:, None]
         run = np.empty(self.order.shape, np.int32)
         np.put_along_axis(run, self.order, np.arange(size) // length, 1)
         totals = np.zeros((len(run), n_runs + 1, replicates.count))
-        for some in self._batches(replicates.count):
-            weights = replicates.ratios(self.persons[some]) * self.weights[some, None]
-            for m, own in enumerate(run):
-                totals[m, 1:] += membership(own[some], n_runs).T @ weights
-        found = []
+        for batch in self._batches(replicates.count):
+            weights = replicates.ratios(self.persons[batch]) * self.weights[batch, None]
+            for m, of_person in enumerate(run):
+                totals[m, 1:] += membership(of_person[batch], n_runs).T @ weights
+        percentiles = []
         for values, order, before in zip(self.values, self.order, totals.cumsum(axis=1)):
-            target = before[-1, :, None] * self.wanted.shares * _TIE
+            target = before[-1, :, None] * self.thresholds.shares * _TIE
             first = (before[1:, :, None] < target).sum(axis=0)
             inside = order[np.minimum(first[..., None] * length + np.arange(length), size - 1)]
             ratios = replicates.at(self.persons[inside], each[..., None])
             running = (ratios * self.weights[inside]).cumsum(axis=2)
             place = (running < (target - before[first, each])[..., None]).sum(axis=2, keepdims=True)
-            found.append(values[np.take_along_axis(inside, place.clip(0, length - 1), 2)[..., 0]])
-        return np.stack(found, axis=1)
+            percentiles.append(
+                values[np.take_along_axis(inside, place.clip(0, length - 1), 2)[..., 0]]
+            )
+        return np.stack(percentiles, axis=1)

@@ -13,21 +13,21 @@ import pandas as pd
 
 from irtlang import text
 from irtlang.analyses.inputs import DataSource
-from irtlang.analyses.linking.common_scale import Reporting
+from irtlang.analyses.linking.common_scale import CommonScale
 from irtlang.analyses.linking.result import Link, load_link
 from irtlang.analyses.survey.contrasts import (
     COLUMNS,
-    Result,
-    in_order,
-    of_group,
-    of_pair,
-    pairs_of,
-    table_of,
+    GroupResult,
+    compared_pairs,
+    group_labels,
+    pair_difference,
+    results_table,
+    sorted_results,
 )
 from irtlang.analyses.survey.replication import replicates_of
 from irtlang.analyses.survey.result import Population
-from irtlang.analyses.survey.sources import CYCLE, Asked, Drawn, read_drawn
-from irtlang.analyses.survey.statistics import Group, Wanted
+from irtlang.analyses.survey.sources import CYCLE, SurveyFile, SurveyRequest, read_survey_file
+from irtlang.analyses.survey.statistics import Group, Thresholds
 from irtlang.coding.persons.design_columns import Choices
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, components, distinct_rows
@@ -64,78 +64,90 @@ def summarise(
     seed: int = 1,
     progress: Callable[[str], None] | None = None,
 ) -> Population:
-    """Means, SDs, percentiles and shares in each level, for each group and for their differences.
+    """Estimates means, SDs, percentiles and shares in each level, for groups and differences.
 
     `sources` are data, one for each cycle. Data that follow a fit hold responses, from which the
     plausible values are drawn; other data hold the values. Weights and replicates are found by
     their names unless they are given. docs/population.md describes the options.
     """
-    say, files = progress or (lambda _: None), _paired(sources)
-    wanted = np.unique(np.array(PERCENTILES if percentiles is None else _each(percentiles), float))
-    _check_numbers(wanted, _each(cuts), plausible, fay, np.array(_each(factors), float), seed)
+    say, files = progress or (lambda _: None), _files_with_fits(sources)
+    percents = np.unique(
+        np.array(PERCENTILES if percentiles is None else _as_list(percentiles), float)
+    )
+    _check_numbers(
+        percents, _as_list(cuts), plausible, fay, np.array(_as_list(factors), float), seed
+    )
     method = method and text.find(method, METHODS, "method")
-    if len(_each(cycles)) and len(_each(cycles)) != len(files):
-        count = f"{counted(len(_each(cycles)), 'label')} for {counted(len(files), 'data file')}"
+    if len(_as_list(cycles)) and len(_as_list(cycles)) != len(files):
+        count = f"{counted(len(_as_list(cycles)), 'label')} for {counted(len(files), 'data file')}"
         raise refusal(
             "wrong-length", f"`--cycles` has {count}", hint="give one for each, in the same order"
         )
-    compared = [name.partition("=")[::2] for name in _each(compare)]
-    names = {text.folded(name): name for name in (*_each(by), *(name for name, _ in compared))}
+    compared = [name.partition("=")[::2] for name in _as_list(compare)]
+    names = {text.folded(name): name for name in (*_as_list(by), *(name for name, _ in compared))}
     design = Choices(
         weight,
-        _each(clusters),
-        _each(strata),
-        _each(replicates),
+        _as_list(clusters),
+        _as_list(strata),
+        _as_list(replicates),
         method,
         fay,
-        _each(factors),
+        _as_list(factors),
         zones,
         halves,
-        _each(samples),
+        _as_list(samples),
     )
-    asked = Asked(list(names.values()), cycle, _each(values), design, plausible)
-    links = [load_link(each) for each in _each(link)]
-    reporting = Reporting([fit for fit, _ in files], links, _each(link_error), _each(cuts))
+    request = SurveyRequest(list(names.values()), cycle, _as_list(values), design, plausible)
+    links = [load_link(each) for each in _as_list(link)]
+    common_scale = CommonScale(
+        [fit for fit, _ in files], links, _as_list(link_error), _as_list(cuts)
+    )
 
     labels = _labels([data for _, data in files])
-    results: list[Result] = []
+    results: list[GroupResult] = []
     cautions, notes, headings = [], [], list[str]()
     for k, (fit, data) in enumerate(files):
         say("reading the data" if fit is None else "drawing plausible values")
-        label = str(_each(cycles)[k]) if len(_each(cycles)) else None
-        drawn = read_drawn(fit, data, asked, label, seed + k * 1_000_003)
-        drawn = replace(drawn, groups=[(*g[:-1], g[-1] or labels[k]) for g in drawn.groups])
+        label = str(_as_list(cycles)[k]) if len(_as_list(cycles)) else None
+        survey = read_survey_file(fit, data, request, label, seed + k * 1_000_003)
+        survey = replace(survey, groups=[(*g[:-1], g[-1] or labels[k]) for g in survey.groups])
         say("summarising")
         with serial_blas():  # each group's products are too small for threads to pay
-            found, warned, said = _results(drawn, k, reporting, wanted / 100, bool(compared))
-        results, headings = results + found, headings or drawn.headings
-        cautions.append([*drawn.cautions, *warned])
-        notes.append([*drawn.notes, *said])
-        del drawn  # before the next file is read
+            of_file, file_cautions, file_notes = _group_results(
+                survey, k, common_scale, percents / 100, bool(compared)
+            )
+        results, headings = results + of_file, headings or survey.headings
+        cautions.append([*survey.cautions, *file_cautions])
+        notes.append([*survey.notes, *file_notes])
+        del survey  # before the next file is read
 
-    results, order = in_order(results)
+    results, order = sorted_results(results)
     keeps_cycle = len(order[-1]) > 1 or {text.folded(headings[-1]), CYCLE} & names.keys()
     shown = [f"{x}_group" if x in COLUMNS.split() else x for x in headings]
     shown = shown if keeps_cycle else shown[:-1]
-    pairs, unlinked = pairs_of(results, headings, order, compared, reporting)
-    warnings = [*_for_files(cautions, labels), *unlinked, *reporting.cautions()]
-    statistics = ["mean", "sd", *(f"p{p:g}" for p in wanted)]
+    pairs, unlinked = compared_pairs(results, headings, order, compared, common_scale)
+    warnings = [*_merged_remarks(cautions, labels), *unlinked, *common_scale.cautions()]
+    statistics = ["mean", "sd", *(f"p{p:g}" for p in percents)]
     return Population(
         f"Population results by {listed(shown)}" if shown else "Population results",
         [*warnings, *_cautions(results, len(shown))],
-        [*_for_files(notes, labels), *reporting.notes(len(order[-1]) > 1)],
+        [*_merged_remarks(notes, labels), *common_scale.notes(len(order[-1]) > 1)],
         shown,
-        table_of(
-            [(r, of_group(r, shown), r.pooled) for r in results], statistics, ("p", "link_share")
+        results_table(
+            [(r, group_labels(r, shown), r.pooled) for r in results],
+            statistics,
+            ("p", "link_share"),
         ),
-        table_of([of_pair(*pair, shown, order[-1]) for pair in pairs], statistics, (), shown),
+        results_table(
+            [pair_difference(*pair, shown, order[-1]) for pair in pairs], statistics, (), shown
+        ),
     )
 
 
-def _each(given: Any) -> list[Any]:
+def _as_list(option: Any) -> list[Any]:
     """An option may be one value or several."""
-    many = isinstance(given, list | tuple | range | np.ndarray | pd.Index | pd.Series)
-    return list(given) if many else [] if given is None else [given]
+    many = isinstance(option, list | tuple | range | np.ndarray | pd.Index | pd.Series)
+    return list(option) if many else [] if option is None else [option]
 
 
 def _labels(sources: Sequence[DataSource]) -> list[str]:
@@ -145,11 +157,13 @@ def _labels(sources: Sequence[DataSource]) -> list[str]:
     stems = [path.stem if path else k for path, k in zip(paths, places)]
     folders = [path.parent.name if path else k for path, k in zip(paths, places)]
     return next(
-        own for own in (stems, folders, places) if len(set(map(text.code, own))) == len(own)
+        labels
+        for labels in (stems, folders, places)
+        if len(set(map(text.code, labels))) == len(labels)
     )
 
 
-def _paired(sources: Sequence[Fit | DataSource]) -> list[tuple[Fit | None, DataSource]]:
+def _files_with_fits(sources: Sequence[Fit | DataSource]) -> list[tuple[Fit | None, DataSource]]:
     """Each data file with the last fit before it."""
     files: list[tuple[Fit | None, DataSource]] = []
     fit, waiting = None, False
@@ -199,19 +213,19 @@ def _check_numbers(
             raise refusal("invalid-value", words, hint="correct that option, or leave it out")
 
 
-def _results(
-    drawn: Drawn, file: int, reporting: Reporting, shares: Floats, compared: bool
-) -> tuple[list[Result], list[str], list[str]]:
-    """With the file's cautions and notes."""
-    design, n_groups = drawn.design, len(drawn.groups)
+def _group_results(
+    survey: SurveyFile, file: int, common_scale: CommonScale, shares: Floats, compared: bool
+) -> tuple[list[GroupResult], list[str], list[str]]:
+    """The results of each domain and group in one file, with its cautions and notes."""
+    design, n_groups = survey.design, len(survey.groups)
     counting = np.flatnonzero(design.weights)
-    met = counting[distinct_rows(drawn.group[counting], design.sample[counting])[1]]
-    group_of, sample_of = drawn.group[met], design.sample[met]
+    first = counting[distinct_rows(survey.group[counting], design.sample[counting])[1]]
+    group_of, sample_of = survey.group[first], design.sample[first]
     block = components(n_groups + design.sample.max() + 1, group_of, n_groups + sample_of)
-    members = _split(counting, drawn.group[counting])
+    members = _members_by_label(counting, survey.group[counting])
     plans = {
-        b: design.plan and replicates_of(design.plan, own)
-        for b, own in _split(counting, block[drawn.group[counting]]).items()
+        b: design.plan and replicates_of(design.plan, persons)
+        for b, persons in _members_by_label(counting, block[survey.group[counting]]).items()
     }
     results, cautions = [], []
     methods = dict.fromkeys(name for plan in plans.values() if plan for name in plan.names)
@@ -222,59 +236,65 @@ def _results(
             "persons. They ignore clustering, and are too small if schools or classes were "
             "sampled; then name that column with `--clusters`."
         )
-    for name, read in drawn.values.items():
-        domain, origin, unit = reporting.domain(file, name, len(drawn.values))
+    for name, read in survey.values.items():
+        domain, origin, unit = common_scale.domain(file, name, len(survey.values))
         values = origin + unit * read()
         has_values = ~np.isnan(values[:, 0])
         if has_values.any():
-            reporting.check_unit(domain, values, drawn.name)
+            common_scale.check_unit(domain, values, survey.name)
         if lacking := int((~has_values[counting]).sum()):
             of = f" of {domain.name}" if domain.name else ""
             notes.append(f"Left out, without values{of}: {counted(lacking, 'person')}.")
-        for g, own in members.items():
-            if not len(own := own[has_values[own]]):
+        for g, persons in members.items():
+            if not len(persons := persons[has_values[persons]]):
                 continue
-            group = Group(own, values[own], design.weights[own], Wanted(shares, domain.cuts))
+            group = Group(
+                persons, values[persons], design.weights[persons], Thresholds(shares, domain.cuts)
+            )
             plan = plans[block[g]]
-            found = group.replicated(plan) if plan else group.independent(design.frequencies)
+            estimates = group.replicated(plan) if plan else group.independent(design.frequencies)
             results.append(
-                Result(
+                GroupResult(
                     domain,
-                    drawn.groups[g],
+                    survey.groups[g],
                     (file, int(block[g])),
                     frozenset(sample_of[group_of == g].tolist()),
-                    round(group.total) if design.frequencies else len(own),
+                    round(group.total) if design.frequencies else len(persons),
                     group.total,
-                    found if compared else replace(found, deviations=None),
-                    found.pooled(),
+                    estimates if compared else replace(estimates, deviations=None),
+                    estimates.pooled(),
                     [group.link_variance(error.covariance) for error in domain.link_errors],
                 )
             )
     if not results:
         raise refusal(
-            "no-responses", f"nobody in {drawn.name} has both plausible values and a weight above 0"
+            "no-responses",
+            f"nobody in {survey.name} has both plausible values and a weight above 0",
         )
     return results, cautions, notes
 
 
-def _split(persons: Ints, label: Ints) -> dict[int, Ints]:
+def _members_by_label(persons: Ints, label: Ints) -> dict[int, Ints]:
+    """The persons who have each label."""
     order = np.argsort(label, kind="stable")
     labels, starts = np.unique(label[order], return_index=True)
     return dict(zip(labels.tolist(), np.split(persons[order], starts[1:])))
 
 
-def _for_files(remarks: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str]:
-    """What holds for all files is said once."""
-    shared = [words for words in remarks[0] if all(words in own for own in remarks)]
-    own = (f"{x}: {w}" for x, found in zip(labels, remarks) for w in found if w not in shared)
-    return [*shared, *own]
+def _merged_remarks(remarks: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str]:
+    """The remarks on each file, under its label. What holds for all is said once."""
+    shared = [words for words in remarks[0] if all(words in specific for specific in remarks)]
+    of_file = (
+        f"{x}: {w}" for x, of_file in zip(labels, remarks) for w in of_file if w not in shared
+    )
+    return [*shared, *of_file]
 
 
-def _cautions(results: Sequence[Result], n_shown: int) -> Iterator[str]:
+def _cautions(results: Sequence[GroupResult], n_shown: int) -> Iterator[str]:
     lone = [r for r in results if np.isnan(r.pooled.parts[0, 0])]
-    for found, words in (
+    for affected, words in (
         (lone, "No standard errors for a single cluster or person"),
         ([r for r in results if r.n < _FEW_PERSONS], f"Fewer than {_FEW_PERSONS} persons"),
     ):
-        if groups := dict.fromkeys(" ".join(r.levels[:n_shown]) or "all" for r in found):
+        if groups := dict.fromkeys(" ".join(r.levels[:n_shown]) or "all" for r in affected):
             yield f"{words}: {listed(groups)}."

@@ -16,10 +16,10 @@ _PARTS = ("sampling", "imputation", "link")
 _MOST_PAIRS = 400
 
 
-def population(summary: Row) -> str:
+def population_text(summary: Row) -> str:
     by, lines = summary["by"], [printable(summary["title"])]
-    for domain, found in itertools.groupby(summary["estimates"], lambda row: row["domain"]):
-        rows, of = list(found), f"{domain}: " if domain else ""
+    for domain, of_domain in itertools.groupby(summary["estimates"], lambda row: row["domain"]):
+        rows, of = list(of_domain), f"{domain}: " if domain else ""
         sd = max(row["estimate"] for row in rows if row["statistic"] == "sd")
         decimals = min(6, max(1, 3 - math.ceil(math.log10(sd / 2)))) if sd > 0 else 3
         decimals = min(decimals, 3) if sd > 0.2 else decimals
@@ -28,14 +28,16 @@ def population(summary: Row) -> str:
         lines += section(_titled(of, "SD and percentiles (se)"), _wide(spread, by, decimals))
         lines += section(_titled(of, "percent in each level (se)"), _wide(shares, by, 1))
         pairs = [row for row in summary["differences"] if row["domain"] == domain]
-        for column, alike in itertools.groupby(pairs, lambda row: row["compared"]):
-            own = [{**row, column: f"{row['focal']} - {row['reference']}"} for row in alike]
+        for column, of_column in itertools.groupby(pairs, lambda row: row["compared"]):
+            differences = [
+                {**row, column: f"{row['focal']} - {row['reference']}"} for row in of_column
+            ]
             title = _titled(of, f"differences by {column}")
-            if (count := sum(row["statistic"] == "mean" for row in own)) > _MOST_PAIRS:
+            if (count := sum(row["statistic"] == "mean" for row in differences)) > _MOST_PAIRS:
                 lines += section(title, [f"  {count:,} pairs; `--out` and `--json` hold them."])
                 continue
-            spread, shares = _by_kind(own)
-            lines += section(f"{title}, in means", _means(own, by, ["p"], decimals))
+            spread, shares = _by_kind(differences)
+            lines += section(f"{title}, in means", _means(differences, by, ["p"], decimals))
             lines += section(f"{title}, in SD and percentiles (se)", _wide(spread, by, decimals))
             lines += section(f"{title}, in percent in each level (se)", _wide(shares, by, 1))
     return "\n".join([*lines, *remarks(summary)])

@@ -23,6 +23,8 @@ _SAY = Wording(in_spec=False)
 
 @dataclass(frozen=True)
 class Design:
+    """The weights and the sample design of one file."""
+
     weight: Column | None
     weights: Floats  # (persons,); 0 for those who do not count
     frequencies: bool
@@ -32,24 +34,24 @@ class Design:
 
 
 def levels_of(persons: Persons, column: Column) -> Levels:
-    """Everyone has a level, if only `missing`. Spellings of one number, as `1` and `1.0`, merge."""
-    found = person_levels(persons, column)
+    """Each person's level, if only `missing`. Spellings of one number, as `1` and `1.0`, merge."""
+    levels = person_levels(persons, column)
     labels = [
         text.code(label) if label.endswith(".0") and text.number(label) is not None else label
-        for label in (*found.labels, MISSING_LEVEL)
+        for label in (*levels.labels, MISSING_LEVEL)
     ]
     first: dict[str, int] = {}
     same = np.array([first.setdefault(text.code(label), k) for k, label in enumerate(labels)])
-    for k, label in enumerate(found.labels):
+    for k, label in enumerate(levels.labels):
         if same[k] != k and text.number(label) is None:
-            place = persons.table.place(persons.first_row[(found.index == k).argmax()])
+            place = persons.table.place(persons.first_row[(levels.index == k).argmax()])
             raise refusal(
                 "ambiguous",
                 f"`{column.name}` holds both `{labels[same[k]]}` and `{label}` ({place} of "
                 f"{persons.table.name}), which may be one level or two",
                 hint="spell them alike, or rename one",
             )
-    return Levels(tuple(labels), same[found.index])
+    return Levels(tuple(labels), same[levels.index])
 
 
 def read_design(
@@ -61,7 +63,10 @@ def read_design(
     items: Collection[str],
     whole: Table | None = None,
 ) -> Design:
-    """`rows` and `items` are those of a fit, if there is one, and `whole` precedes its `select`."""
+    """Reads a file's weights and design.
+
+    `rows` and `items` are those of a fit, if there is one, and `whole` precedes its `select`.
+    """
     table = persons.table
     weight = _weight_column(table, choices.weight, rows, items)
     frequencies = rows.frequencies and is_same_weight(weight, rows.weight)
@@ -79,11 +84,13 @@ def read_design(
         columns = design_columns.find_sampling(
             table, choices, weight, items, countries, Column, _SAY
         )
-    found = [Column(named(table, x)) for x in design_columns.declined(choices.samples, countries)]
-    apart = columns.samples if columns else found
-    sample = distinct_rows(cycle, *(levels_of(persons, column).index for column in apart))[0]
-    if apart and sample.any():
-        words.append(f"Each {' and '.join(c.name for c in apart)} is an independent sample.")
+    named_samples = [
+        Column(named(table, x)) for x in design_columns.declined(choices.samples, countries)
+    ]
+    samples = columns.samples if columns else named_samples
+    sample = distinct_rows(cycle, *(levels_of(persons, column).index for column in samples))[0]
+    if samples and sample.any():
+        words.append(f"Each {' and '.join(c.name for c in samples)} is an independent sample.")
     if columns is None:
         return Design(weight, weights, frequencies, sample, words, None)
     plan = sample_design.read_design(columns, persons, weights, frequencies, _SAY, whole, cycle)
@@ -105,7 +112,7 @@ def _of_fit(
     described = {
         text.folded(c.name): c for c in (*stated.samples, *stated.strata, *stated.clusters)
     }
-    clusters, strata = ([c.name for c in own] for own in (stated.clusters, stated.strata))
+    clusters, strata = ([c.name for c in columns] for columns in (stated.clusters, stated.strata))
     choices = replace(
         choices, samples=choices.samples or [c.name for c in stated.samples] or [NONE]
     )
@@ -116,8 +123,10 @@ def _of_fit(
     elif choices.method or choices.fay is not None or choices.factors:
         choices = replace(choices, replicates=stated.replicates)
     else:
-        made = {name: getattr(stated, name) for name in ("replicates", "method", "fay", "factors")}
-        choices = replace(choices, **made)
+        replication = {
+            name: getattr(stated, name) for name in ("replicates", "method", "fay", "factors")
+        }
+        choices = replace(choices, **replication)
 
     def describe(name: str) -> Column:
         return replace(described.get(text.folded(name), Column(name)), name=name)
@@ -126,28 +135,30 @@ def _of_fit(
 
 
 def is_same_weight(first: Column | None, second: Column | None) -> bool:
-    """A file may spell the column in other case than the fit's data did."""
+    """Whether both name one column, which a file may spell in other case than the fit did."""
     return (first and text.folded(first.name)) == (second and text.folded(second.name))
 
 
 def _weight_column(
-    table: Table, given: str | None, rows: Rows, items: Collection[str]
+    table: Table, stated: str | None, rows: Rows, items: Collection[str]
 ) -> Column | None:
-    if given is not None and text.folded(given) == NONE:
+    if stated is not None and text.folded(stated) == NONE:
         return None
     of_fit = rows.weight.name if rows.weight else None
-    if name := given or of_fit or next(iter(known(table, design_columns.WEIGHTS)), None):
+    if name := stated or of_fit or next(iter(known(table, design_columns.WEIGHTS)), None):
         name = named(table, name)
         if rows.weight and is_same_weight(Column(name), rows.weight):
             return replace(rows.weight, name=name)
         return Column(name)
     families = design_columns.families([c for c in table.columns if c not in set(items)])
-    numbered = {name for own in families.values() for name in own}
-    like = design_columns.LIKE_WEIGHT.search
-    if alike := [c for c in table.columns if like(c.lower()) and c not in numbered]:
+    numbered = {name for family in families.values() for name in family}
+    looks_like_weight = design_columns.LIKE_WEIGHT.search
+    if candidates := [
+        c for c in table.columns if looks_like_weight(c.lower()) and c not in numbered
+    ]:
         raise refusal(
             "ambiguous",
-            f"{listed(f'`{c}`' for c in alike)} in {table.name} may be a sampling weight",
-            hint=f"say which to use, as in `--weight {alike[0]}`, or `--weight {NONE}`",
+            f"{listed(f'`{c}`' for c in candidates)} in {table.name} may be a sampling weight",
+            hint=f"say which to use, as in `--weight {candidates[0]}`, or `--weight {NONE}`",
         )
     return None

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import irtlang
-from irtlang.analyses.linking.common_scale import Reporting
+from irtlang.analyses.linking.common_scale import CommonScale
 from specs.cycles import make_data
 from tests.support import ROOT
 
@@ -83,7 +83,7 @@ def test_values_from_score_give_the_same_means(folder, fits):
 
 def test_a_link_through_a_released_item_is_questioned(fits, link):
     def cautions(link):
-        return " ".join(Reporting([fits["2021"], fits["2024"]], [link], (), ()).cautions())
+        return " ".join(CommonScale([fits["2021"], fits["2024"]], [link], (), ()).cautions())
 
     both = fits["2021"], fits["2024-free"]
     assert "The link uses t14" in cautions(irtlang.link(*both, keep_drifted=True))
