@@ -28,7 +28,7 @@ def code(text: str) -> str:
 
 
 def cell_code(text: str) -> str:
-    """The same for a level, which may cross columns: `AUS*2015.0` is `aus*2015`."""
+    """The one spelling of a level, which may cross columns: `AUS*2015.0` is `aus*2015`."""
     return "*".join(map(code, text.split("*")))
 
 
@@ -61,19 +61,19 @@ def find(
     name: str, candidates: Sequence[str], noun: str, span: Span | None = None, where: str = ""
 ) -> str:
     """The one candidate that `name` means. `where` says what holds them, as in ` in the fit`."""
-    found = matches(name, candidates)
-    if not found:
+    matching = matches(name, candidates)
+    if not matching:
         raise refusal(
             "unknown-name",
             f"there is no {noun} `{name}`{where}",
             span,
             suggestion(name, candidates, f"{noun}s"),
         )
-    if len(found) > 1:
+    if len(matching) > 1:
         raise refusal(
             "ambiguous",
-            f"`{name}` could be the {noun} `{found[0]}` or `{found[1]}`",
+            f"`{name}` could be the {noun} `{matching[0]}` or `{matching[1]}`",
             span,
             "spell it exactly, with its letter case",
         )
-    return found[0]
+    return matching[0]

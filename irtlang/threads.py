@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 def _cores() -> int:
-    """Those that this process may use: a cluster's job gets a few of its node's."""
+    """The cores that this process may use: a cluster's job gets a few of its node's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -44,7 +44,7 @@ def in_order(
 
 @lru_cache(1)
 def _libraries(n_modules: int) -> ThreadpoolController:
-    """Finding them takes a millisecond or two, and only an import brings a new one."""
+    """The loaded BLAS libraries. Finding them takes a millisecond; only an import adds one."""
     return ThreadpoolController()
 
 

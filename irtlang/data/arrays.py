@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
-    """Of numbers or flags."""
+    """An Arrow array of these numbers or flags."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values.ravel()
     kind = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
 
 
 def to_numpy(values: pa.Array, fill: float = 0) -> NDArray[Any]:
-    """Of numbers, with `fill` for null. It may be a read-only view."""
+    """The numbers, with `fill` for null. The result may be a read-only view."""
     if values.null_count:
         values = values.fill_null(from_numpy(np.array([fill])).cast(values.type)[0])
     return np.from_dlpack(values)
@@ -49,5 +49,5 @@ def among(text: pa.Array, wanted: Sequence[str]) -> pa.Array:
 
 
 def only(values: pa.Array, mask: pa.Array) -> pa.Array:
-    """Null wherever the mask does not hold."""
+    """The values, and null wherever the mask does not hold."""
     return pc.if_else(mask, values, pa.nulls(1, values.type)[0])

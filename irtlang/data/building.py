@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from irtlang.data.arrays import from_numpy, only, strings
-from irtlang.data.column import Column, Index, as_text, encoded, looked_up, narrowed
+from irtlang.data.column import Column, Index, as_text, encoded, narrowed, recoded
 
 _CHARACTERS = strings(["", *map(chr, range(1, 128))])
-_GLANCE = 256  # cells that show whether a column's values repeat
+_SAMPLE = 256  # cells that show whether a column's values repeat
 
 
 def from_text(text: pa.Array) -> Column:
-    """A piece for `joined`, from text that has no nulls."""
+    """A piece of a column, for `concatenate`, from text that has no nulls."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
     lengths = starts[1:] - starts[:-1]
@@ -34,7 +34,7 @@ def from_text(text: pa.Array) -> Column:
 
 
 def from_arrow(values: pa.Array | pa.ChunkedArray) -> Column:
-    """Of any type. Booleans are 0 and 1, and a categorical column gives its labels."""
+    """A column from an array of any type. Booleans are 0 and 1, and categories their labels."""
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks() if values.num_chunks else pa.nulls(0, values.type)
     kind = values.type
@@ -47,7 +47,7 @@ def from_arrow(values: pa.Array | pa.ChunkedArray) -> Column:
         return _compact(values.cast(pa.int8()) if kind == pa.bool_() else values)
     if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_decimal(kind):
         return _compact(values.cast(pa.string()))
-    return _compact(strings([written(value) for value in values.to_pylist()]))
+    return _compact(strings([cell_text(value) for value in values.to_pylist()]))
 
 
 def from_cells(cells: Sequence[Any]) -> Column:
@@ -56,10 +56,10 @@ def from_cells(cells: Sequence[Any]) -> Column:
 
 
 def from_values(values: Sequence[Any]) -> pa.Array:
-    """Of Python values: numbers if they all are, and else text."""
+    """An array of Python values: numbers if they all are, and else text."""
     is_number = [type(value) in (float, int) for value in values]
     if not any(is_number) or not all(n or x in (None, "") for n, x in zip(is_number, values)):
-        return strings([written(value) for value in values])
+        return strings([cell_text(value) for value in values])
     numbers = np.array([None if value == "" else value for value in values], float)
     return only(from_numpy(numbers), from_numpy(~np.isnan(numbers)))
 
@@ -69,12 +69,12 @@ def distinct_cells(cells: Sequence[Any]) -> tuple[list[Any], Index]:
     try:
         index = np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
     except TypeError:  # an error cell or a list has no hash
-        return distinct_cells([written(cell) for cell in cells])
+        return distinct_cells([cell_text(cell) for cell in cells])
     return list(positions), narrowed(index, len(positions))
 
 
-def written(value: Any) -> str:
-    """As a CSV file would have it."""
+def cell_text(value: Any) -> str:
+    """A Python value as a CSV file would have it."""
     if isinstance(value, str) or value is None:
         return value or ""
     if isinstance(value, bytes):
@@ -85,7 +85,7 @@ def written(value: Any) -> str:
     return str(int(value) if is_whole or isinstance(value, bool | np.bool_) else value)
 
 
-def joined(pieces: Sequence[Column]) -> Column:
+def concatenate(pieces: Sequence[Column]) -> Column:
     """One column from its consecutive pieces, in which a value need not be in any row."""
     indices = (np.arange(len(piece)) if piece.index is None else piece.index for piece in pieces)
     if all(piece.values is _CHARACTERS for piece in pieces):
@@ -97,11 +97,13 @@ def joined(pieces: Sequence[Column]) -> Column:
     if all(piece.index is None for piece in pieces):
         return Column(values)
     values, codes = encoded(values)
-    own = np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
-    return Column(values, np.concatenate(list(map(looked_up, own, indices)))).take(slice(None))
+    piece_codes = np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
+    return Column(values, np.concatenate(list(map(recoded, piece_codes, indices)))).take(
+        slice(None)
+    )
 
 
 def _compact(values: pa.Array) -> Column:
-    """Ids and measurements stay as they are, since little would merge."""
-    glance = values[:_GLANCE]
-    return Column(values) if 2 * len(glance.unique()) > len(glance) else Column(*encoded(values))
+    """A column of distinct values and an index, unless few repeat, as with ids and weights."""
+    sample = values[:_SAMPLE]
+    return Column(values) if 2 * len(sample.unique()) > len(sample) else Column(*encoded(values))

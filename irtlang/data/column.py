@@ -62,7 +62,7 @@ class Column:
             text = pc.coalesce(self.declared, text)
         distinct = text.dictionary_encode()
         codes = narrowed(to_numpy(distinct.indices, -1), len(distinct.dictionary))
-        return distinct.dictionary, looked_up(codes, index)
+        return distinct.dictionary, recoded(codes, index)
 
     def text(self) -> pa.Array:
         text = as_text(self.values)
@@ -73,18 +73,18 @@ class Column:
             chosen = from_numpy(np.arange(len(self))[rows])
             return replace(self, values=self.values.take(chosen))
         index = self.index[rows]
-        if (used := _used(index, len(self.values))).all():
+        if (used := _is_used(index, len(self.values))).all():
             return replace(self, index=index)
-        kept = from_numpy(used)
+        mask = from_numpy(used)
         return Column(
-            self.values.filter(kept),
-            looked_up(narrowed(used.cumsum() - 1, len(used)), index, used),
-            self.declared and self.declared.filter(kept),
+            self.values.filter(mask),
+            recoded(narrowed(used.cumsum() - 1, len(used)), index, used),
+            self.declared and self.declared.filter(mask),
             self.codebook,
         )
 
 
-def _used(index: Index, count: int) -> NDArray[np.bool_]:
+def _is_used(index: Index, count: int) -> NDArray[np.bool_]:
     used = np.zeros(count, bool)
     if index.itemsize == 1 and len(index):  # searching bytes is many times quicker
         data, low, high = index.tobytes(), int(index.min()), int(index.max())
@@ -94,15 +94,15 @@ def _used(index: Index, count: int) -> NDArray[np.bool_]:
     return used
 
 
-def looked_up(codes: Index, index: Index, used: NDArray[np.bool_] | None = None) -> Index:
+def recoded(codes: Index, index: Index, used: NDArray[np.bool_] | None = None) -> Index:
     """`codes[index]`. Where that only shifts the `used` positions, it is quick or a mere view."""
     shifts = codes - np.arange(len(codes))
     shifts = shifts if used is None else shifts[used]
     if codes.dtype != index.dtype or not len(shifts) or shifts.min() != shifts.max():
         return codes.take(index)
-    found: Index = index + int(shifts[0]) if shifts[0] else index.view()
-    found.flags.writeable = bool(shifts[0])
-    return found
+    shifted: Index = index + int(shifts[0]) if shifts[0] else index.view()
+    shifted.flags.writeable = bool(shifts[0])
+    return shifted
 
 
 def narrowed(index: NDArray[Any], count: int) -> Index:

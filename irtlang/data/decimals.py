@@ -15,7 +15,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def parsed(text: pa.Array) -> NDArray[np.float64]:
-    """NaN for what is null or not a number."""
+    """The numbers, with NaN for what is null or not a number."""
     try:
         numbers = text.cast(pa.float64())
     except pa.ArrowInvalid:

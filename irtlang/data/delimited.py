@@ -1,4 +1,8 @@
-"""A `Table` from a CSV file or one of its relatives, read block by block."""
+"""A `Table` from a CSV file or one of its relatives, read block by block.
+
+Arrow parses a block in which each line is one whole row. It knows no line numbers, so the `csv`
+module reads the rest: the header, blank lines, cells that span lines, and faults.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,10 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +24,7 @@ from irtlang.data import quoting
 from irtlang.data.building import from_cells, from_text
 from irtlang.data.column import BLANKS, Column
 from irtlang.data.grid import Block, from_blocks, ragged
-from irtlang.data.layout import SAMPLE, Header, find_header
+from irtlang.data.header import SAMPLE, Header, find_header
 from irtlang.data.sources import Source
 from irtlang.data.table import Table
 from irtlang.data.writing import GUARDED
@@ -41,10 +44,11 @@ _log = logging.getLogger("irtlang")
 
 
 def read_text_file(source: Source, expected: Sequence[str]) -> Table:
-    """What follows `#` in its name is its encoding."""
+    """The table in a text file, whose encoding may follow `#` in its name."""
     name, stated = source.name, source.part
     try:
-        stream = io.TextIOWrapper(source.rewound(), stated or _encoding(source))
+        encoding = stated or _encoding(source)
+        stream = io.TextIOWrapper(source.rewound(), encoding)
     except UnicodeError:
         raise _not_text(name) from None
     except LookupError:
@@ -63,17 +67,16 @@ def read_text_file(source: Source, expected: Sequence[str]) -> Table:
 
 
 def read_delimited(name: str, expected: Sequence[str] | None, content: str) -> Table:
-    """With None for `expected` there is no header, and the columns are `v1`, `v2` and so on."""
+    """The table in a string. If `expected` is None it has no header: columns are `v1`, `v2`..."""
     return _read(name, io.StringIO(content), expected)
 
 
 def _encoding(source: Source) -> str:
-    """Only the first block that is not all ASCII can tell."""
+    """The encoding of the first block that is not all ASCII."""
     file = source.rewound()
     while (block := file.read(_BLOCK)) and block.isascii():
         pass
     block += file.readline(_LONGEST_LINE)
-    file.seek(0)
     encoding = detect_encoding(block)
     if encoding == "cp1252" and b"\0" not in block:
         # Labels are too short for any library to tell one code page from another.
@@ -97,12 +100,19 @@ def _not_text(name: str, stated: str | None = None) -> Refusal:
     )
 
 
+class _Row(NamedTuple):
+    line: int  # on which it starts
+    cells: list[str]
+    text: str
+
+
 def _read(name: str, stream: IO[str], expected: Sequence[str] | None) -> Table:
-    text = _block(name, stream, _BLOCK).lstrip("\ufeff")
+    text = _next_block(name, stream, _BLOCK).lstrip("\ufeff")
     if declared := _DECLARATION.match(text):
         text = "\n" * declared[0].count("\n") + text[declared.end() :]
-    parser = _Parser(name, declared[1] if declared else _delimiter(name, text, expected or ()))
-    header = find_header(parser.rows(_lines(text), 1), expected or ())
+    delimiter = declared[1] if declared else _delimiter(name, text, expected or ())
+    first_rows = ((row.line, row.cells) for row in _rows(name, text, delimiter))
+    header = find_header(first_rows, expected or ())
     if header is None:
         raise refusal(
             "malformed-data",
@@ -110,49 +120,54 @@ def _read(name: str, stream: IO[str], expected: Sequence[str] | None) -> Table:
             hint="it needs a line of column names, then the data",
         )
     if len(header.names) == 1:  # so any comma below it is a decimal one
-        parser, header = _Parser(name, _NO_DELIMITER), replace(header, width=1)
+        delimiter, header = _NO_DELIMITER, replace(header, width=1)
     if expected is None:
         names = tuple(f"v{k + 1}" for k in range(len(header.names)))
-        header, above = Header(0, names, len(names), 0), []
+        header, title, header_text = Header(0, names, len(names), 0), "", ""
     else:
-        above = [*islice(_lines(text), header.position - 1), *parser.record(text, header.position)]
+        title = "".join(islice(io.StringIO(text), header.position - 1))
+        header_text = next(_rows(name, text[len(title) :], delimiter, header.position)).text
 
     def blocks(text: str, line: int) -> Iterator[tuple[str, int]]:
         size = _BLOCK * min(1 + header.width // 100, 16)
-        text += _block(name, stream, size - _BLOCK)
-        while text or (text := _block(name, stream, size)):
+        text += _next_block(name, stream, size - _BLOCK)
+        while text or (text := _next_block(name, stream, size)):
             yield text, line
             text, line = "", line + text.count("\n")
 
-    rows = blocks(text[sum(map(len, above)) :], len(above) + 1)
-    parsed = in_order(lambda part: parser.block(*part, header), rows, _THREADS)
-    is_quoted = "".join(above[header.position - 1 :]).startswith('"')
-    table = from_blocks(name, header, parsed, "line", is_quoted)
+    def parse(block: tuple[str, int]) -> Block:
+        text, line = block
+        regular = _regular_block(text, delimiter, line, header.width)
+        return regular or _irregular_block(name, _rows(name, text, delimiter, line), header)
+
+    above = title + header_text
+    parsed = in_order(parse, blocks(text[len(above) :], above.count("\n") + 1), _THREADS)
+    table = from_blocks(name, header, parsed, "line", is_quoted=header_text.startswith('"'))
     pa.default_memory_pool().release_unused()
-    cells = {re.sub(GUARDED, r"\1", own): _unguarded(x) for own, x in table.cells.items()}
-    return replace(table, cells=cells, decimal_comma=parser.delimiter == ";")
+    cells = {re.sub(GUARDED, r"\1", key): _unguarded(column) for key, column in table.cells.items()}
+    return replace(table, cells=cells, decimal_comma=delimiter == ";")
 
 
 def _unguarded(column: Column) -> Column:
-    """Without the apostrophe by which our own CSV files keep text from running as a formula."""
+    """The column without the apostrophes by which our CSV files guard text like a formula."""
     if not pc.starts_with(column.values, "'").true_count:
         return column
     return replace(column, values=pc.replace_substring_regex(column.values, GUARDED, r"\1"))
 
 
-def _block(name: str, stream: IO[str], size: int) -> str:
-    """Whole lines, and whole cells where one in quotes spans lines."""
+def _next_block(name: str, stream: IO[str], size: int) -> str:
+    """The next `size` characters or so, up to the end of a row, in CSV's own quoting."""
     parts = [stream.read(size), stream.readline(_LONGEST_LINE)]
     is_quoted = any('"' in part for part in parts)
     is_escaped = is_quoted and quoting.has_escapes("".join(parts))
 
-    def count(part: str) -> int:
+    def count_quotes(part: str) -> int:
         return part.count('"') - (part.count(quoting.ESCAPED) if is_escaped else 0)
 
-    n_quotes = sum(map(count, parts)) if is_quoted else 0
+    n_quotes = sum(map(count_quotes, parts)) if is_quoted else 0
     while n_quotes % 2 and parts[-1].endswith("\n") and len(parts) < 1000:
         parts.append(stream.readline(_LONGEST_LINE))
-        n_quotes += count(parts[-1])
+        n_quotes += count_quotes(parts[-1])
     if "\0" in (text := "".join(parts)):
         raise _not_text(name)
     if len(parts[-1]) == _LONGEST_LINE:
@@ -165,13 +180,10 @@ def _block(name: str, stream: IO[str], size: int) -> str:
     return quoting.as_csv(text) if is_quoted else text
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r"[^\n]+\n?|\n", text))
-
-
 def _delimiter(name: str, text: str, expected: Sequence[str]) -> str:
-    """The library chooses among the marks of the header, as far as the expected names show it."""
-    lines = [line.strip(" \n") for line in islice(filter(str.strip, _lines(text)), SAMPLE // 2)]
+    """The delimiter, which CleverCSV chooses if the lines with expected names hold several."""
+    filled = filter(str.strip, io.StringIO(text))
+    lines = [line.strip(" \n") for line in islice(filled, SAMPLE // 2)]
     names = "|".join(re.escape(folded(x)) for x in expected[:SAMPLE])
     wanted = re.compile(rf"(?<!\w)(?:{names})(?!\w)")  # `\b` would miss `No.`
     hits = [len(set(wanted.findall(line.casefold()))) for line in lines]
@@ -192,88 +204,61 @@ def _delimiter(name: str, text: str, expected: Sequence[str]) -> str:
     return dialect.delimiter or _NO_DELIMITER
 
 
-@dataclass(frozen=True, slots=True)
-class _Parser:
-    name: str
-    delimiter: str
-
-    def block(self, text: str, line: int, header: Header) -> Block:
-        """Arrow is quick, but knows no line numbers. They follow where each line is one row."""
-        data, is_quoted = text.rstrip("\n").encode(), '"' in text
-        # To Arrow, a quote after a blank is part of the cell, and the file's end closes one.
-        is_odd = is_quoted and (
-            data.rpartition(b"\n")[2].count(b'"') % 2 or (self.delimiter != " " and b' "' in data)
-        )
-        with suppress(pa.ArrowInvalid):  # the slow way finds the cause
-            if header.width > 1 and not is_odd:
-                columns = self._columns(data, header.width, is_quoted)
-                if (count := len(columns[0])) == _count_lines(data):
-                    return Block(np.arange(line, line + count), list(map(from_text, columns)))
-        lines, rows = [], []
-        for at, row in self.rows(_lines(text), line):
-            if (len(row) != header.width or len(row) == 1) and not "".join(row).strip(BLANKS):
-                continue
-            if len(row) != header.width:
-                raise ragged(self.name, header, at, len(row))
-            lines.append(at)
-            rows.append(row)
-        return Block(np.array(lines, int), [from_cells(cells) for cells in zip(*rows)])
-
-    def rows(self, lines: Iterable[str], line: int) -> Iterator[tuple[int, list[str]]]:
-        """Each row with the line on which it starts."""
-        return ((at, row) for at, row, _ in self._records(lines, line))
-
-    def record(self, text: str, line: int) -> list[str]:
-        """The lines of the row that starts on this one."""
-        return next(self._records(islice(_lines(text), line - 1, None), line))[2]
-
-    def _records(
-        self, lines: Iterable[str], line: int
-    ) -> Iterator[tuple[int, list[str], list[str]]]:
-        taken: list[str] = []
-
-        def taking() -> Iterator[str]:
-            for own in lines:
-                taken.append(own)
-                yield own
-            taken.append("")  # only a cell that is still open gets here
-
-        try:
-            for row in self._reader(taking()):
-                if len(taken) > 1:  # a stray quote must not swallow rows
-                    next(self._reader(map(self._unpadded, taken), strict=True))
-                yield line, row, taken.copy()
-                line += len(taken)
-                taken.clear()
-        except csv.Error:
-            long = f"a cell of more than {csv.field_size_limit():,} characters"
-            fault = "a quotation mark that is never closed" if '"' in taken[0] else long
-            hint = "close a quotation mark at the end of its cell, or remove it"
-            raise refusal(
-                "malformed-data", f"line {line} of {self.name} has {fault}", hint=hint
-            ) from None
-
-    def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        padded = self.delimiter != " "
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=padded, strict=strict)
-
-    def _unpadded(self, line: str) -> str:
-        return line if self.delimiter == " " else line.replace(" ", "")
-
-    def _columns(self, data: bytes, width: int, is_quoted: bool) -> list[pa.Array]:
-        names = [str(position) for position in range(width)]
+def _regular_block(text: str, delimiter: str, line: int, width: int) -> Block | None:
+    """The rows from `line` on, if each line is one row of `width` cells."""
+    data, has_quotes = text.rstrip("\n").encode(), '"' in text
+    # To Arrow, the file's end closes a quote, and one after a blank is part of the cell.
+    is_open = has_quotes and data.rpartition(b"\n")[2].count(b'"') % 2
+    is_padded = has_quotes and delimiter != " " and b' "' in data
+    if width == 1 or is_open or is_padded:
+        return None
+    names = [str(position) for position in range(width)]
+    try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 1, column_names=names
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=is_quoted and '"'),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"'),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(names, pa.string())
             ),
         )
-        return [column.chunk(0) for column in table.combine_chunks().columns]
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1:
+        return None
+    columns = [from_text(column.chunk(0)) for column in table.combine_chunks().columns]
+    return Block(np.arange(line, line + len(table)), columns)
 
 
-def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + 1
+def _irregular_block(name: str, rows: Iterator[_Row], header: Header) -> Block:
+    """The rows without blank lines. A short or long one is refused."""
+    lines, body = [], []
+    for line, cells, _ in rows:
+        if len(cells) == header.width > 1 or "".join(cells).strip(BLANKS):
+            if len(cells) != header.width:
+                raise ragged(name, header, line, len(cells))
+            lines.append(line)
+            body.append(cells)
+    return Block(np.array(lines, int), [from_cells(column) for column in zip(*body)])
+
+
+def _rows(name: str, text: str, delimiter: str, line: int = 1) -> Iterator[_Row]:
+    """The rows of a text that starts on this `line`."""
+    text += "\n\n"  # so that a cell which is still open at the end spans lines
+    stream, start, may_pad = io.StringIO(text), 0, delimiter != " "
+    try:
+        for cells in csv.reader(stream, delimiter=delimiter, skipinitialspace=may_pad):
+            row = _Row(line, cells, text[start : stream.tell()])
+            if (n_lines := row.text.count("\n")) > 1:  # a stray quote must not swallow rows
+                unpadded = row.text.replace(" ", "") if may_pad else row.text
+                next(csv.reader(io.StringIO(unpadded), delimiter=delimiter, strict=True))
+            yield row
+            line, start = line + n_lines, stream.tell()
+    except csv.Error:
+        fault = f"a cell of more than {csv.field_size_limit():,} characters"
+        if '"' in text[start:].partition("\n")[0]:
+            fault = "a quotation mark that is never closed"
+        hint = "close a quotation mark at the end of its cell, or remove it"
+        raise refusal("malformed-data", f"line {line} of {name} has {fault}", hint=hint) from None

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from irtlang.data.arrays import strings
-from irtlang.data.building import from_arrow, written
+from irtlang.data.building import cell_text, from_arrow
 from irtlang.data.column import BLANKS, Column, narrowed
 from irtlang.data.table import Table, deferred_table
 
@@ -47,4 +47,4 @@ def _column(series: pd.Series[Any]) -> Column:
 
 
 def _label(value: Any) -> str:
-    return "" if pd.isna(value) is True else written(value)
+    return "" if pd.isna(value) is True else cell_text(value)

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang.data.arrays import among, flags, from_numpy
-from irtlang.data.building import joined
+from irtlang.data.building import concatenate
 from irtlang.data.column import Column, Index, as_text
-from irtlang.data.layout import Header
+from irtlang.data.header import Header
 from irtlang.data.table import Table, refuse_duplicates
 from irtlang.grammar.diagnostics import Refusal, counted, refusal
 from irtlang.text import folded, number
@@ -29,17 +29,19 @@ class Block(NamedTuple):
 def from_blocks(
     name: str, header: Header, blocks: Iterable[Block], unit: str, is_quoted: bool = False
 ) -> Table:
-    """`unit` is what the positions count. `is_quoted` is whether the header is, as R's is."""
+    """The table of these rows. Positions count in `unit`. R's header `is_quoted`."""
     where = f"on {unit} {header.position}"
     _check_names(header.names, f"{unit} {header.position} of {name}")
-    places, pieces = [], [list[Column]() for _ in range(header.width)]
+    block_positions, pieces = [], [list[Column]() for _ in range(header.width)]
     for block in blocks:
-        places.append(block.positions)
-        for held, piece in zip(pieces, block.columns):
-            held.append(piece)
-            if len(held) > _MOST_PIECES:
-                held[:] = [joined(held)]
-    columns = [joined(pieces.pop(0)) for _ in range(header.width) if any(map(len, places))]
+        block_positions.append(block.positions)
+        for column_pieces, piece in zip(pieces, block.columns):
+            column_pieces.append(piece)
+            if len(column_pieces) > _MOST_PIECES:
+                column_pieces[:] = [concatenate(column_pieces)]
+    columns = [
+        concatenate(pieces.pop(0)) for _ in range(header.width) if any(map(len, block_positions))
+    ]
     if not (n_rows := _rows_in_use(columns)):
         raise refusal(
             "malformed-data",
@@ -48,13 +50,13 @@ def from_blocks(
         )
     if n_rows < len(columns[0]):
         columns = [column.take(slice(n_rows)) for column in columns]
-    positions = np.concatenate(places)[:n_rows]
-    names = _names(columns, header, is_quoted)
+    positions = np.concatenate(block_positions)[:n_rows]
+    names = _column_names(columns, header, is_quoted)
     if names is None:
         raise ragged(name, header, positions[0], len(columns))
     table = Table(name, {n: c for n, c in zip(names, columns) if n}, positions, unit)
-    for position, (own, column) in enumerate(zip(names, columns), 1):
-        if own == "" and not _is_empty(column):
+    for position, (column_name, column) in enumerate(zip(names, columns), 1):
+        if column_name == "" and not _is_empty(column):
             row = column.first_row(flags(as_text(column.values).is_valid()))
             raise refusal(
                 "malformed-data",
@@ -68,7 +70,9 @@ def from_blocks(
 
 def ragged(name: str, header: Header, line: int, width: int) -> Refusal:
     named = f"the header on line {header.position} has {len(header.names)}"
-    norm = named if header.width in (width, len(header.names)) else f"others have {header.width}"
+    comparison = (
+        named if header.width in (width, len(header.names)) else f"others have {header.width}"
+    )
     hint = "name every column in the header, and put quotes around cells that hold the delimiter"
     if width < header.width:
         hint = "give the row a field for every column, empty ones too; remove it if it is a note"
@@ -76,14 +80,14 @@ def ragged(name: str, header: Header, line: int, width: int) -> Refusal:
         hint += "; from R, write it with `row.names = FALSE`"
     return refusal(
         "malformed-data",
-        f"line {line} of {name} has {counted(width, 'field')}, but {norm}",
+        f"line {line} of {name} has {counted(width, 'field')}, but {comparison}",
         hint=hint,
     )
 
 
 def _check_names(names: Sequence[str], where: str) -> None:
-    given = list(filter(None, names))
-    if len(set(given)) < len(given) and all(number(cell) is not None for cell in given[1:]):
+    filled = list(filter(None, names))
+    if len(set(filled)) < len(filled) and all(number(cell) is not None for cell in filled[1:]):
         raise refusal(
             "malformed-data",
             f"{where} holds data where the column names should be",
@@ -93,7 +97,7 @@ def _check_names(names: Sequence[str], where: str) -> None:
 
 
 def _rows_in_use(columns: Sequence[Column]) -> int:
-    """Spreadsheets often save empty rows after the data."""
+    """The number of rows, without the empty ones that spreadsheets save after the data."""
     for column in columns:
         if as_text(column.take(slice(-1, None)).values).null_count == 0:
             return len(column)
@@ -104,8 +108,10 @@ def _rows_in_use(columns: Sequence[Column]) -> int:
     return end
 
 
-def _names(columns: Sequence[Column], header: Header, is_quoted: bool) -> list[str | None] | None:
-    """For each column; None for row numbers that the saving program added."""
+def _column_names(
+    columns: Sequence[Column], header: Header, is_quoted: bool
+) -> list[str | None] | None:
+    """A name for each column, with None for added row numbers; None if the header lacks some."""
     names = list(header.names)
     if not all(map(_is_empty, columns[len(names) :])):
         # R's write.table gives its row names no field in the header. Unquoted, they cannot be

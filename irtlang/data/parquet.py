@@ -11,7 +11,7 @@ from irtlang.data.table import Table, deferred_table
 
 
 def read_parquet(source: Source) -> Table:
-    """Only the columns that are used are read."""
+    """The table in a Parquet file. Only the columns that are used are read."""
     from pyarrow.parquet import ParquetFile
 
     with reading(source.name, "a Parquet file"):
@@ -26,7 +26,7 @@ def read_parquet(source: Source) -> Table:
 
 
 def read_arrow(data: object) -> Table:
-    """Such as a Polars DataFrame."""
+    """The table of an object that exports Arrow, such as a Polars DataFrame."""
     table = pa.table(data)
     names = table.column_names
     return deferred_table("the data", names, len(table), "row", lambda k: from_arrow(table[k]))

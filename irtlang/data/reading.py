@@ -38,7 +38,7 @@ _OTHER_FORMATS = (
 def read_table(
     data: str | os.PathLike[str] | pd.DataFrame | Table, expected: Sequence[str] = ()
 ) -> Table:
-    """A file, `-` or a DataFrame. `expected` names help to find the header and the sheet."""
+    """The table of a file, `-` or a DataFrame. `expected` names help find the header and sheet."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):

@@ -16,10 +16,10 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from irtlang.data.building import from_cells, written
+from irtlang.data.building import cell_text, from_cells
 from irtlang.data.column import BLANKS
 from irtlang.data.grid import Block, from_blocks
-from irtlang.data.layout import Header, find_header
+from irtlang.data.header import Header, find_header
 from irtlang.data.sources import Source, reading
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import listed, refusal
@@ -35,20 +35,22 @@ def read_workbook(source: Source, expected: Sequence[str]) -> Table:
         reading(source.name, "a workbook", hint),
         CalamineWorkbook.from_filelike(source.rewound()) as workbook,
     ):
-        found = []
-        for name in _offered(workbook, source):
-            sheet, merges = _loaded(workbook, name)
-            rows = ((at, list(map(written, row))) for at, row in _rows(sheet, merges))
+        sheets = []
+        for name in _candidate_sheets(workbook, source):
+            sheet, merges = _load_sheet(workbook, name)
+            rows = ((at, list(map(cell_text, row))) for at, row in _rows(sheet, merges))
             if sheet.height and (header := find_header(rows, expected)):
-                found.append((sheet, merges, header))
-        sheet, merges, header = found[_chosen([(s.name, h) for s, _, h in found], source.name)]
-        is_plain = source.part or len(found) == 1
-        name = source.name if is_plain else f"{source.name}#{sheet.name}"
+                sheets.append((sheet, merges, header))
+        sheet, merges, header = sheets[
+            _choose_sheet([(s.name, h) for s, _, h in sheets], source.name)
+        ]
+        is_obvious = source.part or len(sheets) == 1
+        name = source.name if is_obvious else f"{source.name}#{sheet.name}"
         table = from_blocks(name, header, _blocks(_rows(sheet, merges), header), "row")
     return replace(table, decimal_comma=None)  # for numbers that are stored as text
 
 
-def _offered(workbook: CalamineWorkbook, source: Source) -> list[str]:
+def _candidate_sheets(workbook: CalamineWorkbook, source: Source) -> list[str]:
     if source.part:
         return [find(source.part, workbook.sheet_names, "sheet", where=" in the workbook")]
     return [
@@ -58,8 +60,8 @@ def _offered(workbook: CalamineWorkbook, source: Source) -> list[str]:
     ]
 
 
-def _loaded(workbook: CalamineWorkbook, name: str) -> tuple[CalamineSheet, Sequence[Any]]:
-    """With its merged ranges, which the library does not know for OpenDocument."""
+def _load_sheet(workbook: CalamineWorkbook, name: str) -> tuple[CalamineSheet, Sequence[Any]]:
+    """A sheet with its merged ranges, which the library does not know for OpenDocument."""
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
     except MergedCellsNotSupported:
@@ -67,7 +69,7 @@ def _loaded(workbook: CalamineWorkbook, name: str) -> tuple[CalamineSheet, Seque
     return sheet, sheet.merged_cell_ranges
 
 
-def _chosen(sheets: Sequence[tuple[str, Header]], name: str) -> int:
+def _choose_sheet(sheets: Sequence[tuple[str, Header]], name: str) -> int:
     """The sheet with the expected columns, or where none has any, with the most columns.
 
     One with over half as many may be another booklet.
@@ -78,7 +80,7 @@ def _chosen(sheets: Sequence[tuple[str, Header]], name: str) -> int:
             f"{name} is empty",
             hint="it needs a row of column names, then the data",
         )
-    counts = [header.known for _, header in sheets]
+    counts = [header.n_expected for _, header in sheets]
     if not any(counts):
         counts = [sum(map(bool, header.names)) for _, header in sheets]
     rivals = [k for k, count in enumerate(counts) if 2 * count > max(counts)]
@@ -93,27 +95,29 @@ def _chosen(sheets: Sequence[tuple[str, Header]], name: str) -> int:
 
 
 def _rows(sheet: CalamineSheet, merges: Sequence[Any]) -> Iterator[Row]:
-    """A merged cell holds for all its rows, as a school's name does, but for one column only."""
+    """The numbered rows. A merged cell, such as a school's name, fills its first column."""
     left = sheet.start[1] if sheet.start else 0
-    starting: dict[int, list[tuple[int, int]]] = {}
+    merges_by_top: dict[int, list[tuple[int, int]]] = {}
     for (top, column), (bottom, _) in merges:
         if bottom > top and 0 <= column - left < sheet.width:
-            starting.setdefault(top, []).append((column - left, bottom))
-    held: list[tuple[int, int, Any]] = []
+            merges_by_top.setdefault(top, []).append((column - left, bottom))
+    open_merges: list[tuple[int, int, Any]] = []
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
     for at, row in enumerate(rows):
-        if starting:
-            held = [merge for merge in held if merge[1] >= at]
-            held += [(column, bottom, row[column]) for column, bottom in starting.get(at, ())]
-            for column, _, value in held:
+        if merges_by_top:
+            open_merges = [merge for merge in open_merges if merge[1] >= at]
+            open_merges += [
+                (column, bottom, row[column]) for column, bottom in merges_by_top.get(at, ())
+            ]
+            for column, _, value in open_merges:
                 row[column] = value
         yield at + 1, row
 
 
 def _blocks(rows: Iterator[Row], header: Header) -> Iterator[Block]:
     def is_header(row: Row) -> bool:
-        """It may be merged over two rows."""
-        names = (written(cell).strip(BLANKS) for cell in row[1])
+        """Whether the row is part of the header, which may be merged over two rows."""
+        names = (cell_text(cell).strip(BLANKS) for cell in row[1])
         return row[0] <= header.position or tuple(names) == header.names
 
     rows = dropwhile(is_header, rows)

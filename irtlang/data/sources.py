@@ -19,6 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
+from irtlang.files import unreadable
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.text import find
 
@@ -60,8 +61,8 @@ def file_of(path: str | os.PathLike[str]) -> Path:
 
 
 def open_source(name: str) -> Source:
-    """Unpacked, if it is compressed or a zip file that is no workbook."""
-    source = _opened(name)
+    """Opens a file or `-`, and unpacks it if it is compressed or a zip file but no workbook."""
+    source = _open(name)
     with reading(source.name, "an archive"):
         if source.starts_with(ZIP):
             source = _unzipped(source)
@@ -76,7 +77,7 @@ def open_source(name: str) -> Source:
 
 @contextmanager
 def reading(name: str, kind: str, hint: str = "save or fetch it again") -> Iterator[None]:
-    """The libraries raise errors of many kinds on a damaged file, and document few of them."""
+    """Turns any error of a library into a refusal: they raise many kinds on a damaged file."""
     try:
         yield
     except (Refusal, MemoryError):
@@ -88,32 +89,24 @@ def reading(name: str, kind: str, hint: str = "save or fetch it again") -> Itera
         ) from None
 
 
-def _opened(name: str) -> Source:
+def _open(name: str) -> Source:
     try:
         if name == "-":
-            kept = _standard_input(sys.stdin)
-            return Source("standard input", "", open(os.dup(kept.file.fileno()), "rb"))
-        if (path := file_of(name)).is_dir():
-            raise refusal(
-                "unreadable-file", f"`{name}` is a folder, not a file", hint="name a file inside it"
-            )
-        file: IO[bytes] = open(path, "rb")  # noqa: SIM115
+            spooled = _standard_input(sys.stdin)
+            return Source("standard input", "", open(os.dup(spooled.file.fileno()), "rb"))
+        file: IO[bytes] = open(path := file_of(name), "rb")  # noqa: SIM115
         if not file.seekable():
             with file:
                 return Source(name, path.suffix.lower(), copied(file))
     except OSError as error:
-        raise refusal(
-            "unreadable-file",
-            f"cannot read `{name}`: {(error.strerror or str(error)).lower()}",
-            hint="check the file's name, its folder and its permissions",
-        ) from None
+        raise unreadable(name, error) from None
     part = os.path.normpath(os.path.expanduser(name)).removeprefix(os.path.normpath(path))
     return Source(name, path.suffix.lower(), file, part[1:] or None)
 
 
 @lru_cache(maxsize=1)
 def _standard_input(stream: Any) -> Source:
-    """Kept, since a command may want the table twice."""
+    """A copy of standard input, cached since a command may want the table twice."""
     if stream is None or stream.isatty():
         hint = "pipe the table into the command, or name its file in place of `-`"
         raise refusal("unreadable-file", "nothing is on standard input", hint=hint)
@@ -122,7 +115,7 @@ def _standard_input(stream: Any) -> Source:
 
 
 def copied(stream: IO[bytes]) -> IO[bytes]:
-    """A temporary file has no name, so no copy of the data outlives the process."""
+    """A copy in a temporary file, which has no name and so does not outlive the process."""
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     copy.flush()
@@ -144,7 +137,7 @@ def _decompressing(source: Source) -> Any:
 
 
 def _unpacked(stream: IO[bytes], source: Source) -> IO[bytes]:
-    """On disk, so that neither a large table nor a refused one takes the memory."""
+    """The stream in a temporary file, so that no large or refused table takes the memory."""
     with stream, ExitStack() as unless_whole:
         copy = unless_whole.enter_context(tempfile.TemporaryFile())
         while block := stream.read(1 << 20):

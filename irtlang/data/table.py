@@ -32,22 +32,22 @@ class _DeferredColumns(Mapping[str, Column]):
     """Columns that are made when first used: a survey file has many that no spec names."""
 
     def __init__(self, names: Iterable[str], make: Callable[[str], Column]) -> None:
-        self._made: dict[str, Column | None] = dict.fromkeys(names)
+        self._columns: dict[str, Column | None] = dict.fromkeys(names)
         self._make = make
 
     def __getitem__(self, name: str) -> Column:
-        if (column := self._made[name]) is None:
-            column = self._made[name] = self._make(name)
+        if (column := self._columns[name]) is None:
+            column = self._columns[name] = self._make(name)
         return column
 
     def __contains__(self, name: object) -> bool:
-        return name in self._made
+        return name in self._columns
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._made)
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(self._made)
+        return len(self._columns)
 
     def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
@@ -84,15 +84,15 @@ class Table:
         """
         missing = tuple(marker for marker in MISSING if not (keep_na and marker == "NA"))
         labels, index = self.cells[column].labels(missing, keep_declared)
-        return _joining_accents(labels.to_pylist(), index)
+        return _merge_accents(labels.to_pylist(), index)
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         """A finite number for each row, or NaN where it is missing."""
         cells = self.cells[column]
         is_text = pa.types.is_string(cells.values.type)
-        is_plain = self.decimal_comma is False or not is_text
+        has_points = self.decimal_comma is False or not is_text
         with suppress(pa.ArrowInvalid):  # most columns are plain numbers throughout
-            if is_plain and np.isfinite(numbers := floats(cells.values)).all():
+            if has_points and np.isfinite(numbers := floats(cells.values)).all():
                 return np.array(cells.by_row(numbers))
         values = as_text(cells.values, MISSING) if is_text else cells.values
         numbers = decimals.parsed(values) if is_text else floats(values)
@@ -131,7 +131,7 @@ class Table:
         return replace(self, cells=cells, positions=self.positions[index])
 
     def _refuse_rounded(self, column: str) -> None:
-        """Floating-point numbers this long have lost their last digits."""
+        """Refuses floating-point ids so long that they have lost their last digits."""
         values = self.cells[column].values
         exact = 2.0 ** (24 if values.type == pa.float32() else 53)
         if (rounded := np.abs(floats(values)) > exact).any():
@@ -149,7 +149,7 @@ class Table:
 def deferred_table(
     name: str, names: Sequence[str], n_rows: int, unit: str, make: Callable[[int], Column]
 ) -> Table:
-    """For formats that name their columns. `make` reads the one at a position."""
+    """A table whose columns `make` reads, by position, when they are first used."""
     if not (names and n_rows):
         lacking = "columns" if n_rows else f"{unit}s"
         raise refusal(
@@ -158,13 +158,13 @@ def deferred_table(
     if n_rows > MOST_ROWS:
         message = f"{name} has {n_rows:,} {unit}s, and the most is {MOST_ROWS:,}"
         raise refusal("too-large", message, hint="fit a sample, and then `score` the rest in parts")
-    names = [own.strip(BLANKS) for own in names]
+    names = [column.strip(BLANKS) for column in names]
     refuse_duplicates(names, f"of {name}")
     if "" in names:
         message = f"column {names.index('') + 1} of {name} has no name"
         raise refusal("malformed-data", message, hint="name it, or drop it")
-    position = {own: k for k, own in enumerate(names)}
-    cells = _DeferredColumns(names, lambda own: make(position[own]))
+    position = {column: k for k, column in enumerate(names)}
+    cells = _DeferredColumns(names, lambda column: make(position[column]))
     return Table(name, cells, np.arange(1, n_rows + 1), unit)
 
 
@@ -175,28 +175,28 @@ def refuse_duplicates(names: Sequence[str], where: str) -> None:
     refuse_any(
         Diagnostic(
             "duplicate",
-            f"columns {listed(found)} {where} have the same name, `{name}`",
+            f"columns {listed(places)} {where} have the same name, `{name}`",
             hint="give each column a name of its own, or remove the copy",
         )
-        for name, found in positions.items()
-        if name and len(found) > 1
+        for name, places in positions.items()
+        if name and len(places) > 1
     )
 
 
 def _are_distinct_integers(values: pa.Array) -> bool:
-    """Ids mostly are, and sorting numbers is quicker than hashing text."""
+    """Whether they are distinct integers: sorting numbers is quicker than hashing text."""
     with suppress(pa.ArrowInvalid):
         ordered = np.sort(to_numpy(values.cast(pa.int64())))
         return not values.null_count and bool((ordered[1:] != ordered[:-1]).all())
     return False
 
 
-def _joining_accents(labels: Sequence[str], index: Index) -> Levels:
-    """An accent is one character or two, by the system that typed it. The first spelling holds."""
+def _merge_accents(labels: Sequence[str], index: Index) -> Levels:
+    """Merges labels whose accents are one character or two, under the first spelling."""
     if all(map(str.isascii, labels)):
         return Levels(tuple(labels), index)
     first: dict[str, int] = {}
     same = [first.setdefault(unicodedata.normalize("NFC", x), k) for k, x in enumerate(labels)]
-    kept, position = np.unique(same, return_inverse=True)
+    distinct, position = np.unique(same, return_inverse=True)
     renumbered = np.append(position, -1).astype(index.dtype)
-    return Levels(tuple(labels[k] for k in kept), renumbered.take(index))
+    return Levels(tuple(labels[k] for k in distinct), renumbered.take(index))

@@ -14,14 +14,17 @@ _RECORD = 80  # bytes, in a SAS transport file
 
 
 def check_stata(source: Source) -> None:
-    """The value labels come last. Only since version 13 does anything mark the end."""
+    """Refuses a Stata file without its end mark, which versions from 13 on write."""
     with _mapped(source) as content:
         if source.starts_with(b"<stata_dta>") and content.rfind(b"</stata_dta>") < 0:
             raise _cut_short(source)
 
 
 def check_transport(source: Source, widths: Collection[int], n_rows: int) -> None:
-    """Blanks fill the last record. Version 8 states the number of rows, and version 5 has zeros."""
+    """Refuses a SAS transport file that is cut short, or that holds several data sets.
+
+    Blanks fill the last record. Version 8 states the number of rows, and version 5 has zeros.
+    """
     with _mapped(source) as content:
         start = content.find(b"HEADER RECORD*******OBS") + _RECORD
         if content.find(b"HEADER RECORD*******MEMB", start) >= 0:  # it would be read as rows
@@ -39,7 +42,7 @@ def check_transport(source: Source, widths: Collection[int], n_rows: int) -> Non
 def check_spss(
     source: Source, widths: Collection[int], n_rows: int, count: Callable[[IO[bytes]], int]
 ) -> None:
-    """For a file that leaves the number of cases open.
+    """Refuses an SPSS file that leaves the number of cases open, and ends inside one.
 
     With a byte less than a case added, it gains a case only if it ended inside one. In a
     compressed file, zeros stand for nothing.

@@ -25,7 +25,7 @@ _EMPTY, _COMMA, _NEWLINE, _APOSTROPHE, _QUOTE = strings(["", ",", "\n", "'", '"'
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:
-    """Arrow's integers become those of pandas that can be missing."""
+    """A DataFrame of the columns. Arrow's integers become those of pandas that can be missing."""
 
     def converted(values: Any) -> Any:
         if not isinstance(values, pa.Array):
@@ -41,7 +41,7 @@ def as_frame(columns: Columns) -> pd.DataFrame:
 
 
 def csv_bytes(table: pd.DataFrame | Columns) -> bytes:
-    """UTF-8 without the index. Missing values are empty; quotes appear only where needed."""
+    """CSV in UTF-8, without the index. Missing values are empty; quotes appear where needed."""
     whole = io.BytesIO()  # `join` would hold all the pieces beside it
     whole.writelines(csv_pieces(table))
     return whole.getvalue()
@@ -49,7 +49,7 @@ def csv_bytes(table: pd.DataFrame | Columns) -> bytes:
 
 def csv_pieces(table: pd.DataFrame | Columns) -> Iterator[bytes]:
     """`csv_bytes` a few rows at a time, with the next ones being formatted meanwhile."""
-    if not (columns := [_sliceable(own) for _, own in table.items()]):
+    if not (columns := [_sliceable(column) for _, column in table.items()]):
         return
     names = strings([str(name) for name in table])
     yield _lines([names[at : at + 1] for at in range(len(names))])
@@ -82,11 +82,11 @@ def _sliceable(column: Any) -> Any:
 
 
 def _from_list(values: list[Any]) -> pa.Array:
-    """Of plain values, as JSON has them."""
-    given = from_numpy(np.array([value is not None for value in values], bool))
+    """An array of plain values, as JSON has them."""
+    is_present = from_numpy(np.array([value is not None for value in values], bool))
     if all(isinstance(value, int | float | None) for value in values):
-        return only(from_numpy(np.array([False if x is None else x for x in values])), given)
-    return only(strings([str(value) for value in values]), given)
+        return only(from_numpy(np.array([False if x is None else x for x in values])), is_present)
+    return only(strings([str(value) for value in values]), is_present)
 
 
 def _lines(columns: Sequence[Any]) -> bytes:
