@@ -1,0 +1,28 @@
+"""Dask clusters on loopback."""
+
+from contextlib import contextmanager
+
+from distributed import Client, LocalCluster
+
+
+@contextmanager
+def local_cluster(**options):
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "threads_per_worker": 1, "memory_limit": 0} | options
+    with (
+        LocalCluster(dashboard_address=None, scheduler_kwargs=quiet, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def every_worker_working(client, least=1):
+    """Fails unless each worker runs at least so many tasks within the block."""
+
+    def counts():
+        return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+    before = counts()
+    yield
+    assert min(count - before.get(worker, 0) for worker, count in counts().items()) >= least
