@@ -54,8 +54,8 @@ class Passage:
         text = self.text[start:end]
         start += len(text) - len(text.lstrip()) if text.strip() else 0
         text = text.strip()
-        kept = slice(start, start + len(text) + 1)
-        return Passage(text, self.source, self.starts[kept], self.ends[kept])
+        offsets = slice(start, start + len(text) + 1)
+        return Passage(text, self.source, self.starts[offsets], self.ends[offsets])
 
     def replaced(self, pattern: re.Pattern[str], by: Callable[[re.Match[str]], str]) -> Passage:
         """Each replacement points to the whole of what it replaced."""
@@ -118,16 +118,16 @@ def keyword(statement: Passage) -> tuple[Token, Passage]:
 def parts(rest: Passage) -> dict[Mark, Passage]:
     """What follows the keyword, cut at `!`, `<<` and `>>`. An empty part is left out."""
     marks = [match for match in _MARKS.finditer(rest.text) if match.group()[0] in "!<>"]
-    found: dict[Any, Passage] = {"": rest.part(0, marks[0].start() if marks else None)}
+    by_mark: dict[Any, Passage] = {"": rest.part(0, marks[0].start() if marks else None)}
     for mark, end in zip(marks, [*(each.start() for each in marks[1:]), None]):
         place, sign = rest.place(*mark.span()), mark.group()
-        if sign in found:
+        if sign in by_mark:
             hint = "separate options with commas" if sign == "!" else "name one file"
             raise refusal("syntax", f"a statement can have only one `{sign}`", place, hint)
-        found[sign] = rest.part(mark.end(), end)
-        if sign != "!" and not found[sign].text:
+        by_mark[sign] = rest.part(mark.end(), end)
+        if sign != "!" and not by_mark[sign].text:
             raise refusal("syntax", f"a file name must follow `{sign}`", place, "name the file")
-    return {mark: part for mark, part in found.items() if part.text}
+    return {mark: part for mark, part in by_mark.items() if part.text}
 
 
 def parse(rule: Rule, passage: Passage, example: str) -> tuple[Any, ...]:
@@ -142,10 +142,10 @@ def parse(rule: Rule, passage: Passage, example: str) -> tuple[Any, ...]:
             message = "this bracket is never closed" if unclosed else "the statement ends too soon"
             place = passage.place(at, min(at + 1, len(text)))
         else:
-            found = re.split(r"(?<=.)\b|\s", text[at : at + 40], maxsplit=1)[0]
-            unclosed = found[0] in '"“”„' and not re.search('["“”]', text[at + 1 :])
-            message = "this quote is never closed" if unclosed else f"`{found}` cannot stand here"
-            place = passage.place(at, at + (1 if unclosed else len(found)))
+            word = re.split(r"(?<=.)\b|\s", text[at : at + 40], maxsplit=1)[0]
+            unclosed = word[0] in '"“”„' and not re.search('["“”]', text[at + 1 :])
+            message = "this quote is never closed" if unclosed else f"`{word}` cannot stand here"
+            place = passage.place(at, at + (1 if unclosed else len(word)))
         raise refusal("syntax", message, place, f"write it like `{example}`") from None
     return tuple(_built(child, passage) for child in tree.children)
 

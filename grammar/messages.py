@@ -80,6 +80,7 @@ def _remedy(failure: Failure) -> str:
 
 
 def missing_semicolon(last: Token, following: Token | None) -> Diagnostic:
+    """The mistake of no `;` after `last`, which `following` or the end of the text follows."""
     hint = "end every statement with `;`"
     if following is None:
         return Diagnostic(
@@ -94,6 +95,7 @@ def missing_semicolon(last: Token, following: Token | None) -> Diagnostic:
 
 
 def bad_start(token: Token) -> Diagnostic:
+    """The mistake of a statement that starts with this token."""
     hint = "a statement starts with a keyword, such as `items` or `model`"
     if token.kind == "_BANG":
         hint = "options belong to the statement before them: remove the `;` before this `!`"

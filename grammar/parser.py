@@ -51,6 +51,7 @@ def source_of(text: str, name: str) -> Source:
 
 
 def parse(source: Source, forms: Forms) -> Iterator[Parsed]:
+    """Each statement of the source, or in its place the mistake that spoils it."""
     pending: list[Token] = []
     for token in scan(source):
         if token.kind == "END":

@@ -61,6 +61,7 @@ _PLAIN, _LEVELS = _pattern(_OUTSIDE), _pattern(_INSIDE)
 
 
 def scan(source: Source) -> Iterator[Token]:
+    """The tokens of the source, without blanks and comments."""
     position, in_levels, wants_level = 0, False, False
     while match := (_LEVELS if wants_level else _PLAIN).match(source.text, position):
         position = match.end()

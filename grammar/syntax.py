@@ -36,7 +36,7 @@ class Form:
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """`kind` is a terminal of the grammar, or a fault. `text` has no quotes."""
+    """A token. `kind` is a terminal of the grammar, or a fault. `text` has no quotes."""
 
     kind: str
     text: str
@@ -126,7 +126,7 @@ class Product:
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """`kind[levels]@group`."""
+    """A parameter's name: `kind[levels]@group`."""
 
     kind: tuple[Token | Call, ...]
     levels: tuple[Token, ...]
@@ -175,6 +175,12 @@ class Statement(Generic[Body]):
     def name(self) -> str:
         return self.keyword.text.casefold()
 
+    @property
+    def option_spans(self) -> dict[str, Span]:
+        """Where each option is written, by its name."""
+        return {option.name.text.casefold(): option.span for option in self.options}
+
 
 def spanning(first: Span, last: Span) -> Span:
+    """From the start of `first` to the end of `last`."""
     return Span(first.source, first.start, last.end)

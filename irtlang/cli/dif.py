@@ -13,6 +13,7 @@ from irtlang.cli.support import (
     NOT_CONVERGED,
     PATH,
     REFUSED,
+    TABLES_OUT,
     ListingCommand,
     check_out,
     deliver,
@@ -52,7 +53,7 @@ from irtlang.render import outputs
 @click.option(
     "--relative", is_flag=True, help="Also compare items at equal positions within the groups."
 )
-@click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
+@TABLES_OUT
 @click.option("--json", "as_json", is_flag=True, help="Print dif.json instead of the tables.")
 @on_cluster
 def dif(spec: Path, data: Path, out: Path | None, as_json: bool, **options: Any) -> None:

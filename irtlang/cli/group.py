@@ -29,8 +29,11 @@ _DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Click would cut each summary at the end of its line."""
-        rows = [(name, own.get_short_help_str(200)) for name, own in sorted(self.commands.items())]
+        """Lists the commands with their whole summaries, which Click would cut short."""
+        rows = [
+            (name, command.get_short_help_str(200))
+            for name, command in sorted(self.commands.items())
+        ]
         with formatter.section("Commands"):
             formatter.write_dl(rows)
 
@@ -48,13 +51,9 @@ class _Commands(click.Group):
             if last_words := endings.last_words(error):
                 click.echo(last_words, err=True)
             elif isinstance(error, OSError) and error.errno in _DISK_FULL:
+                message = "cannot write the output: the disk is full"
                 hint = "free some space, or send it elsewhere"
-                click.echo(
-                    refusal(
-                        "unwritable-file", "cannot write the output: the disk is full", hint=hint
-                    ),
-                    err=True,
-                )
+                click.echo(refusal("unwritable-file", message, hint=hint), err=True)
             elif isinstance(error, RuntimeError) and isinstance(error, irtlang.NotConverged):
                 click.echo(printable(f"error: {error}"), err=True)
                 raise click.exceptions.Exit(NOT_CONVERGED) from None

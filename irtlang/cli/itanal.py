@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import irtlang
-from irtlang.cli.support import PATH, check_out, deliver
+from irtlang.cli.support import PATH, TABLES_OUT, check_out, deliver
 from irtlang.render import outputs
 
 
@@ -16,7 +16,7 @@ from irtlang.render import outputs
 @click.argument("data", type=PATH)
 @click.option("--by", metavar="COLUMN", help="Analyse each level of this column apart.")
 @click.option("--cut", type=float, metavar="SCORE", help="The least total that passes.")
-@click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
+@TABLES_OUT
 @click.option("--json", "as_json", is_flag=True, help="Print itanal.json instead of the tables.")
 def itanal(
     spec: Path, data: Path, by: str | None, cut: float | None, out: Path | None, as_json: bool

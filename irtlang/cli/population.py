@@ -9,11 +9,19 @@ from typing import Any, TypeVar
 import click
 
 import irtlang
-from irtlang.cli.support import PATH, SEED, ListingCommand, check_out, deliver, progress_line
+from irtlang.cli.support import (
+    PATH,
+    SEED,
+    TABLES_OUT,
+    ListingCommand,
+    check_out,
+    deliver,
+    progress_line,
+)
 from irtlang.render import outputs
+from irtlang.spec.values import METHODS
 
 F = TypeVar("F", bound=Callable[..., Any])
-_OUT = click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the tables.")
 
 
@@ -42,7 +50,7 @@ def _listed(name: str, metavar: str, words: str, kind: Any = str) -> Callable[[F
     default=None,
     help="Estimate the slope, or keep it 1.  [default: 1 for Rasch items]",
 )
-@_OUT
+@TABLES_OUT
 @_JSON
 def link(base: Path, new: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Link a new calibration to the scale of a base one, with the link error.
@@ -74,7 +82,7 @@ def link(base: Path, new: Path, out: Path | None, as_json: bool, **options: Any)
 @_listed("--replicates", "NAME", "The replicate weights, the start of their names, or `none`.")
 @click.option(
     "--method",
-    type=click.Choice(["fay", "brr", "jk1", "jk2", "jkn", "bootstrap"], False),
+    type=click.Choice(METHODS, False),
     help="How the replicates were made.  [default: as their weights show]",
 )
 @click.option("--fay", type=click.FloatRange(0, 1, max_open=True), help="Fay's factor.")
@@ -87,7 +95,7 @@ def link(base: Path, new: Path, out: Path | None, as_json: bool, **options: Any)
 @_listed("--link", "DIR", "The saved link from the last cycle to each earlier one.", PATH)
 @_listed("--link-error", "POINTS", "Or else the link error to each earlier cycle.", float)
 @SEED
-@_OUT
+@TABLES_OUT
 @_JSON
 def summarise(sources: tuple[Path, ...], out: Path | None, as_json: bool, **options: Any) -> None:
     """Means, SDs, percentiles, levels and trends, over plausible values and replicate weights.

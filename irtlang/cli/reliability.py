@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import irtlang
-from irtlang.cli.support import PATH, SEED, check_out, deliver, progress_line
+from irtlang.cli.support import PATH, SEED, TABLES_OUT, check_out, deliver, progress_line
 from irtlang.render import outputs
 
 
@@ -24,7 +24,7 @@ from irtlang.render import outputs
     help="How many retests to simulate.",
 )
 @SEED
-@click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
+@TABLES_OUT
 @click.option("--json", "as_json", is_flag=True, help="Print reliability.json instead.")
 def reliability(fit_dir: Path, data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Give the reliability of mastery for skills, standards and the subject."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 REFUSED, NOT_CONVERGED = 1, 3
 PATH = click.Path(path_type=Path, readable=False)
 SEED = click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
+TABLES_OUT = click.option("--out", type=PATH, metavar="DIR", help="Save the tables in this folder.")
 CSV_OUT = click.option(
     "--out", type=PATH, metavar="FILE", help="Write the CSV here instead of printing it."
 )
@@ -61,11 +62,13 @@ class _Result(Protocol):
 
 
 def check_out(out: Path | None, kind: outputs.Folder, inputs: Iterable[object]) -> None:
+    """Refuses, before any work, an `--out` folder that cannot take the result."""
     if out is not None:
         kind.check(out, inputs)
 
 
 def deliver(result: _Result, out: Path | None, as_json: bool) -> None:
+    """Saves the result if asked to, and prints it."""
     if out is not None:
         result.save(out)
     click.echo(result.to_json() if as_json else result)
@@ -74,6 +77,7 @@ def deliver(result: _Result, out: Path | None, as_json: bool) -> None:
 def write_csv(
     table: pd.DataFrame | Columns, notes: Iterable[str], out: Path | None, by_header: bool = True
 ) -> None:
+    """Prints the notes as notices, and writes the table to `out` or to standard output."""
     from irtlang.data.writing import csv_bytes, csv_pieces
 
     for note in notes:

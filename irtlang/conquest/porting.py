@@ -103,7 +103,7 @@ def _slug(text: str) -> str:
 
 
 def _names(stem: str, jobs: Sequence[Job]) -> list[str]:
-    """Each by the first trait in which they all differ: output file, title, data or model."""
+    """Names the analyses by the first trait in which all differ: output, title, data or model."""
     if len(jobs) == 1:
         return [stem]
 
@@ -122,7 +122,7 @@ def _names(stem: str, jobs: Sequence[Job]) -> list[str]:
 
 
 def _csv_name(stem: str, taken: set[str]) -> str:
-    """Not the name of an input, so that the script's own folder can take the result."""
+    """A name that no input has, so that the script's own folder can take the result."""
     while folded(f"{stem}.csv") in taken:
         stem += "-ported"
     taken.add(folded(f"{stem}.csv"))
@@ -130,11 +130,11 @@ def _csv_name(stem: str, taken: set[str]) -> str:
 
 
 def _shared_data(jobs: Sequence[Job]) -> list[_Data]:
-    """Analyses share a file if they have the same rows, and agree wherever they share a name."""
-    found: list[_Data] = []
+    """The data files. Analyses share one if they have the same rows, and agree on its columns."""
+    shared: list[_Data] = []
     for job in jobs:
         frame = job.model.frame() if isinstance(job.model, Lowered) else None
-        for data in (data for data in found if data.jobs[0].inputs[0] == job.inputs[0]):
+        for data in (data for data in shared if data.jobs[0].inputs[0] == job.inputs[0]):
             if frame is None or data.frame is None:
                 data.jobs.append(job)
                 break
@@ -143,8 +143,8 @@ def _shared_data(jobs: Sequence[Job]) -> list[_Data]:
                 data.frame = data.frame.join(frame.loc[:, ~frame.columns.isin(data.frame.columns)])
                 break
         else:
-            found.append(_Data([job], frame))
-    return found
+            shared.append(_Data([job], frame))
+    return shared
 
 
 def _agree(data: _Data, job: Job, frame: pd.DataFrame) -> bool:

@@ -41,7 +41,7 @@ _MERGE_HINTS = {
 
 
 def assemble(statements: Statements, text: str) -> Spec:
-    """Keeps the first of two statements that say the same, or that `contradictions` reports."""
+    """Makes one `Spec` of the statements. Of two that agree or contradict, the first is kept."""
 
     def first(keyword: str) -> Any:
         return next(iter(statements[keyword]), None)
@@ -105,6 +105,7 @@ def assemble(statements: Statements, text: str) -> Spec:
 
 
 def contradictions(statements: Statements) -> Iterator[Diagnostic]:
+    """The statements that may be given only once, and are given again differently."""
     for keyword in _ONCE:
         for again, first in lists.repeats(statements[keyword], lambda _: None):
             if again != first:
@@ -118,8 +119,11 @@ def contradictions(statements: Statements) -> Iterator[Diagnostic]:
                 message = f"two `{keyword}` statements hold for all items, and they differ"
                 hint = "keep one of them, or limit one with `! items(...)`"
                 yield Diagnostic("contradiction", message, again.span, hint, first.span)
-    for keyword, own in (("free ! misfit", _misfits(statements)), ("scale", statements["scale"])):
-        for again, first in lists.repeats(own, _dimension):
+    for keyword, written in (
+        ("free ! misfit", _misfits(statements)),
+        ("scale", statements["scale"]),
+    ):
+        for again, first in lists.repeats(written, _dimension):
             if again != first:
                 message = f"there are two `{keyword}` statements, and they differ"
                 yield Diagnostic(
@@ -150,7 +154,7 @@ def _dimension(value: Written) -> str | None:
 
 
 def _meaning(value: Written) -> Hashable:
-    """Equal for two statements of one keyword that differ only in spelling."""
+    """A key that is equal for two statements of one keyword that differ only in spelling."""
     match value:
         case values.Codes():
             return value.items, frozenset(_spelled(value.codes))

@@ -11,7 +11,7 @@ from irtlang.spec import discrete, lists
 from irtlang.spec.assembly import Statements, contradictions
 from irtlang.spec.formulas import repeated_terms
 from irtlang.spec.lists import MAX_ERRORS
-from irtlang.spec.values import Run, Scoped, Spec, Word
+from irtlang.spec.values import Run, Scoped, Spec, Word, words_of
 from irtlang.text import folded, matches
 
 
@@ -29,11 +29,12 @@ class Draft:
     source: Source
 
     def lacks(self, keyword: str) -> bool:
+        """Whether the spec has no such statement, not even one with a mistake."""
         return not self.statements[keyword] and keyword not in self.unread
 
 
 def mistakes(draft: Draft) -> list[Diagnostic]:
-    found = (
+    checks = (
         contradictions(draft.statements),
         repeated_terms(term for each in draft.spec.regressions for term in each.terms),
         _responses(draft),
@@ -48,7 +49,7 @@ def mistakes(draft: Draft) -> list[Diagnostic]:
         _item_names(draft),
         discrete.mistakes(draft.spec, draft.statements, draft.unread),
     )
-    return [diagnostic for check in found for diagnostic in islice(check, MAX_ERRORS)]
+    return [diagnostic for check in checks for diagnostic in islice(check, MAX_ERRORS)]
 
 
 def _responses(draft: Draft) -> Iterator[Diagnostic]:
@@ -142,7 +143,7 @@ def _population(draft: Draft) -> Iterator[Diagnostic]:
 
 
 def _facets(draft: Draft) -> Iterator[Diagnostic]:
-    """Only its file tells which facets a design has."""
+    """Checks that each `facet` is in the model. Only its file tells which a design has."""
     if "model" in draft.unread or not draft.lacks("design"):
         return
     terms = draft.spec.model.terms if draft.spec.model else ()
@@ -200,7 +201,7 @@ def _scales(draft: Draft) -> Iterator[Diagnostic]:
 
 
 def _item_names(draft: Draft) -> Iterator[Diagnostic]:
-    """With a run in `items`, only the data can tell which names are items."""
+    """Checks the names of items, unless a run in `items` leaves them to the data."""
     parts = [*draft.spec.items, *(x for c in draft.spec.combines for x in (c.name, *c.subtasks))]
     items = list(dict.fromkeys(part.text for part in parts if isinstance(part, Word)))
     unread = draft.unread & {"items", "itemset", "combine"}
@@ -222,10 +223,5 @@ def _named_items(statements: Statements) -> list[Word]:
     selections = [each.items or () for each in scoped]
     selections += [each.members for each in statements["itemset"]]
     selections += [each.selection for each in statements["drop"]]
-    by_start = {
-        word.span.start: word
-        for selection in selections
-        for part in selection
-        for word in ((part.first, part.last) if isinstance(part, Run) else (part,))
-    }
+    by_start = {word.span.start: word for selection in selections for word in words_of(selection)}
     return [by_start[start] for start in sorted(by_start)]

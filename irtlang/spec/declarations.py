@@ -78,7 +78,7 @@ def weight(statement: Statement[Cell | tuple[()]], options: Options, _: Context)
 
 
 def sample(statement: Statement[tuple[()]], options: Options, _: Context) -> values.Sample:
-    spans = {option.name.text.casefold(): option.span for option in statement.options}
+    spans = statement.option_spans
     if not options:
         hint = "write it like `sample ! clusters=school;` or `sample ! replicates(rw1 to rw80);`"
         raise refusal(
@@ -158,13 +158,7 @@ def dimension(statement: Statement[Cell], options: Options, _: Context) -> value
 
 def population(statement: Statement[Cell], options: Options, _: Context) -> values.Population:
     columns = tuple(map(lists.name, statement.body.values))
-    for again, _first in lists.repeats(columns, lambda column: folded(column.text)):
-        raise refusal(
-            "duplicate",
-            f"`{again.text}` occurs twice in the population",
-            again.span,
-            "name it once",
-        )
+    lists.named_once(columns, "`{}` occurs twice in the population")
     return values.Population(columns, span=statement.span, **options)
 
 
@@ -175,7 +169,7 @@ def constraint(statement: Statement[Cell], options: Options, _: Context) -> valu
 
 
 def estimate(statement: Statement[tuple[()]], options: Options, _: Context) -> Estimate:
-    spans = {option.name.text.casefold(): option.span for option in statement.options}
+    spans = statement.option_spans
     settings = tuple(Setting(name, value, span=spans[name]) for name, value in options.items())
     return Estimate(settings, span=statement.span)
 

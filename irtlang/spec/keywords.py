@@ -260,6 +260,5 @@ def unknown_keyword(token: Token) -> tuple[Diagnostic, frozenset[str]]:
         message = f"`{word}` is a ConQuest command, which has no place in a spec"
         return Diagnostic("unknown-name", message, token.span, _CONQUEST[word]), frozenset()
     hint = suggestion(word, list(RULES), "statements")
-    return Diagnostic(
-        "unknown-name", f"there is no statement `{token.text}`", token.span, hint
-    ), frozenset(RULES)
+    message = f"there is no statement `{token.text}`"
+    return Diagnostic("unknown-name", message, token.span, hint), frozenset(RULES)

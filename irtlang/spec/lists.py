@@ -69,8 +69,14 @@ def repeats(
             seen[identity] = thing
 
 
+def named_once(words: Iterable[Word], message: str) -> None:
+    """Refuses the first name that repeats another, in any letter case. It fills `{}`."""
+    for again, _ in repeats(words, lambda word: folded(word.text)):
+        raise refusal("duplicate", message.format(again.text), again.span, "name it once")
+
+
 def flat(listing: Listing) -> tuple[Entry, ...]:
-    """One list, with or without its parentheses."""
+    """The entries of a single list, with or without its parentheses."""
     groups = [part for part in listing if isinstance(part, Group)]
     if len(groups) > 1:
         raise refusal(
@@ -80,6 +86,7 @@ def flat(listing: Listing) -> tuple[Entry, ...]:
 
 
 def single(entry: Entry) -> Token:
+    """The one token of an entry. Refuses a range, and values joined by `*`."""
     if isinstance(entry, Range):
         raise refusal("syntax", "a range cannot stand here", entry.span, "write the values out")
     if len(entry.values) > 1:
@@ -106,6 +113,7 @@ def run(entry: Range) -> Run:
 
 
 def selection(entries: Sequence[Entry]) -> Selection:
+    """Names and runs, each once."""
     parts = tuple(run(e) if isinstance(e, Range) else name(single(e)) for e in entries)
     _refuse_repeats(parts, lambda part: part, "`{}` is listed twice")
     return parts
@@ -118,6 +126,7 @@ def names(entries: Sequence[Entry]) -> tuple[Word, ...]:
 
 
 def item_selection(entries: Sequence[Entry], context: Context) -> Selection:
+    """Like `selection`, with item sets expanded."""
     return expanded(selection(entries), context)
 
 
@@ -139,6 +148,7 @@ def expanded(parts: Selection, context: Context) -> Selection:
 
 
 def codes(entries: Sequence[Entry], context: Context) -> tuple[Word, ...]:
+    """The codes, with their ranges written out."""
     return tuple(word for entry in entries for word in _codes(entry, context))
 
 
@@ -177,6 +187,7 @@ def _refuse_repeats(
 
 
 def real(value: Token | Word, what: str) -> float:
+    """A finite number. `what` names it in a refusal."""
     try:
         result = float(value.text) if "_" not in value.text else math.nan
     except ValueError:
@@ -188,6 +199,7 @@ def real(value: Token | Word, what: str) -> float:
 
 
 def whole(value: Token, what: str, least: int, most: int | None = None) -> int:
+    """A whole number within bounds. `what` names it in a refusal."""
     if _INTEGER.fullmatch(value.text):
         result = int(value.text)
         if least <= result and (most is None or result <= most):
@@ -202,6 +214,7 @@ def whole(value: Token, what: str, least: int, most: int | None = None) -> int:
 
 
 def choice(value: Token, valid: Sequence[_Text], message: str, plural: str) -> _Text:
+    """One of the `valid` words, in any letter case. `plural` names them in the hint."""
     for candidate in valid:
         if folded(value.text) == candidate:
             return candidate

@@ -93,13 +93,15 @@ def _lowered(
 
 def _value(statement: Statement[Any], context: Context) -> Written:
     rule = RULES[statement.name]
-    given, mistakes = options.read(statement, rule.readers, context)
+    option_values, mistakes = options.read(statement, rule.readers, context)
     try:
-        value = rule.handler(statement, given, context)
+        value = rule.handler(statement, option_values, context)
     except Refusal as refused:
         # What the statement as a whole lacks may be just the option that was misspelled.
-        own = [each for each in refused.diagnostics if not mistakes or each.span != statement.span]
-        raise Refusal(*own, *mistakes) from None
+        of_body = [
+            each for each in refused.diagnostics if not mistakes or each.span != statement.span
+        ]
+        raise Refusal(*of_body, *mistakes) from None
     refuse_any(mistakes)
     return value
 

@@ -96,7 +96,7 @@ def free(
         raise refusal("contradiction", message, statement.options[0].span, hint)
     if statement.body and not statement.options:
         return Released(_distinct(tuple(map(_reference, statement.body))), span=statement.span)
-    spans = {option.name.text.casefold(): option.span for option in statement.options}
+    spans = statement.option_spans
     if "misfit" in spans:
         if slopes_only or "shared" in spans:
             raise refusal(

@@ -71,10 +71,10 @@ _WHOLE = ("title", "items", "released", "settings")  # fields that are one state
 
 @dataclass(frozen=True, slots=True)
 class Comment:
-    """`about` is a statement's value, or the name of a field of `Spec` for its first statement.
+    """A comment `about` a statement's value, or the first statement in a field of `Spec`.
 
-    The comment goes above the statement, or `beside` it where there is room. One that is about
-    nothing in the spec comes last.
+    It goes above the statement, or `beside` it where there is room. One that is about nothing in
+    the spec comes last.
     """
 
     text: str
@@ -98,8 +98,8 @@ def print_spec(
         paragraphs.append([])
         for name, keyword in topic.items():
             for value in statements(spec, name):
-                own = [*waiting.pop(name, ()), *waiting.pop(value, ())]
-                lines = _commented(_wrapped(writer.statement(keyword, value)), own)
+                attached = [*waiting.pop(name, ()), *waiting.pop(value, ())]
+                lines = _commented(_wrapped(writer.statement(keyword, value)), attached)
                 paragraphs[-1] += ["", *lines] if paragraphs[-1] and lines[0][0] == "#" else lines
     paragraphs[1] += [line for definition in writer.itemsets() for line in _wrapped(definition)]
     paragraphs.append([line for c in chain(*waiting.values()) for line in _comment_lines(c.text)])
@@ -123,8 +123,8 @@ class _Writer:
         scopes = [each.items for each in every if isinstance(each, values.Scoped) and each.items]
         scopes += [each.subtasks for each in spec.combines] + [d.selection for d in spec.drops]
         uses = Counter([spec.items, *scopes])
-        ends = ((p.first, p.last) if isinstance(p, Run) else (p,) for p in chain(*uses))
-        self._taken = {folded(each.text) for each in chain(*ends, (c.name for c in spec.combines))}
+        names = [*values.words_of(chain(*uses)), *(each.name for each in spec.combines)]
+        self._taken = {folded(name.text) for name in names}
         self._sets: dict[str, list[str]] = {}
         self._names: dict[Selection, str] = {}
         stems = {each.items: f"{each.name.text}_items" for each in reversed(spec.dimensions)}
@@ -194,8 +194,8 @@ class _Writer:
             case values.Dimension() | values.Attribute():
                 return word(value.name.text), ("name",)
             case values.Property():
-                own = _words(value.values)
-                listed = own[0] if len(own) == 1 else _groups(own)
+                entries = _words(value.values)
+                listed = entries[0] if len(entries) == 1 else _groups(entries)
                 return f"{word(value.name.text)} = {listed}", ("name", "values")
             case values.Model():
                 return _sum((term.sign, _term(term)) for term in value.terms), ("terms",)
@@ -263,7 +263,7 @@ def _words(words: Iterable[Word]) -> list[str]:
 
 
 def _part(part: Word | Run) -> str:
-    return " to ".join(_words((part.first, part.last) if isinstance(part, Run) else (part,)))
+    return " to ".join(_words(values.words_of([part])))
 
 
 def _entry(value: Word | Run | float) -> str:
@@ -300,7 +300,7 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _wrapped(statement: str) -> list[str]:
-    """Options get a line of their own where that keeps them together."""
+    """The statement in lines. Options get their own line where that keeps them together."""
     body, bang, options = statement.partition(f"{_BREAK}!")
     pieces = statement.split(_BREAK)
     if bang and len(f"{_INDENT}!{options}") <= WIDTH:
@@ -324,7 +324,7 @@ def _commented(lines: list[str], comments: Sequence[Comment]) -> list[str]:
 
 
 def _comment_lines(text: str) -> list[str]:
-    """An indented line is a command to copy, and stays whole."""
+    """The text as `#` lines. An indented line is a command to copy, and stays whole."""
     lines = (printable(line.expandtabs().rstrip()) for line in text.splitlines())
     wrapped = (
         [line]

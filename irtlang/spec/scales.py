@@ -10,23 +10,22 @@ from irtlang.spec import lists
 from irtlang.spec.lists import Context
 from irtlang.spec.options import Options
 from irtlang.spec.values import Scale
-from irtlang.text import folded
 
 _PAIRS = (("mean", "sd"), ("intercept", "slope"))
 _USAGE = "write `scale ! mean=500, sd=100;`, or `scale ! intercept=500, slope=100;` for a known one"
 
 
 def scale(statement: Statement[tuple[()]], options: Options, _: Context) -> Scale:
-    spans = {option.name.text.casefold(): option.span for option in statement.options}
+    spans = statement.option_spans
     if not spans.keys() - {"dimension"}:
         raise refusal(
             "incomplete", "`scale` does not say what the scale is", statement.span, _USAGE
         )
     for pair in _PAIRS:
-        for given, lacking in (pair, pair[::-1]):
-            if given in spans and lacking not in spans:
+        for present, lacking in (pair, pair[::-1]):
+            if present in spans and lacking not in spans:
                 raise refusal(
-                    "incomplete", f"`{given}` needs `{lacking}` beside it", statement.span, _USAGE
+                    "incomplete", f"`{present}` needs `{lacking}` beside it", statement.span, _USAGE
                 )
     if "mean" in spans and "slope" in spans:
         message = "a scale is set by `mean` and `sd`, or by `intercept` and `slope`, not by both"
@@ -49,8 +48,5 @@ def scale(statement: Statement[tuple[()]], options: Options, _: Context) -> Scal
             spans["levels"],
             'name the level below the first cut too: `cuts(400, 500), levels("below 1", 1, 2)`',
         )
-    for again, _first in lists.repeats(levels, lambda level: folded(level.text)):
-        raise refusal(
-            "duplicate", f"the level `{again.text}` is named twice", again.span, "name it once"
-        )
+    lists.named_once(levels, "the level `{}` is named twice")
     return Scale(span=statement.span, **options)

@@ -18,6 +18,7 @@ _SHORTEST_RANGE = 5
 
 
 def quoted(text: str) -> str:
+    """The text in the kind of quotes that it does not hold."""
     mark = "'" if '"' in text else '"'
     if mark in text or "\n" in text or "\r" in text or len(text) > MAX_TOKEN_LENGTH:
         raise refusal(
@@ -31,7 +32,7 @@ def quoted(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def word(text: str) -> str:
-    """A name or a code."""
+    """A name or a code, quoted only where it must be."""
     unsigned = text[1:] if text.startswith(("-", "+")) else text
     plain = _is_identifier(text) or _scanned(unsigned) == [("NUMBER", unsigned)]
     return text if plain else quoted(text)
@@ -60,15 +61,16 @@ def code_ranges(codes: Sequence[str]) -> list[str]:
             return (place,)
         return int(codes[place]) - place, place // MAX_RANGE
 
-    stretches = ([codes[k] for k in own] for _, own in groupby(range(len(codes)), stretch))
+    stretches = ([codes[k] for k in places] for _, places in groupby(range(len(codes)), stretch))
     return [
         entry
-        for own in stretches
-        for entry in ([f"{own[0]} to {own[-1]}"] if len(own) >= _SHORTEST_RANGE else map(word, own))
+        for run in stretches
+        for entry in ([f"{run[0]} to {run[-1]}"] if len(run) >= _SHORTEST_RANGE else map(word, run))
     ]
 
 
 def reference(parameter: Reference) -> str:
+    """A parameter's name, as in `item*step[q3,1]@AUS`."""
     kind = "*".join(map(_kind, parameter.kind))
     levels = f"[{','.join(map(_level, parameter.levels))}]" if parameter.levels else ""
     return kind + levels + ("" if parameter.group is None else f"@{cell(parameter.group)}")

@@ -5,6 +5,7 @@ Every value knows where it was written, but its position is no part of its meani
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -27,6 +28,8 @@ DISPLACEMENT_LIMIT = 0.3  # logits
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Written:
+    """Anything that knows where it was written."""
+
     span: Span = field(compare=False, repr=False)
 
 
@@ -50,6 +53,12 @@ class Run(Written):
 
 
 Selection = tuple[Word | Run, ...]
+
+
+def words_of(selection: Iterable[Word | Run]) -> list[Word]:
+    """The names that are written in a selection: of a run, its two ends."""
+    ends = ((part.first, part.last) if isinstance(part, Run) else (part,) for part in selection)
+    return [word for pair in ends for word in pair]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,7 +91,7 @@ class Id(Written):
 
 @dataclass(frozen=True, slots=True)
 class Weight(Written):
-    """Under `senate` each group of the population counts equally, and the column may be absent."""
+    """`weight w;`. Under `senate` each group counts equally, and the column may be absent."""
 
     column: Word | None
     kind: Literal["sampling", "frequency"] = "sampling"
@@ -119,7 +128,7 @@ class Codes(Scoped):
 
 @dataclass(frozen=True, slots=True)
 class Missing(Scoped):
-    """With `columns`, it holds for those columns and for no item."""
+    """`missing 9;`. With `columns`, it holds for those columns and for no item."""
 
     codes: tuple[Word, ...]
     reason: str | None = None
@@ -129,7 +138,7 @@ class Missing(Scoped):
 
 @dataclass(frozen=True, slots=True)
 class Recode(Scoped):
-    """With `columns`, it holds for those columns and for no item."""
+    """`recode (0,1,2) (0,0,1);`. With `columns`, it holds for those and for no item."""
 
     old: tuple[Word, ...]
     new: tuple[Word, ...]
@@ -239,7 +248,7 @@ class Term(Written):
 
 @dataclass(frozen=True, slots=True)
 class Model(Written):
-    """`missing` says what becomes of rows without a facet level; by default they are refused."""
+    """`model item + sex;`. Rows without a facet's level are refused, unless `missing` is set."""
 
     terms: tuple[Term, ...]
     missing: Literal["drop", "level"] | None = None
@@ -263,7 +272,7 @@ class Population(Written):
 
 @dataclass(frozen=True, slots=True)
 class Regression(Written):
-    """`valid` lists values that look like missing codes but are real."""
+    """`regression age;`. `valid` lists values that look like missing codes but are real."""
 
     terms: tuple[Term | Run, ...]
     by: Word | None = None
@@ -415,7 +424,7 @@ class Settings:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """Exactly one of `items` and `responses` is given."""
+    """The statements of a model, by kind. Exactly one of `items` and `responses` is given."""
 
     text: str = field(default="", compare=False, repr=False)
     title: str | None = None

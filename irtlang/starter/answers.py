@@ -30,6 +30,8 @@ Form = Literal["points", "digits", "ratings", "options", "words"]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Item:
+    """A column that may be an item, with what its codes seem to mean."""
+
     profile: Profile
     form: Form
     values: Mapping[str, float]  # the codes that are responses, with their order
@@ -52,6 +54,7 @@ class Item:
 
     @property
     def span(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
         return min(self.values.values(), default=0), max(self.values.values(), default=0)
 
     @property
@@ -73,14 +76,14 @@ def scores_of(items: Sequence[Item]) -> Floats:
 
 
 def says_missing(profile: Profile, code: str) -> bool:
-    """By the word itself, or by the label that the file gives the code."""
+    """Whether the code means no response, by its own word or by the file's label for it."""
     label = text.folded(profile.codebook.labels.get(code, code))
     is_wrong = label == "-" and "+" in profile.labels
     return not is_wrong and vocabulary.NO_RESPONSE.fullmatch(label) is not None
 
 
 def as_item(profile: Profile, most: int = MOST_POINTS) -> Item | None:
-    """None where the cells cannot be responses. Numbers are still to be `vetted`."""
+    """The column as an item, or None if it cannot hold responses. Numbers are not yet `vetted`."""
     counts = {c: n for c, n in profile.counts.items() if not says_missing(profile, c)}
     numbers = {code: x for code in counts if (x := text.number(code)) is not None}
     words = {code: n for code, n in counts.items() if code not in numbers}
@@ -114,7 +117,7 @@ def _has_two_digits(counts: Mapping[float, int]) -> bool:
 
 
 def _rise_together(codes: Sequence[str], *values: Mapping[str, float]) -> bool:
-    first, second = (sorted(codes, key=own.__getitem__) for own in values)
+    first, second = (sorted(codes, key=mapping.__getitem__) for mapping in values)
     return first == second
 
 
@@ -133,7 +136,7 @@ def _in_words(profile: Profile, counts: Mapping[str, int]) -> Item | None:
 
 
 def vetted(family: Sequence[Item]) -> list[Item]:
-    """Without the numbers that are no responses: those that `fit` would ask about, as a rule."""
+    """The items without the numbers that are no responses: as a rule, those `fit` asks about."""
     numeric = [item for item in family if item.form == "points"]
     pooled = sum(map(_whole_counts, numeric), Counter[int]())
     suspects = set(missing_codes(list(pooled), list(pooled.values()), real=[0]))
@@ -169,10 +172,11 @@ def _whole_counts(item: Item) -> Counter[int]:
 def keyed(
     family: Sequence[Item], stated: Mapping[str, str], beside: Sequence[Item] = ()
 ) -> list[Item]:
-    """With a key on the items that hold the option chosen. `stated` is the file's row of keys.
+    """The items, with a key on those that hold the option chosen. `stated` is the file's row of
+    keys.
 
-    Numbers are options where marking one of them right makes the items agree much better than
-    their order does, with each other and with the marked items `beside` them.
+    Numbers are options where marking one of them right makes the items agree much better than their
+    order does, with each other and with the marked items `beside` them.
     """
     choices = _true_or_false(family)
     family = [replace(item, form="options") if item in choices else item for item in family]
@@ -186,9 +190,11 @@ def keyed(
     ]
     from_one = [item for item in numbered if item.span[0] >= 1]
     numbered = from_one if len(from_one) > 2 else numbered
-    found = {item.name: item for item in _guessed(lettered, family)}
-    if len(found) > 2 and _are_ordered([i for i in lettered if i.name in found], [*found.values()]):
-        found = {item.name: replace(item, form="words") for item in lettered}
+    by_name = {item.name: item for item in _guessed(lettered, family)}
+    if len(by_name) > 2 and _are_ordered(
+        [i for i in lettered if i.name in by_name], [*by_name.values()]
+    ):
+        by_name = {item.name: replace(item, form="words") for item in lettered}
     if len(numbered) > 2:
         guessed = _guessed(numbered, [*family, *beside])
         as_options, is_clear = association.coherence(scores_of([*guessed, *beside]), len(guessed))
@@ -198,20 +204,23 @@ def keyed(
         # In a small class neither is clear, and it is safer to ask for a key.
         is_open = numbered is from_one and not is_ordered and len(guessed[0].answers) < 100
         if (is_clear or is_open) and as_options > 1.5 * as_ordered:
-            found |= {item.name: replace(item, form="options") for item in guessed}
+            by_name |= {item.name: replace(item, form="options") for item in guessed}
             # Where a distractor drew nobody, only two codes are left.
             low = min(item.span[0] for item in numbered)
             short = [i for i in family if len(i.values) < 3 and i.span[0] >= low > 0]
-            found |= {i.name: replace(i, form="options") for i in _guessed(short, guessed)}
+            by_name |= {i.name: replace(i, form="options") for i in _guessed(short, guessed)}
     for item in _stated(family, stated):
-        guess = found.get(item.name, item)
+        guess = by_name.get(item.name, item)
         is_better = guess.certain and guess.key != item.key
-        found[item.name] = replace(item, better_key=guess.key if is_better else None)
-    return [found.get(item.name, item) for item in family]
+        by_name[item.name] = replace(item, better_key=guess.key if is_better else None)
+    return [by_name.get(item.name, item) for item in family]
 
 
 def _true_or_false(family: Sequence[Item]) -> list[Item]:
-    """Those that hold the answer given. In full, the words more often say whether it was right."""
+    """The true/false items that hold the answer given, and not whether it was right.
+
+    Spelled in full, the words more often say the latter.
+    """
     short, full = (
         [item for item in family if item.form == "ratings" and item.values.keys() <= words]
         for words in ({"t", "f"}, {"true", "false"})
@@ -224,24 +233,25 @@ def _true_or_false(family: Sequence[Item]) -> list[Item]:
 
 
 def _are_ordered(letters: Sequence[Item], marked: Sequence[Item]) -> bool:
-    """Letters may be grades or ratings too."""
+    """Whether the letters are grades or ratings, and not options."""
     as_ordered, is_clear = association.coherence(scores_of(letters))
     return is_clear and as_ordered > 1.5 * association.coherence(scores_of(marked))[0]
 
 
 def _stated(family: Sequence[Item], stated: Mapping[str, str]) -> list[Item]:
-    """Under items that are marked already, a row of keys has their full marks."""
-    given = [(i, key) for i in family if i.values and (key := stated.get(i.name))]
-    from_zero = [(i, key) for i, key in given if i.form == "points" and i.span[0] == 0]
+    """The items that the row of keys gives a key, and not just their full marks."""
+    pairs = [(i, key) for i in family if i.values and (key := stated.get(i.name))]
+    from_zero = [(i, key) for i, key in pairs if i.form == "points" and i.span[0] == 0]
     if all((text.number(key) or 0) >= item.span[1] for item, key in from_zero):
-        given = [pair for pair in given if pair not in from_zero]
+        pairs = [pair for pair in pairs if pair not in from_zero]
     return [
         Item(item.profile, "options", {key: text.number(key) or -1.0, **item.values}, key, True)
-        for item, key in given
+        for item, key in pairs
     ]
 
 
 def _guessed(items: Sequence[Item], family: Sequence[Item]) -> list[Item]:
+    """The items, each with its likeliest key."""
     items = [item for item in items if not np.isnan(item.answers).all()]
     if not items:
         return []

@@ -16,7 +16,7 @@ _FEWEST = 10  # persons from whom a correlation is taken
 
 
 def standardised(scores: Floats) -> Floats:
-    """0 for no response, and throughout a column that does not vary."""
+    """The z-scores, with 0 for no response and throughout a column that does not vary."""
     seen = ~np.isnan(scores)
     count = np.maximum(seen.sum(axis=0), 1)
     centred = np.where(seen, scores - np.nansum(scores, axis=0) / count, 0.0)
@@ -24,7 +24,7 @@ def standardised(scores: Floats) -> Floats:
 
 
 def correlations(scores: Floats) -> tuple[Floats, Floats]:
-    """Of each pair of different items, and the persons behind it; both 0 where they are few."""
+    """The correlation of each pair of different items, and its persons; 0 where they are few."""
     z, seen = standardised(scores), (~np.isnan(scores)).astype(float)
     count = seen.T @ seen
     count[count < _FEWEST] = 0
@@ -67,7 +67,7 @@ def trait_correlations(sets: Sequence[Floats]) -> tuple[Floats, Floats]:
 
 
 def directions(scores: Floats) -> Floats:
-    """-1 for the items that run against the majority."""
+    """The sign of each item: -1 for those that run against the majority."""
     r = correlations(scores)[0]
     loadings = np.linalg.eigh(r)[1][:, -1]
     signs = np.sign(np.where(np.abs(loadings) > 0.2 * np.abs(loadings).mean(), loadings, 0.0))
@@ -94,19 +94,19 @@ def item_rest(scores: Floats, turning: bool = True) -> tuple[Floats, Floats]:
 
 
 def are_weak(r: Floats, error: Floats) -> Flags:
-    """Item-rest correlations far below the usual one. That of a constant item is exactly 0."""
+    """Which item-rest correlations are far below the usual. A constant item's 0 does not count."""
     size = np.abs(r)
     usual = float(np.median(size[size > 0])) if size.any() else 0.0
     return (size > 0) & (size < 0.5 * usual) & (size < usual - 2 * error)
 
 
 def are_typical(r: Floats) -> Flags:
-    """Item-rest correlations not far below the usual one, nor as high as that of a total."""
+    """Which item-rest correlations are neither far below the usual, nor as high as a total's."""
     return (r > 0.7 * float(np.median(np.abs(r)))) & (r < DERIVED)
 
 
 def has_second_trait(scores: Floats) -> bool:
-    """By the eigenvalues, of the items that nearly all answered: a design distorts the others."""
+    """Whether a second eigenvalue stands out, among the items that nearly all answered."""
     scores = scores[:, np.isnan(scores).mean(axis=0) < 0.2]
     if scores.shape[1] < 4:
         return False
@@ -155,16 +155,16 @@ def determines(first: Floats, second: Floats) -> bool:
 
 def sums(scores: Floats) -> Flags:
     """The columns that earlier ones give exactly, with gaps counted as 0 or passed over."""
-    found = np.zeros(scores.shape[1], bool)
+    is_sum = np.zeros(scores.shape[1], bool)
     for rows in (np.nan_to_num(scores), scores[~np.isnan(scores).any(axis=1)]):
-        if len(rows) < len(found) + 2 * _FEWEST:
+        if len(rows) < len(is_sum) + 2 * _FEWEST:
             continue
         evident = (rows != np.median(rows, axis=0)).sum(axis=0) >= 2 * _FEWEST
         z = standardised(rows)
         # The pivots of Cholesky's factor are the variances that earlier columns leave over.
-        left = np.diag(np.linalg.cholesky(z.T @ z / len(z) + 1e-9 * np.eye(len(found)))) ** 2
-        found |= evident & (left < 1e-5)
-    return found
+        left = np.diag(np.linalg.cholesky(z.T @ z / len(z) + 1e-9 * np.eye(len(is_sum)))) ** 2
+        is_sum |= evident & (left < 1e-5)
+    return is_sum
 
 
 def summands(total: Floats, scores: Floats) -> Flags:

@@ -35,6 +35,8 @@ _REASONS = {
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """The columns that say who a row is, and the lines of the spec about them."""
+
     lines: Sequence[str]
     id: Profile | None = None
     rater: Profile | None = None
@@ -42,7 +44,7 @@ class Identity:
 
 
 def identity(table: Table, others: Sequence[Profile]) -> Identity:
-    """Who a row of wide data is."""
+    """Finds the id of wide data, and the rater and task if a person has several rows."""
     keys = [p for p in others if p.role in ("id", None) and p.n_distinct > 1]
     keys = [p for p in keys if p.role == "id" or not p.has_fractions]
     rater = next((p for p in others if p.role == "rater" and p.n_distinct > 1), None)
@@ -92,7 +94,7 @@ def _task(
 
 
 def _tells_apart(table: Table, person: Profile, other: Profile) -> bool:
-    """Any column may do so by chance for a few rows that were entered twice."""
+    """Whether `other` separates a person's rows, beyond a few that were entered twice."""
     return person.n_distinct < 0.9 * table.n_rows and not repeats(table, [person, other])
 
 
@@ -117,7 +119,7 @@ def offers(
         is_grade = p.role == "score" and {"grade", "level"} & set(vocabulary.words(p.name))
         if not p.n_distinct or len(levels) == 1:
             left[p.name] = "the same in every row" if p.n_distinct else "empty"
-        elif p.is_numeric and p.n_distinct > 2 and _follows(p, total):
+        elif p.is_numeric and p.n_distinct > 2 and _is_derived(p, total):
             left[p.name] = "as close to the items as a score made of them"
         elif p.role in _REASONS and not is_grade:
             left[p.name] = f"{_REASONS[p.role]}, by the name"
@@ -145,8 +147,8 @@ def _can_be_named(name: str) -> bool:
     return name.replace("\xa0", " ").isprintable() and not {'"', "'"} <= set(name)
 
 
-def _follows(profile: Profile, total: Floats | None) -> bool:
-    """No background variable is as close to the responses as a score made of them."""
+def _is_derived(profile: Profile, total: Floats | None) -> bool:
+    """Whether the column is as close to the responses as only a score made of them is."""
     if total is None:
         return False
     gone = [text.number(code) for code in gaps(profile)]
@@ -161,12 +163,12 @@ def _lacks_values(profile: Profile) -> bool:
 
 
 def _cleaning(profiles: Sequence[Profile], order: Sequence[str]) -> Iterator[str]:
-    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    by_gaps: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for p in profiles:
-        alike[tuple(gaps(p))].append(p.name)
-    if alike.keys() - {()}:
+        by_gaps[tuple(gaps(p))].append(p.name)
+    if by_gaps.keys() - {()}:
         yield comment("Taken to mean no value in the other columns.")
-    for gone, names in alike.items():
+    for gone, names in by_gaps.items():
         if gone:
             yield statement(f"missing {codes(gone)} ! columns({runs(names, order)});")
     for p in profiles:
@@ -209,8 +211,9 @@ def _covariates(covariates: Sequence[Profile], order: Sequence[str]) -> Iterator
 
 
 def left_out(reasons: Mapping[str, str], order: Sequence[str]) -> Iterator[str]:
-    alike: dict[str, list[str]] = defaultdict(list)
+    """Comments that say why each column is no item."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in reasons.items():
-        alike[reason].append(name)
-    for reason, names in alike.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
         yield comment(f"Left out of the items: {named(names, order, len(names))} ({reason}).")

@@ -29,10 +29,13 @@ _NEVER = frozenset({"process", "replicate", "total", "sex"})
 _OF_ITEMS_TOO = (None, "id", "item", "score")  # as in `Essay 1`, `Task 2` and `Q17 marks`
 _UNNUMBERED = "?"
 _SUM = "a sum or a copy of other columns"
+_RECODED = "the same answers as another column, in other codes"
 
 
 @dataclass(frozen=True, slots=True)
 class Test:
+    """The columns that are taken as items, and what became of the other candidates."""
+
     items: Sequence[Item]  # in file order
     parts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # its families, by their stems
     rivals: Sequence[Sequence[str]] = ()  # other families, which may be tests of their own
@@ -40,9 +43,14 @@ class Test:
     doubtful: Sequence[str] = ()  # columns that are left out, but may be items
     traits_differ: bool = False  # whether two of the parts clearly measure different things
 
+    @property
+    def copies(self) -> set[str]:
+        """The columns that are rejected as sums or recodings of others."""
+        return {name for name, why in self.rejected.items() if why in (_SUM, _RECODED)}
+
 
 def choose(profiles: Sequence[Profile], key: Mapping[str, str]) -> Test:
-    """Each kind of test is sought only where the file has none of those before it."""
+    """Finds the test. Each kind is sought only where the file has none of those before it."""
     likely = [profile for profile in profiles if profile.role not in _NEVER]
     attempts = (
         (likely, FEWEST, answers.MOST_POINTS),
@@ -62,47 +70,53 @@ def _chosen(
 ) -> Test:
     stems = _stems([profile.name for profile in profiles])
     families, singles = _families(candidates, stems, fewest)
-    everything = [*(item for own in families.values() for item in own), *singles]
-    made = _copies(everything)
-    made |= _totals([item for item in everything if item.name not in made])
-    rejected, kept = dict(made), dict[str, list[Item]]()
-    for stem, own in families.items():
-        own = answers.keyed([item for item in own if item.name not in rejected], key)
-        rejected |= _outsiders(own, stem != _UNNUMBERED) if own else {}
-        own = [item for item in own if item.name not in rejected]
-        if len(own) >= fewest and (stem != _UNNUMBERED or _may_be_test(own)):
-            kept[stem] = own
-    if not kept:
+    everything = [*(item for members in families.values() for item in members), *singles]
+    derived = _copies(everything)
+    derived |= _totals([item for item in everything if item.name not in derived])
+    rejected, accepted = dict(derived), dict[str, list[Item]]()
+    for stem, members in families.items():
+        members = answers.keyed([item for item in members if item.name not in rejected], key)
+        rejected |= _outsiders(members, stem != _UNNUMBERED) if members else {}
+        members = [item for item in members if item.name not in rejected]
+        if len(members) >= fewest and (stem != _UNNUMBERED or _may_be_test(members)):
+            accepted[stem] = members
+    if not accepted:
         return Test([])
 
     # A short family alone says little about its key.
-    marked = [item for own in kept.values() for item in own if item.key]
-    for stem in kept:
-        own = [item for item in families[stem] if item.name not in rejected]
+    marked = [item for members in accepted.values() for item in members if item.key]
+    for stem in accepted:
+        members = [item for item in families[stem] if item.name not in rejected]
         beside = [item for item in marked if stems[item.name] != stem and stem != _UNNUMBERED]
-        again = answers.keyed(own, key, beside) if beside else []
-        kept[stem] = answers.with_ends_judged(again if any(i.key for i in again) else kept[stem])
-    joined, traits_differ = _joined(kept)
-    items = [item for stem in joined for item in kept[stem]]
+        again = answers.keyed(members, key, beside) if beside else []
+        accepted[stem] = answers.with_ends_judged(
+            again if any(i.key for i in again) else accepted[stem]
+        )
+    joined, traits_differ = _joined(accepted)
+    items = [item for stem in joined for item in accepted[stem]]
     order = {profile.name: k for k, profile in enumerate(profiles)}
-    settled = made.keys() | {item.name for own in kept.values() for item in own}
+    settled = derived.keys() | {item.name for members in accepted.values() for item in members}
     loose = [i for i in everything if i.name not in settled and i.profile.role in _OF_ITEMS_TOO]
     near = _adjoining(loose, items, order)
     items += _strays([i for i in near if i in singles and i.profile.role != "score"], items, key)
     near = [i for i in near if i.form == "points" and all(i.name != x.name for x in items)]
-    totals = [p for p in profiles if p.role in ("total", "score") or made.get(p.name) == _SUM]
+    totals = [p for p in profiles if p.role in ("total", "score") or derived.get(p.name) == _SUM]
     items, overruled = _by_total(items, near, totals)
     taken = {item.name for item in items}
-    summed = {*made, *overruled, *(name for name, why in rejected.items() if why == _SUM)}
+    summed = {*derived, *overruled, *(name for name, why in rejected.items() if why == _SUM)}
     akin = {p.name for p in profiles if not p.role and stems[p.name] in {*joined} - {_UNNUMBERED}}
     akin |= {i.name for i in near if stems[i.name] in joined and rejected.get(i.name)}
     doubtful = {*akin, *_typical([i for i in near if i.name not in summed], items)} - summed
-    doubtful |= {item.name for own in kept.values() for item in own if item.name in overruled}
-    names = {s: [i.name for i in own if i.name not in overruled] for s, own in kept.items()}
+    doubtful |= {
+        item.name for members in accepted.values() for item in members if item.name in overruled
+    }
+    names = {
+        s: [i.name for i in members if i.name not in overruled] for s, members in accepted.items()
+    }
     return Test(
         sorted(items, key=lambda item: order[item.name]),
-        {stem: own for stem, own in names.items() if stem in joined and own},
-        [own for stem, own in names.items() if stem not in joined],
+        {stem: members for stem, members in names.items() if stem in joined and members},
+        [members for stem, members in names.items() if stem not in joined],
         {name: why for name, why in (rejected | overruled).items() if name not in taken},
         [p.name for p in profiles if p.name in doubtful - taken and p.n_distinct],
         traits_differ,
@@ -110,26 +124,28 @@ def _chosen(
 
 
 def _stems(names: Sequence[str]) -> dict[str, str]:
-    """What comes before the number. An ending that many share counts too, as in `q1_raw`."""
+    """Each name's part before its number. An ending that many share counts too: `q1_raw`."""
     parts = {name: vocabulary.words(name) for name in names}
-    endings = Counter(own[-1] for own in parts.values() if own and len(own[-1]) > 1)
-    openings = Counter(own[0] for own in parts.values() if 1 < len(own) < 4)
+    endings = Counter(words[-1] for words in parts.values() if words and len(words[-1]) > 1)
+    openings = Counter(words[0] for words in parts.values() if 1 < len(words) < 4)
 
-    def stem(own: list[str]) -> str:
-        first = next((k for k, part in enumerate(own) if part.isdigit()), None)
+    def stem(words: list[str]) -> str:
+        first = next((k for k, part in enumerate(words) if part.isdigit()), None)
         if first is None:
-            return own[0] if 1 < len(own) < 4 and openings[own[0]] >= FEWEST else _UNNUMBERED
-        shared = not own[-1].isdigit() and endings[own[-1]] >= FEWEST and len(own) - first == 2
-        return "_".join(own[:first] + own[-1:] * shared)
+            return words[0] if 1 < len(words) < 4 and openings[words[0]] >= FEWEST else _UNNUMBERED
+        shared = (
+            not words[-1].isdigit() and endings[words[-1]] >= FEWEST and len(words) - first == 2
+        )
+        return "_".join(words[:first] + words[-1:] * shared)
 
-    return {name: stem(own) for name, own in parts.items()}
+    return {name: stem(words) for name, words in parts.items()}
 
 
 def _families(
     candidates: Sequence[Item], stems: Mapping[str, str], fewest: int
 ) -> tuple[dict[str, list[Item]], list[Item]]:
     """The columns by their stems, and the numbered ones that have too few relatives."""
-    alike = Counter((stems[item.name], item.profile.role) for item in candidates)
+    by_role = Counter((stems[item.name], item.profile.role) for item in candidates)
     sizes = Counter(stems[item.name] for item in candidates)
     numbered = {stem for stem, size in sizes.items() if size >= fewest} - {_UNNUMBERED}
     families: dict[str, list[Item]] = defaultdict(list)
@@ -137,29 +153,31 @@ def _families(
     for item in candidates:
         stem = stems[item.name]
         # A word that a whole family has in its names, as in `score1`, says nothing about a member.
-        if stem in numbered and alike[stem, item.profile.role] >= fewest:
+        if stem in numbered and by_role[stem, item.profile.role] >= fewest:
             item = replace(item, profile=replace(item.profile, role=None))
         if numbered and stem not in (*numbered, _UNNUMBERED):
             singles += answers.vetted([item])
         else:
             families[stem if numbered else _UNNUMBERED].append(item)
-    return {stem: answers.vetted(own) for stem, own in families.items()}, singles
+    return {stem: answers.vetted(members) for stem, members in families.items()}, singles
 
 
 def _copies(items: Sequence[Item]) -> dict[str, str]:
-    """Of `q1` and `q1_scored`, the one that was made from the other is the item."""
+    """The raw twins of scored columns, such as `q1` beside `q1_scored`, with the reason."""
     numbered: dict[tuple[int, ...], list[Item]] = defaultdict(list)
     for item in items:
         if numbers := re.findall(r"\d{1,18}", item.name):
             numbered[tuple(map(int, numbers))].append(item)
-    found: dict[str, str] = {}
-    for own in numbered.values():
-        own.sort(key=lambda item: (-len(item.values), item.form == "points"))
-        cells = {item.name: item.answers for item in own}
+    reasons: dict[str, str] = {}
+    for same_number in numbered.values():
+        same_number.sort(key=lambda item: (-len(item.values), item.form == "points"))
+        cells = {item.name: item.answers for item in same_number}
         for raw, scored in combinations(cells, 2):
-            if raw not in found and association.determines(cells[raw][:1000], cells[scored][:1000]):
-                found[raw] = "the same answers as another column, in other codes"
-    return found
+            if raw not in reasons and association.determines(
+                cells[raw][:1000], cells[scored][:1000]
+            ):
+                reasons[raw] = _RECODED
+    return reasons
 
 
 def _totals(items: Sequence[Item]) -> dict[str, str]:
@@ -191,7 +209,7 @@ def _outsiders(family: Sequence[Item], is_numbered: bool) -> dict[str, str]:
     related = association.are_related(scores)
     gapless = _are_gapless(scores, typical)
     is_mixed = any(item.key for item in family) and not all(item.key for item in family)
-    made = _totals(family) if is_mixed else {}
+    derived = _totals(family) if is_mixed else {}
     spans, kinds = Counter(item.span for item in family), Counter(map(_kind, family))
     scales = [span for span, n in spans.items() if n >= min(FEWEST, max(spans.values()))]
     middle = np.median([item.span[1] for item in family])
@@ -203,8 +221,8 @@ def _outsiders(family: Sequence[Item], is_numbered: bool) -> dict[str, str]:
         # Among numbered marks a longer item is usual, and nobody may have scored 0 on an easy one.
         is_open = is_numbered and kind == "from 0" and not kinds["from 1"] > len(family) / 2
         is_odd = (is_wider and not is_open) or (is_alone and kind != "from 1")
-        if item.name in made:
-            return made[item.name]
+        if item.name in derived:
+            return derived[item.name]
         if is_open and typical[k] and role in _OF_ITEMS_TOO:
             return None
         # `school` may be a rating among `work` and `family`, but `migrant` is no 0/1 item.
@@ -233,9 +251,9 @@ def _may_be_test(unnumbered: Sequence[Item]) -> bool:
 
 def _joined(families: Mapping[str, Sequence[Item]]) -> tuple[list[str], bool]:
     """The largest family that hangs together and those related to it, and whether traits differ."""
-    scores = {stem: scores_of(own) for stem, own in families.items()}
-    scores = {stem: own * association.directions(own) for stem, own in scores.items()}
-    clear = {stem: association.coherence(own)[1] for stem, own in scores.items()}
+    scores = {stem: scores_of(members) for stem, members in families.items()}
+    scores = {stem: matrix * association.directions(matrix) for stem, matrix in scores.items()}
+    clear = {stem: association.coherence(matrix)[1] for stem, matrix in scores.items()}
     first = max(families, key=lambda s: (clear[s], len(families[s]), s != _UNNUMBERED))
     if first == _UNNUMBERED:
         return [first], False
@@ -265,8 +283,8 @@ def _joined(families: Mapping[str, Sequence[Item]]) -> tuple[list[str], bool]:
 
 
 def _adjoining(loose: Sequence[Item], test: Sequence[Item], order: Mapping[str, int]) -> list[Item]:
-    """Those that stand among the items, or continue their run."""
-    places, others = ({order[item.name] for item in own} for own in (test, loose))
+    """The `loose` columns that stand among the items, or continue their run."""
+    places, others = ({order[item.name] for item in items} for items in (test, loose))
     first, last = min(places), max(places)
     while first - 1 in others:
         first -= 1
@@ -289,9 +307,12 @@ def _strays(near: Sequence[Item], test: Sequence[Item], key: Mapping[str, str]) 
 def _by_total(
     test: list[Item], near: Sequence[Item], totals: Sequence[Profile]
 ) -> tuple[list[Item], dict[str, str]]:
-    """The file's own total shows what is an item, but a sound one may be on trial and not count."""
-    made = _totals([*test, *near]) if near else {}
-    near = [item for item in near if item.name not in made]
+    """The items as the file's own total counts them, and why each other column is out.
+
+    A sound item stays even if it is not counted, as it may be on trial.
+    """
+    derived = _totals([*test, *near]) if near else {}
+    near = [item for item in near if item.name not in derived]
     scores, names = scores_of([*test, *near]), {item.name for item in (*test, *near)}
     totals = [p for p in totals if p.name not in names]
     for total in [p for p in totals if p.is_numeric and p.n_distinct > FEWEST][:10]:
@@ -301,8 +322,8 @@ def _by_total(
             out = ~counts & np.append(~typical, np.ones(len(near), bool))
             why = f"not counted in {total.name}"
             reasons = {item.name: why for item, x in zip([*test, *near], out) if x}
-            return [item for item in (*test, *near) if item.name not in reasons], made | reasons
-    return test, made
+            return [item for item in (*test, *near) if item.name not in reasons], derived | reasons
+    return test, derived
 
 
 def _typical(near: Sequence[Item], test: Sequence[Item]) -> list[str]:

@@ -34,10 +34,10 @@ def coding(
     """
     order = [item.name for item in items]
     against, weak = list[Item](), list[Item]()
-    for own in [[item for item in items if item.name in names] for names in scales or [order]]:
-        r, error = association.item_rest(scores := scores_of(own), turning=False)
-        against += compress(own, r / error < -association.CLEAR)
-        weak += compress(own, association.are_weak(*association.item_rest(scores)))
+    for scale in [[item for item in items if item.name in names] for names in scales or [order]]:
+        r, error = association.item_rest(scores := scores_of(scale), turning=False)
+        against += compress(scale, r / error < -association.CLEAR)
+        weak += compress(scale, association.are_weak(*association.item_rest(scores)))
     turned = {i.name for i in against if i.form == "ratings" or _is_rating(i)}
     # Words that all the items share are ratings, and else the text of the option chosen.
     worded = [item for item in items if item.form == "words"]
@@ -61,14 +61,14 @@ def coding(
 
 def _doubts(items: Sequence[Item], against: Sequence[Item], weak: Sequence[Item]) -> Iterator[str]:
     order = [item.name for item in items]
-    if own := [item.name for item in against if not item.better_key]:
+    if names := [item.name for item in against if not item.better_key]:
         yield (
-            f"Check {named(own, order)}: persons who score high there score low on the other "
+            f"Check {named(names, order)}: persons who score high there score low on the other "
             "items, as after a wrong key."
         )
-    if own := [item.name for item in weak if not item.better_key]:
+    if names := [item.name for item in weak if not item.better_key]:
         yield (
-            f"Check {named(own, order)}: hardly related to the other items. If a column is "
+            f"Check {named(names, order)}: hardly related to the other items. If a column is "
             "no item, take it out of `items`."
         )
     if len({item.span for item in items}) == len(items) > 1:
@@ -80,12 +80,14 @@ def _doubts(items: Sequence[Item], against: Sequence[Item], weak: Sequence[Item]
 def _doubtful_codes(items: Sequence[Item]) -> Iterator[str]:
     """The codes that could as well be categories as mean no response."""
     order = [item.name for item in items]
-    kept = {code: why for item in items for code, why in item.doubts.items() if code in item.values}
-    for code in text.in_level_order(kept):
-        own = [item.name for item in items if code in item.doubts and code in item.values]
+    doubted = {
+        code: why for item in items for code, why in item.doubts.items() if code in item.values
+    }
+    for code in text.in_level_order(doubted):
+        names = [item.name for item in items if code in item.doubts and code in item.values]
         yield (
-            f"Check the code {code}: it is kept, although {kept[code]}. If it means no response, "
-            f"add `missing {word(code)}{scope(own, order)}`"
+            f"Check the code {code}: it is kept, although {doubted[code]}. If it means no "
+            f"response, add `missing {word(code)}{scope(names, order)}`"
         )
     if dropped := {c for item in items for c in item.missing if not says_missing(item.profile, c)}:
         shown = listed(map(word, text.in_level_order(dropped)), 10)
@@ -93,7 +95,7 @@ def _doubtful_codes(items: Sequence[Item]) -> Iterator[str]:
 
 
 def needs(items: Sequence[Item]) -> Iterator[str]:
-    """What the file does not tell."""
+    """What the user must supply, as the file does not tell it."""
     order = [item.name for item in items]
     if unsure := [i.name for i in items if i.form == "options" and i.values and not i.certain]:
         yield f'the right answers of {named(unsure, order)}: replace each "?" in `key`'
@@ -109,11 +111,11 @@ def _is_whole(item: Item) -> bool:
     return all(x % 1 == 0 for x in item.values.values())
 
 
-def _by(items: Sequence[Item], feature: Callable[[Item], Shared]) -> dict[Shared, list[str]]:
-    found: dict[Shared, list[str]] = defaultdict(list)
+def _names_by(items: Sequence[Item], feature: Callable[[Item], Shared]) -> dict[Shared, list[str]]:
+    groups: dict[Shared, list[str]] = defaultdict(list)
     for item in items:
-        found[feature(item)].append(item.name)
-    return found
+        groups[feature(item)].append(item.name)
+    return groups
 
 
 def _missing(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
@@ -128,22 +130,22 @@ def _missing(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
     if penalties := [code for code in holders if (x := text.number(code) or 0) < 0 and x % 1]:
         yield comment("A fraction of a point taken off is a wrong answer.")
         yield _recode(penalties, ["0"] * len(penalties), list(order), order)
-    holders = {code: own for code, own in holders.items() if code not in penalties}
+    holders = {code: holding for code, holding in holders.items() if code not in penalties}
     if holders:
         yield comment("Taken to mean no response, since they lie outside the items' scale.")
     for code in text.in_level_order(holders):
-        own = holders[code]
+        holding = holders[code]
         is_valid_elsewhere = any(code in item.values for item in items)
-        count = sum(item.profile.counts[code] for item in own)
-        label, value = own[0].profile.codebook.labels.get(code), text.number(code)
-        where = [item.name for item in own] if is_valid_elsewhere else order
+        count = sum(item.profile.counts[code] for item in holding)
+        label, value = holding[0].profile.codebook.labels.get(code), text.number(code)
+        where = [item.name for item in holding] if is_valid_elsewhere else order
         reason = f"reason={quoted(label)}" if label and label.isprintable() else ""
         line = statement(f"missing {word(code)}{scope(where, order, reason)}")
         remark = counted(count, "cell")
-        if why := next((item.doubts[code] for item in own if code in item.doubts), ""):
+        if why := next((item.doubts[code] for item in holding if code in item.doubts), ""):
             remark += f": {why}"
-        if count <= 5 and value not in CUSTOMARY and not says_missing(own[0].profile, code):
-            names = named([item.name for item in own], order)
+        if count <= 5 and value not in CUSTOMARY and not says_missing(holding[0].profile, code):
+            names = named([item.name for item in holding], order)
             remark = f"{counted(count, 'cell')} in {names}; if a slip, correct the data"
         yield f"{line:<42}  {comment(remark)}"
     if holders or declared:
@@ -174,13 +176,17 @@ def _keys(items: Sequence[Item], order: Sequence[str], has_key_row: bool) -> Ite
     def alphabet(item: Item) -> str:
         return "numbers" if text.number(item.codes[0]) is not None else item.form
 
-    for kind, own in _by(items, alphabet).items():
+    for kind, members in _names_by(items, alphabet).items():
         if kind == "words":
-            for options, alike in _by([i for i in items if i.name in own], _sorted).items():
-                yield statement(f"codes {codes(options)}{scope(alike, order)}")
+            for options, same_options in _names_by(
+                [i for i in items if i.name in members], _sorted
+            ).items():
+                yield statement(f"codes {codes(options)}{scope(same_options, order)}")
         else:
-            options = tuple(sorted({c for item in items if item.name in own for c in item.values}))
-            yield statement(f"codes {codes(options)}{scope(own, order)}")
+            options = tuple(
+                sorted({c for item in items if item.name in members for c in item.values})
+            )
+            yield statement(f"codes {codes(options)}{scope(members, order)}")
     key = [item.key if ok and item.key else UNKNOWN for item, ok in zip(items, sure)]
     yield statement(f"key ({' '.join(map(word, key))}){scope(names, order)}")
     for item in items:
@@ -194,9 +200,9 @@ def _sorted(item: Item) -> tuple[str, ...]:
     return tuple(sorted(item.values))
 
 
-def _recode(old: Sequence[str], new: Sequence[str], own: list[str], order: Sequence[str]) -> str:
+def _recode(old: Sequence[str], new: Sequence[str], names: list[str], order: Sequence[str]) -> str:
     lists = (f"({', '.join(map(word, side))})" for side in (old, new))
-    return statement(f"recode {' '.join(lists)}{scope(own, order)}")
+    return statement(f"recode {' '.join(lists)}{scope(names, order)}")
 
 
 def _digits(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
@@ -207,8 +213,8 @@ def _digits(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
         yield _recode(old, [number(credits[c]) for c in old], [i.name for i in items], order)
 
 
-def _turning(own: Sequence[str], order: Sequence[str]) -> str:
-    names = named(own, order)
+def _reversal_comment(turned: Sequence[str], order: Sequence[str]) -> str:
+    names = named(turned, order)
     return comment(f"Reversed, since the answers run against those of most items: {names}.")
 
 
@@ -223,11 +229,17 @@ def _ratings(items: Sequence[Item], order: Sequence[str], turned: set[str]) -> I
         else:
             scales[at] |= item.values
             members[at].append(item)
-    for scale, own in zip(scales, members):
+    for scale, on_scale in zip(scales, members):
         words, steps = sorted(scale, key=scale.__getitem__), sorted(set(scale.values()))
-        for is_turned, names in sorted(_by(own, lambda item: item.name in turned).items()):
+        for is_turned, names in sorted(
+            _names_by(on_scale, lambda item: item.name in turned).items()
+        ):
             rising = steps[::-1] if is_turned else steps
-            yield _turning(names, order) if is_turned else comment("Words, scored in this order.")
+            yield (
+                _reversal_comment(names, order)
+                if is_turned
+                else comment("Words, scored in this order.")
+            )
             yield _recode(words, [str(rising.index(scale[w])) for w in words], names, order)
 
 
@@ -247,9 +259,9 @@ def _points(items: Sequence[Item], order: Sequence[str], turned: set[str]) -> It
         yield from _whole_points(whole, order)
     if halves := [item for item in items if not _is_whole(item)]:
         yield comment("Fractions of a point keep their value.")
-    for values, own in _by(halves, lambda item: item.codes).items():
+    for values, names in _names_by(halves, lambda item: item.codes).items():
         scores = f"({', '.join(values)})"
-        yield statement(f"score {scores} {scores}{scope(own, order)}")
+        yield statement(f"score {scores} {scores}{scope(names, order)}")
     spans = [item.span for item in whole if len(item.values) > 2]
 
     def scale(item: Item) -> tuple[float, float]:
@@ -257,9 +269,11 @@ def _points(items: Sequence[Item], order: Sequence[str], turned: set[str]) -> It
         wider = [s for s in spans if s[0] <= item.span[0] and item.span[1] <= s[1]]
         return item.span if spans.count(item.span) > 2 else max(wider, key=spans.count)
 
-    for (low, high), own in _by([item for item in whole if item.name in turned], scale).items():
-        yield _turning(own, order)
-        yield _recode(_between(low, high), _between(low, high)[::-1], own, order)
+    for (low, high), names in _names_by(
+        [item for item in whole if item.name in turned], scale
+    ).items():
+        yield _reversal_comment(names, order)
+        yield _recode(_between(low, high), _between(low, high)[::-1], names, order)
 
 
 def _only_marks_right(items: Sequence[Item]) -> bool:
@@ -287,7 +301,7 @@ def _whole_points(items: Sequence[Item], order: Sequence[str]) -> Iterator[str]:
             for i in items
             if len(i.values) <= i.span[1] - i.span[0] and i.doubts.keys() & i.values
         ]
-        spans = _by(gapped, lambda item: item.span)
-    for (_, top), own in spans.items():
+        spans = _names_by(gapped, lambda item: item.span)
+    for (_, top), names in spans.items():
         if low < top:
-            yield statement(f"codes {codes(_between(low, top))}{scope(own, order)}")
+            yield statement(f"codes {codes(_between(low, top))}{scope(names, order)}")

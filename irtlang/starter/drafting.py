@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from irtlang.analyses.inputs import DataSource
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
-from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
+from irtlang.grammar.diagnostics import Diagnostic, Refusal, counted, listed, refusal
 from irtlang.model.build import bind
 from irtlang.spec import parse_spec
 from irtlang.spec.spelling import identifier, word
@@ -57,9 +56,11 @@ def init(data: DataSource) -> Starter:
     paragraphs = [list(_selects(whole, aside)), *top, *coded, list(map(comment, doubts)), *foot]
     body = "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
 
-    needs = tuple(coding.needs(items)) or _refusals(body, whole)
+    needs = tuple(coding.needs(items))
+    mistakes = () if needs else _mistakes(body, whole)
+    needs += tuple("; ".join(filter(None, [each.message, each.hint])) for each in mistakes[:5])
     # Only the user knows how persons came to raters whom nobody links.
-    for line in re.findall(r"`(facet .*? ! of=test;)`", " ".join(needs))[:1]:
+    if line := _facet_role(body, whole, mistakes):
         body += f"\n{offer(line, 'only if persons were allocated at random')}\n"
     size = f"{counted(table.n_rows, 'row')} and {counted(len(columns), 'column')}"
     heading = [
@@ -88,19 +89,32 @@ def _doubts(test: Test, order: Sequence[str]) -> Iterator[str]:
 
 
 def _outweighs(table: Table, test: Test, long: Long) -> bool:
-    """In long data, what looks like a test is the persons' background, alike in all their rows."""
+    """Whether the wide reading wins. In long data a seeming test is constant within persons."""
     keys = long.id, long.item, long.response, long.facet
-    own = [item.profile for item in test.items if all(item.name != p.name for p in keys if p)]
-    is_test = len(own) >= (1 if len(test.items) == 2 else FEWEST)
-    return is_test and not all(_is_constant_within(table, long.id, p) for p in own[:5])
+    columns = [item.profile for item in test.items if all(item.name != p.name for p in keys if p)]
+    is_test = len(columns) >= (1 if len(test.items) == 2 else FEWEST)
+    return is_test and not all(_is_constant_within(table, long.id, p) for p in columns[:5])
 
 
-def _refusals(spec: str, table: Table) -> tuple[str, ...]:
+def _mistakes(spec: str, table: Table) -> tuple[Diagnostic, ...]:
     try:
         bind(parse_spec(spec), table)
     except Refusal as refused:
-        return tuple("; ".join(filter(None, [d.message, d.hint])) for d in refused.diagnostics[:5])
+        return refused.diagnostics
     return ()
+
+
+def _facet_role(spec: str, table: Table, mistakes: Sequence[Diagnostic]) -> str | None:
+    """The `facet` statement that would do away with the first of the mistakes, if any does."""
+    if not (mistakes and mistakes[0].code in ("not-linked", "ambiguous")):
+        return None
+    model = parse_spec(spec).model
+    facets = [term.variables[0].name.text for term in model.terms[2:]] if model else []
+    lines = (f"facet {identifier(name)} ! of=test;" for name in facets)
+    first = mistakes[0].message
+    return next(
+        (x for x in lines if all(m.message != first for m in _mistakes(spec + x, table))), None
+    )
 
 
 def _selects(table: Table, aside: Sequence[Aside]) -> Iterator[str]:
@@ -111,8 +125,8 @@ def _selects(table: Table, aside: Sequence[Aside]) -> Iterator[str]:
 
 def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
     order, names = table.columns, [item.name for item in test.items]
-    apart = {*names, *(name for rival in test.rivals for name in rival)}
-    others = [p for p in columns if p.name not in apart]
+    in_tests = {*names, *(name for rival in test.rivals for name in rival)}
+    others = [p for p in columns if p.name not in in_tests]
     who = background.identity(table, others)
     task = who.task and who.task.name
     doubted = {name: why for name, why in test.rejected.items() if why and name != task}
@@ -124,16 +138,15 @@ def _wide(table: Table, columns: Sequence[Profile], test: Test) -> Draft:
         ),
         statement(f"items {runs(names, order)};"),
         *(
-            offer(f"items {runs(own, order)};", "another scale, in its place")
-            for own in test.rivals
+            offer(f"items {runs(rival, order)};", "another scale, in its place")
+            for rival in test.rivals
         ),
     ]
     scores = scores_of(test.items)
     total = (association.standardised(scores) * association.directions(scores)).sum(axis=1)
     design, drawn = sampling.statements(table, weight, others, names)
-    copies = {name for name, why in doubted.items() if why.startswith(("a sum", "the same ans"))}
     rest = [p for p in others if p not in (who.id, who.rater, who.task, weight.column)]
-    rest = [p for p in rest if p.name not in {*copies, *drawn}]
+    rest = [p for p in rest if p.name not in {*test.copies, *drawn}]
     offered, left = background.offers(rest, order, total, "" if who.rater else "item + item*step")
     foot = [
         list(_model(test.items, who.rater, who.task)),
@@ -217,8 +230,8 @@ def _dimensions(test: Test) -> Iterator[str]:
     else:
         yield comment("These sets are fitted together. To give each its own dimension:")
     items, write = [item.name for item in test.items], statement if test.traits_differ else offer
-    for stem, own in test.parts.items():
-        yield write(f"dimension {identifier(stem or 'first')} ! items({runs(own, items)});")
+    for stem, members in test.parts.items():
+        yield write(f"dimension {identifier(stem or 'first')} ! items({runs(members, items)});")
 
 
 def _no_items(table: Table) -> Refusal:

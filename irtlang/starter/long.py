@@ -21,6 +21,8 @@ _MOST_ITEMS = 3_000
 
 @dataclass(frozen=True, slots=True)
 class Long:
+    """The columns that have the roles of long data."""
+
     id: Profile
     item: Profile
     response: Profile
@@ -28,7 +30,7 @@ class Long:
 
 
 def find_long(table: Table, profiles: Sequence[Profile], by_name: bool) -> Long | None:
-    """`by_name` asks that the item's and the response's columns be called so."""
+    """Finds the roles of long data. `by_name` asks that the item's and response's names say so."""
     varied = [p for p in profiles if 1 < p.n_distinct <= table.n_rows / 2]
     readable = [(p, read) for p in varied if (read := answers.as_item(p))]
     named = [(p, item) for p, item in readable if p.role == "score"]
@@ -91,11 +93,13 @@ def items_of(table: Table, long: Long) -> list[Item]:
     def item(name: str, k: int) -> Item:
         sizes = counts[k, 1:]
         labels = dict(zip(response.labels, sizes.tolist()))
-        own = replace(response, name=name, labels=labels, sizes=sizes, sample=cells[k])
-        own = replace(own, n_rows=counts[k].sum(), n_declared=response.n_declared // len(cells))
-        shown = own.counts
-        return Item(own, whole.form, {c: x for c, x in whole.values.items() if c in shown})
+        profile = replace(response, name=name, labels=labels, sizes=sizes, sample=cells[k])
+        profile = replace(
+            profile, n_rows=counts[k].sum(), n_declared=response.n_declared // len(cells)
+        )
+        shown = profile.counts
+        return Item(profile, whole.form, {c: x for c, x in whole.values.items() if c in shown})
 
     position = {name: k for k, name in enumerate(named.labels)}
-    found = [item(name, position[name]) for name in text.in_natural_order(named.labels)]
-    return answers.with_ends_judged(answers.keyed(answers.vetted(found), {}))
+    items = [item(name, position[name]) for name in text.in_natural_order(named.labels)]
+    return answers.with_ends_judged(answers.keyed(answers.vetted(items), {}))

@@ -32,13 +32,13 @@ class Profile:
 
     @property
     def counts(self) -> dict[str, int]:
-        """By code, so that `A` and `a` count together."""
-        found: dict[str, int] = {}
+        """The rows by code, so that `A` and `a` count together."""
+        by_code: dict[str, int] = {}
         for label, count in self.labels.items():
             if count:
                 code = text.code(label)
-                found[code] = found.get(code, 0) + count
-        return found
+                by_code[code] = by_code.get(code, 0) + count
+        return by_code
 
     @property
     def n_distinct(self) -> int:
@@ -65,7 +65,7 @@ class Profile:
 
 
 def sample_of(count: int, width: int) -> Ints:
-    """At random, since booklets and raters come in cycles. The same for the same file."""
+    """Rows to look at: the same for the same file, and random since booklets come in cycles."""
     size = int(np.clip(2_000_000 // max(width, 1), 3_000, 10_000))
     return np.sort(np.random.default_rng(1).choice(count, min(count, size), replace=False))
 

@@ -36,6 +36,7 @@ class Weight:
 def weight_of(
     table: Table, others: Sequence[Profile], person: Profile | None, are_patterns: bool
 ) -> Weight:
+    """Finds the column of frequencies or sampling weights, and writes its lines."""
     numeric = [p for p in others if p.is_numeric and p.n_distinct > 1 and p is not person]
     whole = [p for p in numeric if not (p.has_fractions or p.n_blank) and p.numbers.min() >= 0]
     counts = [p for p in whole if p.role == "count" and (are_patterns or not person)]
@@ -68,11 +69,11 @@ def statements(
     table: Table, weight: Weight, others: Sequence[Profile], items: Sequence[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The design that `summarise` would find, and what its columns hold; or else an offer."""
-    apart, design = known(table, SAMPLES)[:1], None
+    samples, design = known(table, SAMPLES)[:1], None
     if weight.column and weight.is_sampling:
         with suppress(Refusal):  # which trying the draft meets again, and lists as to do
             column, say = Column(weight.column.name), Wording(in_spec=True)
-            design = find_sampling(table, Choices(), column, items, apart, Column, say)
+            design = find_sampling(table, Choices(), column, items, samples, Column, say)
     why = comment("The sample design, by the names of its columns. Standard errors follow it.")
     if design and design.replicates:
         line = f"sample ! replicates({runs(design.replicates, table.columns)});"
@@ -87,7 +88,7 @@ def statements(
     school = min(schools, key=lambda p: vocabulary.is_named(p.name, r"class\w*|idclass|klasse"))
     strata = [p.name for p in others if vocabulary.is_named(p.name, "stratum|strata|idstrate")][:1]
     # Schools are often numbered afresh in each country.
-    layers = [p.name for p in others if p.name in (*apart, *strata) and p.n_distinct > 1]
+    layers = [p.name for p in others if p.name in (*samples, *strata) and p.n_distinct > 1]
     within = f", strata={'*'.join(map(identifier, layers))}" * bool(layers)
     why = comment("Standard errors take the persons as independent.")
     line = f"sample ! clusters={identifier(school.name)}{within};"

@@ -71,20 +71,20 @@ _RANKS = [
 
 
 def words(name: str) -> list[str]:
-    """`StudentID_2` is student, id and 2."""
+    """The words and numbers of a name: `StudentID_2` is student, id and 2."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).casefold())
 
 
 def role(name: str, title: str = "") -> Role | None:
-    """`title` is the variable label of an SPSS or Stata file."""
+    """What a column's name suggests, or else its `title` in an SPSS or Stata file."""
     if _PROCESS_TITLE.search(title):
         return "process"
     for parts in (words(name), words(title)):
         if sum(not part.isdigit() for part in parts) <= _MOST_WORDS:
             joined = " ".join(parts)
-            if found := next((r for r, p in _PATTERNS.items() if p.search(joined)), None):
-                return found
+            if matched := next((r for r, p in _PATTERNS.items() if p.search(joined)), None):
+                return matched
     return None
 
 
@@ -93,11 +93,12 @@ def is_named(name: str, pattern: str) -> bool:
 
 
 def occasion(stem: str) -> set[str]:
+    """The words of a name that say when it was measured, such as `pre` and `post`."""
     return set(re.findall(r"\b(pre|post|follow|re(?=test))(?:test|up)?\b", " ".join(words(stem))))
 
 
 def credits(labels: Mapping[str, str]) -> dict[str, int]:
-    """Of the codes whose value labels say right or wrong."""
+    """The score of each code whose value label says right or wrong."""
     return {c: _RANKS[0][x] for c in labels if (x := labels[c].casefold()) in _RANKS[0]}
 
 
@@ -105,6 +106,6 @@ def ranks(labels: list[str]) -> dict[str, int] | None:
     """The order of ratings in words, where it is known: `never` to `always`, or `1 = poor`."""
     leading = [re.match(r"\(?(\d{1,2})\)? ?[-=:.)]? ?[^\W\d]{2}", label) for label in labels]
     if all(leading):
-        return {label: int(found[1]) for label, found in zip(labels, leading) if found}
+        return {label: int(match[1]) for label, match in zip(labels, leading) if match}
     scale = next((scale for scale in _RANKS if scale.keys() >= set(labels)), None)
     return scale and {label: scale[label] for label in labels}

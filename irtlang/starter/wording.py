@@ -12,7 +12,7 @@ from irtlang.spec.spelling import code_ranges, identifier
 
 _WIDTH = 96
 _UNBROKEN = re.compile(r""""[^"]*"|'[^']*'| to """)
-_HELD = "\0"  # a blank at which no line may break
+_NO_BREAK = "\0"  # a blank at which no line may break
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -21,12 +21,12 @@ def comment(words: str) -> str:
 
 
 def statement(words: str) -> str:
-    return _held(words, "", "    ")
+    return _wrapped_statement(words, "", "    ")
 
 
 def offer(words: str, why: str = "") -> str:
     """A statement that holds once its `#` is taken away."""
-    line = _held(words, "# ", "#     ")
+    line = _wrapped_statement(words, "# ", "#     ")
     return f"{line:<42}  # {printable(why)}" if why else line
 
 
@@ -36,7 +36,7 @@ def runs(chosen: Collection[str], order: Sequence[str]) -> str:
 
 
 def named(chosen: Collection[str], order: Sequence[str], most: int = 20) -> str:
-    """The same for a comment: without quotes, and cut short."""
+    """Like `runs`, for a comment: without quotes, and cut short."""
     return listed((" to ".join(ends) for ends in run_ends(chosen, order)), most)
 
 
@@ -51,10 +51,10 @@ def codes(values: Iterable[str]) -> str:
     return ", ".join(code_ranges(list(values)))
 
 
-def _held(words: str, first: str, later: str) -> str:
-    safe = _CONTROL.sub(lambda found: printable(found[0]), words)
-    held = _UNBROKEN.sub(lambda found: found[0].replace(" ", _HELD), safe)
-    return _wrapped(held, first, later).replace(_HELD, " ")
+def _wrapped_statement(words: str, first: str, later: str) -> str:
+    safe = _CONTROL.sub(lambda match: printable(match[0]), words)
+    protected = _UNBROKEN.sub(lambda match: match[0].replace(" ", _NO_BREAK), safe)
+    return _wrapped(protected, first, later).replace(_NO_BREAK, " ")
 
 
 def _wrapped(words: str, first: str, later: str) -> str:

@@ -24,7 +24,7 @@ from irtlang.data.table import MISSING, Levels, Table
 from irtlang.files import read_text
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Ints
-from irtlang.spec.values import Run, Word
+from irtlang.spec.values import Run, Word, words_of
 
 BLANK, DOT = "", "."
 _MOST_ASSUMED = 10_000  # columns in a run, where there is no file to look them up in
@@ -178,11 +178,8 @@ def _read_columns(datafile: DataFile) -> Table:
     path, name = paths.to_read(datafile.file), datafile.file.text
     if datafile.filetype != "spss" and not datafile.header:
         return read_delimited(name, None, read_text(path))
-    ends = (
-        (p.first, p.last) if isinstance(p, Run) else (p,)
-        for p in (*datafile.responses, *datafile.keeps)
-    )
-    return replace(read_table(path, [word.text for words in ends for word in words]), name=name)
+    named = [word.text for word in words_of([*datafile.responses, *datafile.keeps])]
+    return replace(read_table(path, named), name=name)
 
 
 def _variables(analysis: Analysis) -> Iterator[Word | Run]:
