@@ -10,6 +10,7 @@ import numpy as np
 from irtlang import text
 from irtlang.analyses.classical.scales import directions, fitted_items
 from irtlang.coding import names
+from irtlang.families import ASYMPTOTES
 from irtlang.graph.arrays import Floats
 from irtlang.model.build import Bound
 from irtlang.results.flagging import critical
@@ -18,8 +19,8 @@ from irtlang.results.parameter_table import ParameterRow
 Row = dict[str, Any]
 NEGATIVE_REST, NEGATIVE_SLOPE = "negative item-rest correlation", "negative slope"
 NEGATIVE_WITH_ABILITY = "negative correlation with ability"
-_COLUMNS = {"item": "location", "slope": "slope", "guess": "guess", "difficulty": "difficulty"}
-_COLUMNS |= {"slip": "slip"}
+_COLUMNS = {"item": "location", "slope": "slope", "difficulty": "difficulty"}
+_COLUMNS |= {name: name for name in (*ASYMPTOTES, "slip")}
 # By column, for each item: the `classical_figures`, and the mean squares.
 Figures = tuple[Mapping[str, Floats], Mapping[str, Floats]]
 
@@ -36,7 +37,7 @@ def item_rows(
     """An item's common values. `parameters` has those of steps, categories and groups."""
     classical, squares = figures or (classical_figures(bound), {})
     own: dict[str, Row] = {item.name: {} for item in bound.schema.items}
-    nominal = {item.name for item in bound.schema.items if item.family == "nominal"}
+    nominal = {item.name for item in bound.schema.items if item.model.has_category_slopes}
     falling = _falling(bound, parameters)
     for row in parameters:
         if row["kind"] in _COLUMNS and row["levels"][0] not in nominal:
@@ -53,7 +54,7 @@ def item_rows(
     rows = []
     for i, item in enumerate(bound.schema.items):
         count, mean, rest = (float(classical[name][i]) for name in ("n", "mean", "item_rest"))
-        if item.family == "categorical":  # its categories have no direction
+        if item.model.of_classes:  # its categories have no direction
             mean = rest = np.nan
         is_reversed = classical["direction"][i] < 0 and not np.isnan(rest)
         reversed_slope = item.name in falling and testlets.isdisjoint(item.dimensions)
@@ -69,7 +70,7 @@ def item_rows(
                 "item": item.name,
                 "family": item.family,
                 "dimension": ", ".join(
-                    item.skills or item.dimensions * (item.family != "categorical")
+                    item.skills or item.dimensions * (not item.model.of_classes)
                 ),
                 "n": round(count),
                 "mean": plain(mean),
@@ -104,7 +105,7 @@ def _falling(bound: Bound, parameters: Sequence[ParameterRow]) -> set[str]:
 
     The few and like persons who take an item of an adaptive test leave its slope wide open.
     """
-    nominal = {item.name for item in bound.schema.items if item.family == "nominal"}
+    nominal = {item.name for item in bound.schema.items if item.model.has_category_slopes}
     slopes = [
         (row["levels"][0], row["estimate"], row["se"] or 0.0)
         for row in parameters
@@ -134,7 +135,7 @@ def code_rows(bound: Bound) -> list[Row]:
                     "count": counts[code],
                     "category": category,
                     "score": None
-                    if category is None or item.family in ("nominal", "categorical")
+                    if category is None or not item.model.ordered
                     else coding.scores[category],
                     "missing": None
                     if category is not None

@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from irtlang.coding.schema import Covariate, Groups, Item, Schema, Term
+from irtlang.families import ASYMPTOTES
 from irtlang.results.fit import Fit
 
 _AT_A_BOUND = re.compile(
-    r"\+1 ((variance|guess|effect)(?!.* [-+]\d).* = 0|.* = -?1 as correlation"
-    r"|(prob|slip|share|prevalence|mastery)(?!.* [-+]\d).* = [01])"
+    r"\+1 ((variance|effect)(?!.* [-+]\d).* = 0|.* = -?1 as correlation"
+    + "".join(rf"|{name}(?!.* [-+]\d).* = {each.absent:g}" for name, each in ASYMPTOTES.items())
+    + r"|(prob|slip|share|prevalence|mastery)(?!.* [-+]\d).* = [01])"
 )
 _SLOPE = re.compile(r"slope\[([^],]+),[^]]+\]")
 # A structure of skills, and those that it contains. Slopes of 0 are no regular higher-order model.
@@ -51,19 +53,19 @@ def is_nested(smaller: Fit, larger: Fit) -> bool:
 def is_on_boundary(smaller: Fit, larger: Fit) -> bool:
     """Whether the smaller model lies on a boundary of the larger, so that p is conservative."""
 
-    def n_guessing(fit: Fit) -> int:
-        return sum(item.family == "3pl" for item in fit.schema.items)
+    def n_asymptotes(fit: Fit) -> int:
+        return sum(len(item.model.asymptotes) for item in fit.schema.items)
 
     if (small := smaller.schema.diagnosis) and (large := larger.schema.diagnosis):
         pairs = zip(smaller.schema.items, larger.schema.items)
         if small.prerequisites != large.prerequisites or any(
-            b.family == "lcdm" and b.skills[1:] and a != b for a, b in pairs
+            b.model.rule and b.model.rule.monotone and b.skills[1:] and a != b for a, b in pairs
         ):
             return True
     added = _restrictions(smaller) - _restrictions(larger)
     return (
         len(smaller.schema.dimensions) < len(larger.schema.dimensions)
-        or n_guessing(smaller) < n_guessing(larger)
+        or n_asymptotes(smaller) < n_asymptotes(larger)
         or any(map(_AT_A_BOUND.fullmatch, added))
     )
 
@@ -89,7 +91,7 @@ def _skills_within(smaller: Fit, larger: Fit) -> bool:
 
 def _restrictions(fit: Fit) -> set[str]:
     """The fit's constraints. An item's only slope is named without its dimension."""
-    alone = {i.name for i in fit.schema.items if len(i.dimensions) == 1 and i.family != "nominal"}
+    alone = {i.name for i in fit.schema.items if len(i.dimensions) == 1 and i.model.ordered}
 
     def unqualified(match: re.Match[str]) -> str:
         return f"slope[{match[1]}]" if match[1] in alone else match[0]
@@ -119,23 +121,27 @@ def _item_within(small: Item, large: Item, of_small: Schema) -> bool:
         specific = [level for level in together if level in small.own_levels]
         if specific and not set(together) <= set(small.sharing(specific[0])):
             return False
-    if small.skills:
+    a, b = small.model, large.model
+    if b.rule:
         same = set(small.skills) == set(large.skills)
-        if large.family in ("gdina", "lcdm") or small.family == large.family == "acdm":
+        if b.rule.saturated or (a == b and not b.rule.condense):
             return set(small.skills) <= set(large.skills)
-        return same and (small.family == large.family or len(small.skills) == 1)
-    a, b = (item.family.replace("gpcm", "2pl") for item in (small, large))
-    if b == "nominal":
-        return a in ("rasch", "2pl", "nominal")
+        return same and (a == b or len(small.skills) == 1)
+    if a != b and a not in b.special_cases:
+        return False
+    if a.link != b.link or not b.ordered:
+        return True
     count = min(len(small.coding.scores), len(large.coding.scores))
     steps, other = (np.diff(item.coding.scores[:count]) for item in (small, large))
-    if a == b or (a, b) == ("rasch", "2pl"):
-        # A free slope takes up a change of unit, but not in effects that the score multiplies.
-        rescales = b == "2pl" and all(t.sources <= {"item", "step"} for t in of_small.terms)
-        ratio = other[0] / steps[0] if rescales and steps[0] else 1.0
-        same = small.coding.dimension_scores == large.coding.dimension_scores
-        return bool(np.allclose(ratio * steps, other)) and same
-    return (a, b) in (("rasch", "3pl"), ("2pl", "3pl"))
+    # A free slope takes up a change of unit, but not in effects that the score multiplies.
+    rescales = (
+        b.has_slopes
+        and b.link.multinomial
+        and all(t.sources <= {"item", "step"} for t in of_small.terms)
+    )
+    ratio = other[0] / steps[0] if rescales and steps[0] else 1.0
+    same = small.coding.dimension_scores == large.coding.dimension_scores
+    return bool(np.allclose(ratio * steps, other)) and same
 
 
 def _term_within(term: Term, small: Schema, large: Schema) -> bool:
@@ -158,7 +164,7 @@ def _term_within(term: Term, small: Schema, large: Schema) -> bool:
     if any(in_large.get(facet.name) != (facet.levels, facet.recode) for facet in facets):
         return False
     in_groups = {f.name for f in term.factors} <= {column.name for column in large.groups.columns}
-    is_rasch = all(item.family == "rasch" for item in small.items)
+    is_rasch = all(not item.model.has_slopes for item in small.items)
     return any(map(spans, large.terms)) or (in_groups and is_rasch)
 
 

@@ -100,7 +100,7 @@ def study(
     bound = final_model(without_columns(spec, columns), table, backend, say)[0]
     bound.schema.require_abilities("a DIF study")
     check_request(bound.schema, options.classes, options.mixture)
-    if all(item.family == "nominal" for item in bound.schema.items):
+    if all(not item.model.ordered for item in bound.schema.items):
         raise refusal(
             "unsupported",
             "nominal items have no order of categories, so none is harder for any group",

@@ -83,7 +83,9 @@ class GroupedModel:
         multipliers = np.zeros(self.bound.graph.cells.constant.shape[:2])
         for row, cell, steps in zip(multipliers, encoded.cells, encoded.steps):
             scores = np.take(cell.item.coding.scores, steps.categories)
-            row[: len(scores) - 1] = 1.0 if cell.item.family == "graded" else scores[1:] - scores[0]
+            row[: len(scores) - 1] = (
+                1.0 if cell.item.model.link.per_step else scores[1:] - scores[0]
+            )
         return multipliers
 
     @cached_property
@@ -92,7 +94,7 @@ class GroupedModel:
 
     @cached_property
     def is_ordered(self) -> Flags:
-        return np.array([item.family != "nominal" for item in self.items])
+        return np.array([item.model.ordered for item in self.items])
 
     @cached_property
     def loads(self) -> Flags:
@@ -102,7 +104,7 @@ class GroupedModel:
     @property
     def is_simple_rasch(self) -> bool:
         """Whether it is a Rasch model of one dimension."""
-        return self.loads.shape[1] == 1 and all(item.family == "rasch" for item in self.items)
+        return self.loads.shape[1] == 1 and all(not item.model.has_slopes for item in self.items)
 
     @cached_property
     def shares(self) -> Floats:
@@ -134,7 +136,9 @@ class GroupedModel:
         top = self.bound.graph.cells.n_categories - 1
         ends = self.counts[np.arange(len(top)), :, top], self.counts[:, :, 0]
         highest, lowest = (self._by_item(end) == self.answered for end in ends)
-        unbounded = np.array([item.family not in ("3pl", "nominal") for item in self.items])
+        unbounded = np.array(
+            [item.model.ordered and not item.model.asymptotes for item in self.items]
+        )
         return np.asarray((1 * highest - lowest) * (unbounded & ~self.is_anchor)[:, None])
 
     @cached_property

@@ -18,6 +18,7 @@ from irtlang.analyses.dif.groups import GroupedModel
 from irtlang.analyses.dif.result import Rows, caution
 from irtlang.coding.schema import Groups, Schema
 from irtlang.estimation.mml import Maximum
+from irtlang.families.categorical import CATEGORICAL
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, membership
 from irtlang.graph.discrete import Block, Shares
@@ -143,7 +144,7 @@ class Homogeneity:
             n_groups=len(groups.cells),
             covariates=np.zeros((len(persons), 0)),
         )
-        categorical = tuple(replace(item, family="categorical") for item in base.schema.items)
+        categorical = tuple(replace(item, family=CATEGORICAL.name) for item in base.schema.items)
         schema = replace(
             base.schema,
             items=base.schema.items if self.options.mixture else categorical,
@@ -211,7 +212,7 @@ def check_request(schema: Schema, classes: int | None, mixture: bool) -> None:
     if classes not in range(2, MOST_CLASSES + 1) and (classes is not None or mixture):
         message = f"a study of homogeneity has from 2 to {MOST_CLASSES} classes"
         raise refusal("invalid-value", message, hint="give their number, as in `--classes 2`")
-    others = {item.family for item in schema.items} - {"rasch", "2pl", "gpcm"}
+    others = any(not (item.has_terms and item.model.link.multinomial) for item in schema.items)
     if mixture and (others or schema.dimensions[1:] or schema.facets):
         message = "a mixture needs Rasch, 2PL or GPCM items on one dimension, and here no facets"
         raise refusal("unsupported", message, hint="leave out `--mixture`, or simplify the spec")
@@ -251,7 +252,7 @@ def _profiles(level: str | None, fit: _Classes, order: Ints) -> Rows:
             continue
         seen.add(item.name)
         p, scores = p[order, : len(steps.categories)], np.take(item.coding.scores, steps.categories)
-        if item.family == "nominal" or not np.ptp(scores):
+        if item.model.has_category_slopes or not np.ptp(scores):
             shown = {
                 f"{item.name}={item.coding.labels[k]}": x for k, x in zip(steps.categories, p.T)
             }

@@ -31,7 +31,7 @@ from irtlang.model.identification.symmetries import Design, slope_design
 
 MIN_FOR_COVARIANCE = 50  # persons for each dimension, from which a level has its own covariance
 MIN_FOR_SLOPES = 100  # persons
-GUESSING_PRIOR_SD = 2.0  # without a prior, a level that scores below chance has infinite DIF
+ASYMPTOTE_PRIOR_SD = 2.0  # without a prior, a level that scores below chance has infinite DIF
 
 
 def main_model(grouped: GroupedModel) -> tuple[NestedModel, dict[int, int]]:
@@ -179,8 +179,8 @@ def _add_item_deviations(
     for i, item in enumerate(grouped.items):
         template = Parameter(Key(kind, (item.name, *levels)), role, item.name)
         places[i] = _add_level_deviations(extension, grouped, template, varied[i])
-        for place in places[i, varied[i]].tolist() if item.family == "3pl" else ():
-            extension.priors.append(Prior(place, "normal", (0.0, GUESSING_PRIOR_SD)))
+        for place in places[i, varied[i]].tolist() if item.model.asymptotes else ():
+            extension.priors.append(Prior(place, "normal", (0.0, ASYMPTOTE_PRIOR_SD)))
     return places
 
 

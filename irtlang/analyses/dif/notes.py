@@ -8,7 +8,7 @@ import numpy as np
 
 from irtlang.analyses.dif.fitting import NestedFit
 from irtlang.analyses.dif.groups import SMALLEST_LEVEL, GroupedModel, Grouping
-from irtlang.analyses.dif.models import GUESSING_PRIOR_SD, MIN_FOR_COVARIANCE, MIN_FOR_SLOPES
+from irtlang.analyses.dif.models import ASYMPTOTE_PRIOR_SD, MIN_FOR_COVARIANCE, MIN_FOR_SLOPES
 from irtlang.analyses.dif.result import Rows, caution
 from irtlang.analyses.dif.statistics import unequal_spread
 from irtlang.coding import names
@@ -84,7 +84,7 @@ def _methods(grouped: GroupedModel, has_slopes: bool) -> Iterator[str]:
             f"{MIN_FOR_COVARIANCE * len(primary)} persons, its own "
             f"{'co' * (len(primary) > 1)}variance."
         )
-    if any(item.family != "rasch" for item in grouped.items):
+    if any(item.model.has_slopes for item in grouped.items):
         yield (
             "With a free slope, the difference is that in log odds divided by the slope. The sum "
             "over items and the test against 0 use the log odds. Mantel-Haenszel ignores slopes, "
@@ -96,10 +96,12 @@ def _methods(grouped: GroupedModel, has_slopes: bool) -> Iterator[str]:
             "equal on average, or for anchors and fixed slopes, so that a wider spread is no slope "
             "DIF."
         )
-    if any(item.family == "3pl" for item in grouped.items):
+    for family in dict.fromkeys(item.model for item in grouped.items if item.model.asymptotes):
+        causes = " and ".join(each.cause for each in family.asymptotes).capitalize()
         yield (
-            f"A level's deviations on a 3PL item have the prior normal(0, {GUESSING_PRIOR_SD:g}). "
-            "Guessing is common to the levels."
+            f"A level's deviations on a {family.title} item have the prior "
+            f"normal(0, {ASYMPTOTE_PRIOR_SD:g}). {causes} "
+            f"{'are' if family.asymptotes[1:] else 'is'} common to the levels."
         )
     if np.any(grouped.infinite):
         yield (

@@ -106,7 +106,7 @@ class _Scale:
         grouped, primary = dif.grouped, list(dif.model.graph.latent.primary)
         unit, loads = units(grouped.bound.graph)[primary], grouped.loads[:, primary]
         slopes = [size * item_slopes(dif, d) for size, d in zip(unit, primary)]
-        is_rasch = np.array([[item.family == "rasch"] for item in grouped.items])
+        is_rasch = np.array([[not item.model.has_slopes] for item in grouped.items])
         fit = np.column_stack([matrix @ dif.maximum.values for matrix in slopes])
         lacks_anchors = ~loads[grouped.is_anchor].any(axis=0)
         loadings = np.where(is_rasch, loads * unit, fit) * lacks_anchors

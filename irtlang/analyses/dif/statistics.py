@@ -117,7 +117,7 @@ def item_differences(main: NestedFit, dif: NestedFit, negligible: float) -> pd.D
         p_negligible=p_negligible,
         p_negligible_adjusted=holm(p_negligible),
         anchor=grouped.is_anchor[item],
-        free_slope=np.array([x.family != "rasch" for x in grouped.items])[item],
+        free_slope=np.array([x.model.has_slopes for x in grouped.items])[item],
         note=pd.Series(notes, dtype="str"),
     )
     return frame.join(mantel_haenszel_columns(grouped, main))
@@ -143,7 +143,7 @@ def slope_lengths(dif: NestedFit) -> tuple[Floats, Sparse]:
     grouped, values = dif.grouped, dif.maximum.values
     unit = units(grouped.bound.graph)
     slopes = [unit[d] * item_slopes(dif, d) for d in dif.model.graph.latent.primary]
-    is_rasch = np.array([x.family == "rasch" for x in grouped.items])
+    is_rasch = np.array([not x.model.has_slopes for x in grouped.items])
     length = np.linalg.norm([matrix @ values for matrix in slopes], axis=0)
     length = np.where(is_rasch | (length == 0), unit[grouped.loads.argmax(axis=1)], length)
     by_length: Sparse = sum(

@@ -55,7 +55,7 @@ class Evidence:
     def free_slopes(self) -> pd.DataFrame:
         """By Rasch item: the `estimate` and `se` of its slope on its first dimension, once free."""
         freed = self.rivals.fits.get(FREE_SLOPES)
-        first = {i.name: i.dimensions[:1] for i in self.fit.schema.items if i.family == "rasch"}
+        first = {i.name: i.dimensions[:1] for i in self.fit.schema.items if not i.model.has_slopes}
         chosen = {
             item: row
             for row in (freed.summary["parameters"] if freed else ())

@@ -16,12 +16,13 @@ from irtlang.analyses.report.blocks import Block, Drawing, Listing, file_names, 
 from irtlang.analyses.report.evidence import Evidence
 from irtlang.analyses.report.flags import levels
 from irtlang.analyses.report.limits import Limits
+from irtlang.families import ASYMPTOTES, STEP_LOCATIONS
 from irtlang.grammar.diagnostics import listed
 from irtlang.results.fit import Fit
 
 _MOST_SLOPES = 3
 _PANELS = 16  # on a page
-_IN_ITEM_TABLE = ("item", "slope", "guess", "difficulty")
+_IN_ITEM_TABLE = ("item", "slope", *ASYMPTOTES, "difficulty")
 _OF_POPULATION = ("mean", "variance", "covariance", "correlation", "regression")
 _FIT_NOTE = (
     "WMNSQ and UMNSQ are the weighted (infit) and unweighted (outfit) mean squares, averaged over "
@@ -62,8 +63,13 @@ def parameters(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterator
         table = evidence.facet_fit[name]
         marks = {check: levels(check, table, limits) for check in ("infit", "infit_t")}
         yield Listing(f"fit_{word}", f"Fit of each {name}", table, _FIT_NOTE, _INTERVALS, marks)
-    shown = {*_IN_ITEM_TABLE, *_OF_POPULATION, "threshold", *(t.kind for t in schema.step_terms)}
-    nominal = {item.name for item in schema.items if item.family == "nominal"}
+    shown = {
+        *_IN_ITEM_TABLE,
+        *_OF_POPULATION,
+        *STEP_LOCATIONS,
+        *(t.kind for t in schema.step_terms),
+    }
+    nominal = {item.name for item in schema.items if not item.model.ordered}
     further = [
         row["kind"] not in shown - moved
         or (row["kind"] in _IN_ITEM_TABLE and bool(row["group"] or row["levels"][0] in nominal))
@@ -106,7 +112,7 @@ def steps(evidence: Evidence, plots: ItemPlots) -> Iterator[Block]:
     longer = {
         cell.item.name
         for cell, cell_steps in zip(bank.cells, bank.steps)
-        if len(cell_steps.categories) > 2 or cell.item.family == "nominal"
+        if len(cell_steps.categories) > 2 or not cell.item.model.ordered
     }
     caption = "Category probabilities (lines) and observed proportions (points)"
     chosen = [item for item in evidence.items if item in longer]
@@ -134,7 +140,7 @@ def distractors(evidence: Evidence, limits: Limits, plots: ItemPlots) -> Iterato
 
 def _item_table(evidence: Evidence) -> pd.DataFrame:
     items, fit = evidence.fit.items, evidence.item_fit.drop(columns="n")
-    estimates = items.filter(regex="^(location|slope|guess|difficulty)")
+    estimates = items.filter(regex=f"^(location|slope|{'|'.join(ASYMPTOTES)}|difficulty)")
     classical = evidence.classical_items.set_index("item")
     table = items[["item", "family", "dimension", "n"]].assign(p=items["item"].map(classical["p"]))
     table = table.join(estimates).merge(fit, how="left", on="item")

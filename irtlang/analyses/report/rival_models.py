@@ -19,6 +19,8 @@ from irtlang.data.table import Table
 from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
 from irtlang.estimation.warm_start import warmed
+from irtlang.families import FAMILIES
+from irtlang.families.partial_credit import GPCM
 from irtlang.grammar.diagnostics import Refusal, Source, Span, counted, refusal
 from irtlang.model.build import Bound, bind
 from irtlang.results.fit import Fit, NotConverged
@@ -116,7 +118,7 @@ class BackgroundFits:
 
     def start(self, base: Bound, fit: Fit) -> None:
         bounds = self._bounds
-        if any(item.family == "rasch" for item in base.schema.items):
+        if any(not item.model.has_slopes for item in base.schema.items):
             with self._rivals.noting_failure(FREE_SLOPES):
                 bounds = {FREE_SLOPES: bind(_with_free_slopes(base.spec), self._table), **bounds}
         self._resources.enter_context(serial_blas())
@@ -148,10 +150,12 @@ class BackgroundFits:
 
 def _with_free_slopes(spec: Spec) -> Spec:
     """The spec with every Rasch item as a GPCM item."""
-    families = [replace(f, name="gpcm") if f.name == "rasch" else f for f in spec.families]
+    families = [
+        f if FAMILIES[f.name].has_slopes else replace(f, name=GPCM.name) for f in spec.families
+    ]
     if all(family.items is not None for family in families):
-        written = "family gpcm;"
-        families.append(Family("gpcm", span=Span(Source(FREE_SLOPES, written), 0, len(written))))
+        written = f"family {GPCM.name};"
+        families.append(Family(GPCM.name, span=Span(Source(FREE_SLOPES, written), 0, len(written))))
     # Under `constraint none` nothing would set the unit. The default keeps what is fixed.
     constraint = spec.constraint if spec.constraint and spec.constraint.kind != "none" else None
     return replace(spec, families=tuple(families), constraint=constraint)

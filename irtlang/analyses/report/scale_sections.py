@@ -95,7 +95,7 @@ def reliability(evidence: Evidence) -> Iterator[Block]:
     for name, word in file_names(maps).items():
         label = plots.ability_label(calibration.bank, name)
         yield from _wright_maps(f"_{word}" * (len(names) > 1), label, *maps[name])
-    if nominal := [item.name for item in fit.schema.items if item.family == "nominal"]:
+    if nominal := [item.name for item in fit.schema.items if not item.model.ordered]:
         yield Notes([f"Nominal items have no thresholds, and are in no map: {listed(nominal)}."])
 
     caption = "Test information, and the standard error with one response to every item."
