@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from irtlang.analyses.classical.itanal import itanal
     from irtlang.analyses.classical.missing_responses import missing_responses
     from irtlang.analyses.comparison.compare import compare
-    from irtlang.analyses.curves.thresholds import information, thresholds
+    from irtlang.analyses.curves.thresholds import information, item_map, thresholds
     from irtlang.analyses.dif.dif import dif
-    from irtlang.analyses.item_fit.group_fit import group_fit, item_map, plot_group_fit
+    from irtlang.analyses.item_fit.group_fit import group_fit, plot_group_fit
     from irtlang.analyses.item_fit.item_fit import item_fit, person_fit, q3
     from irtlang.analyses.linking.link import link
     from irtlang.analyses.linking.result import Link, load_link
@@ -96,12 +96,13 @@ _HOMES = {
     "person_fit": "analyses.item_fit.item_fit",
     "q3": "analyses.item_fit.item_fit",
     "thresholds": "analyses.curves.thresholds",
+    "item_map": "analyses.curves.thresholds",
     "information": "analyses.curves.thresholds",
     "link": "analyses.linking.link",
     "summarise": "analyses.survey.summarise",
     "Population": "analyses.survey.result",
     **dict.fromkeys(("Link", "load_link"), "analyses.linking.result"),
-    **dict.fromkeys(("group_fit", "item_map", "plot_group_fit"), "analyses.item_fit.group_fit"),
+    **dict.fromkeys(("group_fit", "plot_group_fit"), "analyses.item_fit.group_fit"),
     "Refusal": "grammar.diagnostics",
     **dict.fromkeys(("Fit", "NotConverged", "load"), "results.fit"),
 }

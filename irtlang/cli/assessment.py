@@ -58,7 +58,7 @@ def groupfit(
     **options: Any,
 ) -> None:
     """Show how each item fits in each group: RMSD and MD."""
-    from irtlang.results.text.anchors_and_scale import group_fit_text
+    from irtlang.analyses.item_fit.text import group_fit_text
 
     _check_outputs(out, figure, [fit_dir, data])
     table = irtlang.group_fit(fit_dir, data, **options)
@@ -85,7 +85,7 @@ def itemmap(
     as_json: bool,
 ) -> None:
     """Show where the items lie on the reporting scale, by proficiency level."""
-    from irtlang.results.text.anchors_and_scale import item_map_text
+    from irtlang.analyses.curves.item_map import item_map_text
 
     _check_outputs(out, figure, [fit_dir])
     fit = irtlang.load(fit_dir)

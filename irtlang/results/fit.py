@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from irtlang.analyses.item_fit.q3 import q3_pairs
 from irtlang.coding.schema import Schema
 from irtlang.coding.schema_json import damaged
 from irtlang.data.deferred import pd
@@ -22,7 +21,6 @@ from irtlang.results import storage
 from irtlang.results.bank import Bank, bank_of
 from irtlang.results.calibration import Calibration
 from irtlang.results.discrete.tables import COLUMNS
-from irtlang.results.reporting_scale import item_map
 from irtlang.results.summary import Summary
 from irtlang.results.text.overview import report
 
@@ -179,6 +177,8 @@ class Fit(Model):
 
     def item_map(self, probability: float | None = None) -> pd.DataFrame:
         """Where each score of each item is reached, by default at the scale's probability."""
+        from irtlang.analyses.curves.item_map import item_map
+
         self.require_converged("item map")
         return item_map(self._bank(), probability)
 
@@ -294,6 +294,7 @@ class Fit(Model):
     def plot_q3(self, limit: float = 0.2) -> Figure:
         """The posterior Q3 of each pair of items."""
         from irtlang.analyses.curves import plots
+        from irtlang.analyses.item_fit.q3 import q3_pairs
 
         return plots.q3(self.schema, q3_pairs(self._with_data()), limit)
 
@@ -301,9 +302,9 @@ class Fit(Model):
         self, dimension: str | None = None, probability: float | None = None
     ) -> Figure:
         """The items on the reporting scale, among its levels; by default on the first dimension."""
-        from irtlang.analyses.item_fit import maps
+        from irtlang.analyses.curves import plots
 
-        return maps.item_map(self.item_map(probability), self.schema, dimension)
+        return plots.item_map(self.item_map(probability), self.schema, dimension)
 
     def plot_profiles(self, items: str | Sequence[str] | None = None) -> Figure:
         """Each class's probabilities or difficulties; or those with and without the skills."""
@@ -352,6 +353,9 @@ class Fit(Model):
         return f"<Fit: {self.summary['model']}, {self.n_parameters} parameters, {state}>"
 
 
+FitSource: TypeAlias = Fit | str | os.PathLike[str]  # a fit, or the folder it was saved to
+
+
 class NotConverged(RuntimeError):
     """The search ended short of a maximum. `fit` holds where it stopped, and no scores."""
 
@@ -363,7 +367,7 @@ class NotConverged(RuntimeError):
         return f"not converged: {self.fit.summary['failure']}"
 
 
-def load(folder: Fit | str | os.PathLike[str]) -> Fit:
+def load(folder: FitSource) -> Fit:
     """The fit saved in a folder. Its persons are read when they are first used."""
     if isinstance(folder, Fit):
         return folder

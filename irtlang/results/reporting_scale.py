@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from irtlang.analyses.curves.expected import thresholds
-from irtlang.coding.scale import RESPONSE_PROBABILITY, Scale
+from irtlang.coding.scale import Scale
 from irtlang.coding.schema import Schema
 from irtlang.data.deferred import pd
 from irtlang.grammar.diagnostics import refusal
@@ -16,7 +15,6 @@ from irtlang.graph.arrays import Floats, membership
 from irtlang.graph.model import LatentSpace
 from irtlang.graph.sample import Sample
 from irtlang.model.reporting_scale import Plan
-from irtlang.results.bank import Bank
 
 
 def group_moments(
@@ -70,29 +68,3 @@ def scaled_columns(scale: Scale, logits: Mapping[str, Floats]) -> dict[str, obje
         **{f"{name}_scaled": values for name, values in points.items()},
         **{f"{name}_level": levels_of(scale, points[name]) for name in scores},
     }
-
-
-def item_map(bank: Bank, probability: float | None = None) -> pd.DataFrame:
-    """Where each score of each item is reached with that probability, from the hardest down."""
-    scales, parts = {scale.dimension: scale for scale in bank.schema.scales}, []
-    at = {name: scale.probability for name, scale in scales.items() if probability is None}
-    usual = RESPONSE_PROBABILITY if probability is None else probability
-    tables = {p: thresholds(bank, p) for p in {usual, *at.values()}}
-    for name in _in_order(tables[usual]["dimension"].unique().tolist(), bank.schema):
-        table = tables[own := at.get(name, usual)].rename(columns={"threshold": "logits"})
-        table = table[table["dimension"] == name].drop(columns="category")
-        table.insert(table.shape[1] - 1, "probability", own)
-        if scale := scales.get(name):
-            table["scaled"] = scale.points(table["logits"].to_numpy())
-            if scale.cuts:
-                table["level"] = levels_of(scale, table["scaled"].to_numpy()).astype(object)
-        parts.append(table.sort_values("logits", ascending=False, kind="stable"))
-    return pd.concat(
-        parts or [tables[usual].rename(columns={"threshold": "logits"})], ignore_index=True
-    )
-
-
-def _in_order(blends: Sequence[str], schema: Schema) -> list[str]:
-    """Items on several dimensions come last."""
-    place = {dimension.name: d for d, dimension in enumerate(schema.dimensions)}
-    return sorted(blends, key=lambda name: place.get(name, len(place)))

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from irtlang.analyses.calibration.anchor_drift import Drift
 from irtlang.coding.scale import SCALE_ROWS
-from irtlang.coding.schema import Note, Schema
-from irtlang.grammar.diagnostics import listed
+from irtlang.coding.schema import Schema
 from irtlang.graph.arrays import Floats, distinct_rows
 from irtlang.graph.parameters import Key
 from irtlang.model.build import Bound
 from irtlang.model.design import dimension_levels
 from irtlang.model.facets import unstated
 from irtlang.results.facet_effects import facet_shifts, named_values
-from irtlang.results.item_table import Row, plain
+from irtlang.results.item_table import Row
 from irtlang.results.parameter_table import ParameterRow, parameter_row
 from irtlang.results.reporting_scale import group_moments, settled_scale
 
@@ -71,33 +69,6 @@ def scale_parameters(schema: Schema) -> Iterator[ParameterRow]:
         for kind, value in zip(SCALE_ROWS, (scale.intercept, scale.slope)):
             key = Key(kind, dimension_levels(schema, scale.dimension))
             yield parameter_row(key, value, np.nan, "derived", None)
-
-
-def drift_row(drift: Drift, released_in: int | None = None) -> Row:
-    figures = ("rmsd", "md", "displacement", "se")
-    return {
-        "item": drift.unit[0],
-        "group": drift.unit[1],
-        "n": round(drift.n),
-        **{name: plain(getattr(drift, name)) for name in figures},
-        "drifted": drift.severity > 0,
-        "round": released_in,
-    }
-
-
-def drift_cautions(rows: Sequence[Row], releasing: bool) -> Iterator[Note]:
-    def named(chosen: Sequence[Row]) -> str:
-        return listed(("@".join(filter(None, (r["item"], r["group"]))) for r in chosen), 12)
-
-    if released := [row for row in rows if row["round"]]:
-        yield Note("caution", f"Drifted, and so released and estimated anew: {named(released)}.")
-    if held := [row for row in rows if row["drifted"] and not row["round"]]:
-        why = (
-            "They were not to be released, or too few anchors would be left to hold the scale."
-            if releasing
-            else "They pull the scale along; `anchor ... ! release` frees them."
-        )
-        yield Note("caution", f"Drifted, but still anchored: {named(held)}. {why}")
 
 
 def share_rows(bound: Bound) -> Iterator[Row]:

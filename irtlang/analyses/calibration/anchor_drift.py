@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from irtlang.analyses.item_fit.group_curves import FALSE_ALARMS, GroupCurves, deviations
+from irtlang.coding.schema import Note
+from irtlang.grammar.diagnostics import listed
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, membership
 from irtlang.model.anchors.reading import Anchors
+from irtlang.results.item_table import Row, plain
 from irtlang.scoring.responses import slope
 from irtlang.spec.values import File
 
@@ -128,3 +131,30 @@ def _net_information(curves: GroupCurves, row: Ints, information: Floats, n_rows
     cross, others = matrix[n_rows:, :n_rows], matrix[n_rows:, n_rows:]
     followed = np.linalg.pinv(others, 1e-10, hermitian=True) @ cross
     return np.asarray(np.diag(matrix)[:n_rows] - (cross * followed).sum(axis=0))
+
+
+def drift_row(drift: Drift, released_in: int | None = None) -> Row:
+    figures = ("rmsd", "md", "displacement", "se")
+    return {
+        "item": drift.unit[0],
+        "group": drift.unit[1],
+        "n": round(drift.n),
+        **{name: plain(getattr(drift, name)) for name in figures},
+        "drifted": drift.severity > 0,
+        "round": released_in,
+    }
+
+
+def drift_cautions(rows: Sequence[Row], releasing: bool) -> Iterator[Note]:
+    def named(chosen: Sequence[Row]) -> str:
+        return listed(("@".join(filter(None, (r["item"], r["group"]))) for r in chosen), 12)
+
+    if released := [row for row in rows if row["round"]]:
+        yield Note("caution", f"Drifted, and so released and estimated anew: {named(released)}.")
+    if held := [row for row in rows if row["drifted"] and not row["round"]]:
+        why = (
+            "They were not to be released, or too few anchors would be left to hold the scale."
+            if releasing
+            else "They pull the scale along; `anchor ... ! release` frees them."
+        )
+        yield Note("caution", f"Drifted, but still anchored: {named(held)}. {why}")

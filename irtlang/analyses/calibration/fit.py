@@ -8,7 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from irtlang.analyses.calibration.anchor_drift import anchored_units, drifts
+from irtlang.analyses.calibration.anchor_drift import (
+    anchored_units,
+    drift_cautions,
+    drift_row,
+    drifts,
+)
 from irtlang.analyses.calibration.freeing import Outcome, in_rounds
 from irtlang.analyses.classes.enumeration import Fitter, enumerate_classes
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
@@ -128,7 +133,7 @@ def conclude(
         drift = [*outcome.drifted, *_drift_rows(bound, calibration)]
     weights = np.zeros(len(encoded.everyone))
     weights[bound.calibrating] = bound.sample.weights
-    cautions = scale_summary.drift_cautions(drift, any(file.release for file in bound.spec.anchors))
+    cautions = drift_cautions(drift, any(file.release for file in bound.spec.anchors))
     rivals = [Note("caution", maximum.caution)] if maximum.caution else []
     notes = *rivals, *bound.notes, *cautions, *regression_summary.cautions(bound)
     bound = replace(bound, schema=schema, notes=notes)
@@ -164,7 +169,7 @@ def _drift_rows(bound: Bound, calibration: Calibration) -> list[Row]:
     if not anchored_units(bound.anchors):
         return []
     curves = group_curves(calibration, bound.sample.group, bound.sample.n_groups)
-    return [scale_summary.drift_row(drift) for drift in drifts(curves, bound.anchors)]
+    return [drift_row(drift) for drift in drifts(curves, bound.anchors)]
 
 
 def _stderr(bound: Bound) -> str:

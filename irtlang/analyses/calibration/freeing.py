@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from irtlang.analyses.calibration import final_model
-from irtlang.analyses.calibration.anchor_drift import Drift, Unit, anchored_units, drifts
+from irtlang.analyses.calibration.anchor_drift import Drift, Unit, anchored_units, drift_row, drifts
 from irtlang.analyses.calibration.misfit import WITH_THE_WORST, Choice, Round, fewest_links
 from irtlang.analyses.item_fit.group_curves import group_curves
 from irtlang.coding import names
@@ -22,7 +22,6 @@ from irtlang.model.reporting_scale import plan_scales
 from irtlang.results.calibration import Calibration
 from irtlang.results.item_table import Row
 from irtlang.results.item_table import plain as plain_number
-from irtlang.results.scale_summary import drift_row
 from irtlang.spec.values import Spec
 
 MOST_ROUNDS = 40

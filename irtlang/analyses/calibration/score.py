@@ -26,7 +26,7 @@ from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.model.fitted import fitted_graph
 from irtlang.results.discrete.tables import state_columns
 from irtlang.results.facet_effects import facet_shifts
-from irtlang.results.fit import Fit, load
+from irtlang.results.fit import FitSource, load
 from irtlang.results.person_table import Request, conditioned_values, person_table, score_persons
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ MOST_PLAUSIBLE = 1000
 
 
 def score(
-    fit: Fit | str | os.PathLike[str],
+    fit: FitSource,
     data: DataSource,
     *,
     estimators: Sequence[str] | None = None,
@@ -62,7 +62,7 @@ def score(
 
 
 def score_columns(
-    fit: Fit | str | os.PathLike[str],
+    fit: FitSource,
     data: DataSource,
     estimators: Sequence[str] | None,
     plausible: int,

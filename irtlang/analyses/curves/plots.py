@@ -22,6 +22,7 @@ from irtlang.results.bank import Bank
 from irtlang.results.calibration import Calibration
 from irtlang.results.facet_effects import facet_shifts, named_values
 from irtlang.results.flagging import dependent
+from irtlang.results.labels import heading
 
 _BINS = 10
 _SMOOTH, _MOST_DRAWS = 30_000, 30  # plausible values in a histogram, and of one person
@@ -212,3 +213,32 @@ def _line_names(
         if always or frame[column].nunique(dropna=False) > 1:
             name = name + ", " + frame[column].astype(str).fillna("")
     return name.str.strip(", ")
+
+
+def item_map(table: pd.DataFrame, schema: Schema, dimension: str | None) -> Figure:
+    """Draws the items' common values, or the groups' values of an item that has no common one."""
+    known = [each.name for each in schema.dimensions if not each.nested]
+    name = known[0] if dimension is None else text.find(dimension, known, "dimension")
+    table = table[table["dimension"] == name].dropna(subset="logits")
+    if table.empty:
+        raise refusal(
+            "unsupported",
+            f"no item of `{name}` alone has a location",
+            hint="try another probability",
+        )
+    facets = table[[heading(f.name) for f in schema.facets if heading(f.name) in table]]
+    is_specific = facets.notna().any(axis=1)
+    table = table[~is_specific | is_specific.groupby(table["item"]).transform("all")]
+    is_polytomous = table.groupby("item")["score"].transform("nunique") > 1
+    names = [
+        item + f" ({score:g})" * has_steps + "".join(f" @{x}" for x in facets.loc[row].dropna())
+        for row, item, score, has_steps in zip(
+            table.index, table["item"], table["score"], is_polytomous
+        )
+    ]
+    scale = next((each for each in schema.scales if each.dimension == name), None)
+    unit = "Score points" if scale else "Logits"
+    label = f"{unit} at a response probability of {table['probability'].iloc[0]:g}"
+    cuts, levels = (scale.cuts, scale.levels) if scale else ((), ())
+    places = table["scaled" if scale else "logits"].tolist()
+    return scale_figure.item_map(names, places, cuts, levels, label)

@@ -1,6 +1,8 @@
-"""Pictures of a whole scale: the Wright map, the test's information and its expected score."""
+"""Figures of a whole scale: the Wright map, the item map, information and the expected score."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from irtlang.render.canvas import Picture, labels, numerals, round_numbers, seri
 
 MOST_NAMED_ITEMS = 48
 _MOST_NAMED_GROUPS = 7
+_LINE = 0.125  # inches that a name needs
 
 
 @styled()
@@ -87,16 +90,16 @@ def wright_map(
 
 
 def map_span(persons: pd.DataFrame, thresholds: pd.DataFrame) -> tuple[float, float]:
-    """Nearly all persons, and the thresholds but for those so far out as to crush the rest."""
+    """The range of a Wright map: nearly all persons, and all thresholds but far outliers."""
     low, high = persons["ability"].quantile([0.001, 0.999])
-    found = thresholds["threshold"].astype(float).dropna()
-    bulk = float(found.quantile(0.9) - found.quantile(0.1)) if len(found) else 0.0
+    values = thresholds["threshold"].astype(float).dropna()
+    bulk = float(values.quantile(0.9) - values.quantile(0.1)) if len(values) else 0.0
     reach = max((high - low) / 2, bulk) or 1.0
-    near = found.clip(low - reach, high + reach)
-    is_cut = (near != found).any()
+    near = values.clip(low - reach, high + reach)
+    is_cut = (near != values).any()
     low, high = min([low, *near]), max([high, *near])
-    kept = 0.02 * (high - low or 1.0) * (not is_cut)
-    return float(low - kept), float(high + kept)
+    margin = 0.02 * (high - low or 1.0) * (not is_cut)
+    return float(low - margin), float(high + margin)
 
 
 @styled()
@@ -135,8 +138,52 @@ def _draw(axes: Axes, frame: pd.DataFrame, x_label: str, y_label: str) -> None:
     lines = list(frame.groupby(canvas.lines_of(frame), sort=False))
     for k, (_, line) in enumerate(lines):
         crowded = len(lines) > 2 * _MOST_NAMED_GROUPS
-        look = {"color": canvas.GREY, "linewidth": 0.5} if crowded else series(k, marker="")
-        axes.plot(line["ability"].to_numpy(), line["value"].to_numpy(), **look)
+        style = {"color": canvas.GREY, "linewidth": 0.5} if crowded else series(k, marker="")
+        axes.plot(line["ability"].to_numpy(), line["value"].to_numpy(), **style)
     axes.margins(x=0)
     axes.set(xlabel=x_label, ylabel=y_label, ylim=(min(0, frame["value"].min()), None))
     axes.grid(color=canvas.PALE, linewidth=0.5)
+
+
+@styled()
+def item_map(
+    names: Sequence[str],
+    places: Sequence[float],
+    cuts: Sequence[float],
+    levels: Sequence[str],
+    y_label: str,
+) -> Picture:
+    """Draws each name at its place, with those that lie close on one line.
+
+    Outliers join the first or the last line.
+    """
+    at, shown = np.asarray(places, float), labels(names, 24)
+    lower, upper = np.quantile(at, [0.25, 0.75])
+    reach = 3 * (upper - lower) or np.inf
+    inside = np.append(at[(at >= lower - reach) & (at <= upper + reach)], cuts)
+    margin = 0.05 * np.ptp(inside) or 1.0
+    low, high, n_lines = inside.min() - margin, inside.max() + margin, 60
+    # Lines end at the cut points, so that no name stands in the wrong level.
+    ends = np.array([low, *cuts, high])
+    counts = np.maximum(1, np.diff(ends) / (high - low) * n_lines).astype(int)
+    edges = np.unique(np.concatenate([*map(np.linspace, ends, ends[1:], counts + 1)]))
+    line = (np.searchsorted(edges, at, side="right") - 1).clip(0, len(edges) - 2)
+    beyond = np.where(at > high, "↑", np.where(at < low, "↓", ""))
+    texts = {
+        k: "   ".join(shown[i] + beyond[i] for i in np.flatnonzero(line == k)) for k in set(line)
+    }
+    right = 0.3 + canvas.extent(labels(levels), 8, "bold") * bool(levels)
+    width = max(canvas.WIDTH - 0.8 - right, 0.4 + canvas.extent(texts.values()))
+    figure = Picture((0.8 + width + right, n_lines * _LINE + 0.4))
+    axes = figure.panel(0.8, 0.2, width, n_lines * _LINE)
+    ticks = round_numbers(low, high, 10)
+    axes.set_yticks(ticks, numerals(ticks))
+    axes.set(xlim=(0, width), ylim=(low, high), xticks=[], ylabel=y_label)
+    axes.spines["bottom"].set_visible(False)
+    axes.plot(np.full(len(at), 0.08), at, "_", color=canvas.BLUE, markersize=7)
+    for k, words in texts.items():
+        axes.text(0.22, (edges[k] + edges[k + 1]) / 2, words, size=canvas.SMALL, va="center")
+    for k, name in enumerate(labels(levels)):
+        axes.axhspan(ends[k], ends[k + 1], color="#f0f0f0" if k % 2 else "white", zorder=0, lw=0)
+        axes.text(width + 0.1, (ends[k] + ends[k + 1]) / 2, name, weight="bold", va="center")
+    return figure

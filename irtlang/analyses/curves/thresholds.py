@@ -1,4 +1,4 @@
-"""`thresholds` and `information`: the fitted items along the ability scale. They need no data."""
+"""`thresholds`, `information` and `item_map`: the fitted items along θ. They need no data."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from irtlang.analyses.curves import expected
-from irtlang.analyses.item_fit.item_fit import FitSource
 from irtlang.grammar.diagnostics import refusal
 from irtlang.results.bank import Bank, bank_of
-from irtlang.results.fit import load
+from irtlang.results.fit import FitSource, load
 
 
 def thresholds(
@@ -48,3 +47,11 @@ def _bank(source: FitSource, by: str | Sequence[str]) -> Bank:
     fit.require_abilities("curves and thresholds")
     fit.require_converged("statistics")
     return bank_of(fit.schema, fit.values, by or ())
+
+
+def item_map(fit: FitSource, probability: float | None = None) -> pd.DataFrame:
+    """Where each score of each item is reached, in logits, in points and by proficiency level.
+
+    `probability` is by default that of the fit's `scale`, or else 0.62.
+    """
+    return load(fit).item_map(probability)

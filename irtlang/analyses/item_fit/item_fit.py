@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import pandas as pd
 
@@ -26,8 +25,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.model.fitted import fitted_graph
 from irtlang.results.calibration import Calibration, calibrated_on
 from irtlang.results.fit import Fit, load
-
-FitSource: TypeAlias = Fit | str | os.PathLike[str]
+from irtlang.results.fit import FitSource as FitSource
 
 
 def item_fit(
@@ -59,7 +57,7 @@ def q3(
 def calibration_of(
     fit: FitSource, data: DataSource | None = None, in_design: bool = True
 ) -> Calibration:
-    """The fit with its own data, or else with these under its estimates and its sample design."""
+    """The fit with its own data, or with these `data` under its estimates and sample design."""
     fit = load(fit)
     fit.require_abilities("these statistics")
     fit.require_converged("statistics")
@@ -79,7 +77,7 @@ def calibration_of(
 
 
 def under_estimates(fit: Fit, data: DataSource) -> tuple[Encoded, ModelGraph, Floats]:
-    """These data with their weights, and the fit's graph and point for them."""
+    """New data as the fit codes them, with their weights, and its graph and point for them."""
     schema, table = fit.schema, read_table(data, fit.schema.headers)
     encoded = encode(schema, table)
     refuse_new_missing_codes(schema, encoded.persons)
@@ -88,7 +86,7 @@ def under_estimates(fit: Fit, data: DataSource) -> tuple[Encoded, ModelGraph, Fl
 
 
 def _weighted(schema: Schema, encoded: Encoded, table: Table) -> Encoded:
-    """With the weights, and the other columns that scoring has no use for."""
+    """Adds the weights, and the other columns that scoring has no use for."""
     persons, everyone, column = encoded.persons, encoded.everyone, schema.rows.weight
     table = table if persons.selected is None else table.take(persons.selected)
     persons = replace(persons, table=replace(table, cells={**table.cells, **persons.table.cells}))

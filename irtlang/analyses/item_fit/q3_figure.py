@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
 from irtlang.render import canvas
-from irtlang.render.canvas import Picture, labels, numerals, round_numbers, styled
+from irtlang.render.canvas import Picture, labels, styled
 
 _MOST_LISTED = 8
 _LINE = 0.115  # inches that a name needs
@@ -35,7 +35,7 @@ def q3_map(
     every = int(np.ceil(count * _LINE / side))
     left = margin + (canvas.WIDTH - margin - 0.95 - side) / 2
     figure = Picture((canvas.WIDTH, side + margin + 0.1))
-    axes, bar = figure.panel(left, 0.1, side, side), figure.panel(left + side + 0.2, 0.1, 0.12, 2)
+    axes = figure.panel(left, 0.1, side, side)
 
     reach = max(2 * limit, 0.1)
     colours = LinearSegmentedColormap.from_list("q3", _SHADES, 255)
@@ -46,11 +46,7 @@ def q3_map(
     axes.set_xticks(range(0, count, every), names[::every], rotation=90)
     axes.set_yticks(range(0, count, every), names[::every])
 
-    steps, ticks = np.linspace(0, 1, 255)[::-1, None], round_numbers(-reach, reach, 8)
-    bar.imshow(colours(steps), aspect="auto", interpolation="none", extent=(0, 1, -reach, reach))
-    bar.yaxis.set(ticks_position="right", label_position="right")
-    bar.set_yticks(ticks, numerals(ticks))
-    bar.set(xticks=[], ylabel=name, frame_on=False)
+    figure.colour_bar((left + side + 0.2, 0.1, 2), colours, (-reach, reach), name, 8)
 
     rows, columns = (at[pairs["flagged"].to_numpy(bool)] for at in (rows, columns))
     order = np.argsort(-np.abs(values[rows, columns]), kind="stable")

@@ -1,9 +1,8 @@
-"""The sections of `irtlang fit` on anchors, freed pairs and the scale, and two tables like them."""
+"""The sections of `irtlang fit` on anchors, freed pairs and the reporting scale."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from irtlang.coding.scale import Scale
 from irtlang.coding.schema import Schema
@@ -124,60 +123,3 @@ def _scale(scale: Scale, summary: Row, schema: Schema) -> list[str]:
     words += "persons.csv that lack `_scaled`."
     title = "Reporting scale" + f" of {scale.dimension}" * (len(schema.dimensions) > 1)
     return section(title, table(header, lines) + _about_totals(rows, schema) + paragraph(words))
-
-
-def group_fit_text(rows: Sequence[Row], by: str, limit: float) -> str:
-    """Each group's overview, and the pairs that are flagged."""
-    overview = []
-    for group, found in groupby(rows, lambda row: row["group"]):
-        own = list(found)
-        sizes = sorted(row["rmsd"] for row in own)
-        median = (sizes[len(sizes) // 2] + sizes[(len(sizes) - 1) // 2]) / 2
-        counts = (str(sum(row[name] for row in own)) for name in ("own", "flagged"))
-        overview.append([group, str(len(own)), number(median), number(sizes[-1]), *counts])
-    header = [by or "group", "items", "median RMSD", "highest", "with own values", "flagged"]
-    flagged = sorted((row for row in rows if row["flagged"]), key=lambda row: -row["gap"])
-    figures = "rmsd", "md", "gap", "noise"
-    lines = [
-        [r["item"], r["group"], f"{r['n']:,}", *(number(r[x]) for x in figures)] for r in flagged
-    ]
-    listing = table(["item", by or "group", "n", "RMSD", "MD", "gap", "noise"], lines, (0, 1))
-    listing += paragraph(
-        "MD is positive where the item is easier for the group than the model says. The gap is "
-        "the RMSD from the curve that the item has in most groups, or of two in the reference."
-    )
-    chance = sum(row["rmsd"] > limit and not row["flagged"] for row in rows)
-    words = f"Over {limit:g} too, but not beyond chance at their size: {counted(chance, 'pair')}."
-    return "\n".join(
-        [
-            "Item fit in each group",
-            *table(header, overview),
-            *section(
-                f"RMSD or gap over {limit:g}",
-                listing if flagged else paragraph("No pair is flagged."),
-            ),
-            *(paragraph(words) if chance else []),
-        ]
-    )
-
-
-def item_map_text(rows: Sequence[Row], schema: Schema) -> str:
-    lines, facets = list[str](), [name for name in rows[0] if name not in _OF_MAP] if rows else []
-    for name, found in groupby(rows, lambda row: row["dimension"]):
-        own = list(found)
-        cells = [
-            [
-                *(r.get("level") or "", number(r.get("scaled"), 1)),
-                *(number(r["logits"]) or "never", r["item"], f"{r['score']:g}"),
-                *(r[facet] or "" for facet in facets),
-            ]
-            for r in own
-        ]
-        header = ["level", "points", "logits", "item", "score", *facets]
-        title = "Item map" + f" of {name}" * (len(schema.dimensions) > 1)
-        title += f": where each score, or a higher one, has probability {own[0]['probability']:g}"
-        lines += section(title, table(header, cells, (0, 3, *range(5, len(header)))))
-    return "\n".join(lines[1:]) or "No item has scores to locate."
-
-
-_OF_MAP = ("item", "dimension", "score", "probability", "logits", "scaled", "level")
