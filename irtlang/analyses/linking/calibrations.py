@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ import pandas as pd
 
 from irtlang import text
 from irtlang.analyses.linking.constants import Curve
+from irtlang.analyses.linking.facets import Severities, severities_of
 from irtlang.coding.scale import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
 from irtlang.families import LINKS
@@ -46,9 +47,12 @@ class CalibratedItem:
     levels: tuple[str, ...] = ()  # of the facets that it cannot be told apart from
     properties: Mapping[str, str] = field(default_factory=dict)
 
+    def harder_by(self, logits: float) -> CalibratedItem:
+        return replace(self, curve=self.curve.harder_by(logits))
+
 
 @dataclass(frozen=True)
-class Calibration:
+class ItemCalibration:
     """The items and populations of a fit or of a table of parameters."""
 
     name: str
@@ -56,6 +60,7 @@ class Calibration:
     populations: dict[str, tuple[float, float]]  # dimension → mean and SD
     scales: dict[str, Scale]  # of the dimensions that have one
     has_suffixes: bool = False  # its scores' columns end in their dimension
+    severities: Severities = field(default_factory=dict)
 
     @property
     def fingerprint(self) -> dict[str, float]:
@@ -70,9 +75,8 @@ class Calibration:
     def shares_scale(self, fingerprint: Mapping[str, float]) -> bool:
         """Whether this is the calibration with that fingerprint, or is anchored to it."""
         common = fingerprint.keys() & self.fingerprint.keys()
-        return bool(self.anchored_to(fingerprint)) or 0 < len(common) == len(
-            self._matching(fingerprint)
-        )
+        is_same = 0 < len(common) == len(self._matching(fingerprint))
+        return is_same or bool(self.anchored_to(fingerprint))
 
     def _matching(self, fingerprint: Mapping[str, float]) -> list[CalibratedItem]:
         pairs = zip(self.items.values(), self.fingerprint.items())
@@ -81,7 +85,7 @@ class Calibration:
         ]
 
 
-def read_calibration(source: CalibrationSource, role: str) -> Calibration:
+def read_calibration(source: CalibrationSource, role: str) -> ItemCalibration:
     """Reads a fit, its folder or a table. A folder's `parameters.csv` stands for the folder."""
     if isinstance(source, Fit):
         return calibration_of(source, f"the {role} fit")
@@ -94,7 +98,7 @@ def read_calibration(source: CalibrationSource, role: str) -> Calibration:
     return _of_table(source, Path(source).name if not isinstance(source, pd.DataFrame) else role)
 
 
-def calibration_of(fit: Fit, name: str) -> Calibration:
+def calibration_of(fit: Fit, name: str) -> ItemCalibration:
     """The items of a fit at their common parameters, not at those that some groups have."""
     fit.require_converged("link")
     schema = fit.schema
@@ -132,7 +136,11 @@ def calibration_of(fit: Fit, name: str) -> Calibration:
         )
     scales = {scale.dimension: scale for scale in schema.scales}
     populations = {d: _population(fit, d) for d in primary}
-    return Calibration(name, items, populations, scales, len(schema.dimensions) > 1)
+    # A facet that the items cannot be told apart from is in their curves already.
+    separable = {
+        x: levels for x, levels in severities_of(fit).items() if not text.matches(x, bank.facets)
+    }
+    return ItemCalibration(name, items, populations, scales, len(schema.dimensions) > 1, separable)
 
 
 def _shape_parameters(
@@ -155,7 +163,7 @@ def _population(fit: Fit, dimension: str) -> tuple[float, float]:
     return float(means.mean()), float(np.sqrt(variances.mean() + means.var()))
 
 
-def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calibration:
+def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> ItemCalibration:
     """Reads one dimension, scored 0, 1, 2, ... An item with `threshold` rows is graded."""
     table = read_table(source, ["name", "estimate"])
     values: dict[str, dict[str, dict[tuple[str, ...], float]]] = {}
@@ -222,4 +230,4 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Calib
     sd = np.sqrt(np.abs(np.mean(of_population.get("variance", [1.0]))) + means.var())
     intercept, unit = (float(estimates.get(row, np.nan)) for row in SCALE_ROWS)
     scales = {"": Scale("", intercept, unit)} if np.isfinite(intercept) and unit > 0 else {}
-    return Calibration(name, items, {"": (float(means.mean()), float(sd))}, scales)
+    return ItemCalibration(name, items, {"": (float(means.mean()), float(sd))}, scales)

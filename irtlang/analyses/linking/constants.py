@@ -34,10 +34,19 @@ class Curve:
         """For each score point; NaN for a nominal item."""
         if not np.ptp(self.scores):
             return np.nan
-        if self.link.decreasing:
-            return float(self.slopes[0])
-        gains = self.scores[1:] - self.scores[0]
-        return float(self.slopes[: len(gains)] @ gains / (gains @ gains))
+        return float(self.slopes @ self._gains / (self._gains @ self._gains))
+
+    @property
+    def _gains(self) -> Floats:
+        """What a logit of ability adds to each predictor, at a slope of 1."""
+        gains = (
+            np.ones(len(self.slopes)) if self.link.decreasing else self.scores[1:] - self.scores[0]
+        )
+        return np.pad(gains, (0, len(self.slopes) - len(gains)))
+
+    def harder_by(self, logits: float) -> Curve:
+        """The curve under a facet that adds so much to the item's location."""
+        return replace(self, intercepts=self.intercepts - logits * self._gains)
 
     @property
     def difficulties(self) -> Floats:

@@ -14,11 +14,12 @@ import pandas as pd
 from irtlang import text
 from irtlang.analyses.linking.calibrations import (
     CalibratedItem,
-    Calibration,
     CalibrationSource,
+    ItemCalibration,
     read_calibration,
 )
 from irtlang.analyses.linking.constants import METHODS, CommonItems, Form
+from irtlang.analyses.linking.facets import facet_origin
 from irtlang.analyses.linking.purification import DriftScreen
 from irtlang.analyses.linking.result import Link
 from irtlang.coding.persons.design_columns import named
@@ -61,10 +62,12 @@ def link(
     """
     first, second = read_calibration(base, "base"), read_calibration(new, "new")
     pairs, notes = _common_items(first, second)
+    origin = facet_origin(first.severities, second.severities)
+    pairs = [(old.harder_by(origin.base), now.harder_by(origin.new)) for old, now in pairs]
+    notes += origin.notes
     names = list(dict.fromkeys(old.name for old, _ in pairs))
-    chosen = (_matching_items(items, names) if items else set(names)) - _matching_items(
-        without, names
-    )
+    chosen = _matching_items(items, names) if items else set(names)
+    chosen -= _matching_items(without, names)
     if not chosen:
         raise refusal(
             "not-linked",
@@ -78,7 +81,7 @@ def link(
     options = _Options(method, free_slope, keep_drifted)
 
     constants, item_rows, lines = list[Row](), list[Row](), list[Row]()
-    cautions: list[str] = []
+    cautions = list(origin.cautions)
     for dimensions in dict.fromkeys((str(a.dimension), str(b.dimension)) for a, b in pairs):
         on_dimension = [(a, b) for a, b in pairs if (a.dimension, b.dimension) == dimensions]
         if not any(old.name in chosen for old, _ in on_dimension):
@@ -107,7 +110,7 @@ def link(
     return Link(title, cautions, notes, method, marks, scales, *tables)
 
 
-def _common_items(base: Calibration, new: Calibration) -> tuple[list[Pair], list[str]]:
+def _common_items(base: ItemCalibration, new: ItemCalibration) -> tuple[list[Pair], list[str]]:
     """The items that can link, and why others cannot."""
     single = len(base.populations) == len(new.populations) == 1
     if anchored := base.anchored_to(new.fingerprint) or new.anchored_to(base.fingerprint):
@@ -198,8 +201,8 @@ def _units(
 
 
 def _link_dimension(
-    base: Calibration,
-    new: Calibration,
+    base: ItemCalibration,
+    new: ItemCalibration,
     dimensions: tuple[str, str],
     pairs: Sequence[Pair],
     unit_of: Mapping[str, str],

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from irtlang.analyses.linking.calibrations import Calibration, calibration_of
+from irtlang.analyses.linking.calibrations import ItemCalibration, calibration_of
 from irtlang.analyses.linking.result import Link
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import components
@@ -48,7 +48,7 @@ def routes(of_files: Sequence[Fit | None], links: Sequence[Link]) -> Routes:
     return Routes({fit: reached[k] for fit, k in zip(fits, of_fits)}, of_bases)
 
 
-def _scale_labels(fits: Sequence[Calibration], links: Sequence[Link]) -> list[int]:
+def _scale_labels(fits: Sequence[ItemCalibration], links: Sequence[Link]) -> list[int]:
     """For each fit, and then each link's base and new fit, a number that is equal on one scale."""
     ends = list(enumerate((x.marks[role] for x in links for role in ("base", "new")), len(fits)))
     pairs = [(i, j) for (i, a), (j, b) in combinations(enumerate(fits), 2) if _on_one_scale(a, b)]
@@ -57,7 +57,7 @@ def _scale_labels(fits: Sequence[Calibration], links: Sequence[Link]) -> list[in
     return list(components(len(fits) + len(ends), *np.array(pairs, int).reshape(-1, 2).T).tolist())
 
 
-def _on_one_scale(first: Calibration, second: Calibration) -> bool:
+def _on_one_scale(first: ItemCalibration, second: ItemCalibration) -> bool:
     """Whether two fits share a scale. Anchors pass one on, and it outlasts every trend item."""
     inherited = first.scales == second.scales and any(s.standard for s in first.scales.values())
     return (
