@@ -14,6 +14,7 @@ import pandas as pd
 from irtlang.analyses.linking.text import link_text
 from irtlang.coding.scale import Scale
 from irtlang.coding.schema_json import validated
+from irtlang.files import recover
 from irtlang.grammar.diagnostics import Refusal, refusal
 from irtlang.render import outputs
 from irtlang.render.tables import FORMAT, Tabular
@@ -98,6 +99,7 @@ def load_link(folder: Link | str | os.PathLike[str]) -> Link:
     if isinstance(folder, Link):
         return folder
     path = Path(folder).expanduser()
+    recover(path)
     file = path / "link.json" if path.is_dir() else path
     try:
         saved = json.loads(file.read_bytes())
