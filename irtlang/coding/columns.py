@@ -208,7 +208,7 @@ def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
         )
 
 
-def places(table: Table, rows: Ints) -> str:
+def rows_in_words(table: Table, rows: Ints) -> str:
     """Rows in words: how many they are, and the first few."""
     first = [table.place(row) for row in rows[:5]]
     shown = listed(first) if len(rows) <= 5 else ", ".join([*first, "..."])
@@ -220,7 +220,7 @@ def missing_refusal(table: Table, column: Column, rows: Ints, statement: str, ke
     means = "a missing indicator" if keep == "indicator" else f"a {keep} of their own"
     return refusal(
         "missing-value",
-        f"`{column.name}` is missing in {places(table, rows)}",
+        f"`{column.name}` is missing in {rows_in_words(table, rows)}",
         hint=f"add `! missing=drop` to `{statement}` to leave them out, or `! missing={keep}` to "
         f"keep them, with {means}",
     )

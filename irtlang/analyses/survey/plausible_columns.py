@@ -91,7 +91,7 @@ def plausible_values(table: Table, names: Sequence[str]) -> Floats:
     values[coded & ((first > 96) | (first < -6))] = np.nan
     blank = np.isnan(values)
     if (partly := blank.any(axis=1) & ~blank.all(axis=1)).any():
-        where = columns.places(table, np.flatnonzero(partly))
+        where = columns.rows_in_words(table, np.flatnonzero(partly))
         raise refusal(
             "missing-value",
             f"only some of `{names[0]}` to `{names[-1]}` have a value in {where}",

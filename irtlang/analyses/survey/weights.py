@@ -150,7 +150,7 @@ def _weight_column(
         if rows.weight and is_same_weight(Column(name), rows.weight):
             return replace(rows.weight, name=name)
         return Column(name)
-    families = design_columns.families([c for c in table.columns if c not in set(items)])
+    families = design_columns.numbered_series([c for c in table.columns if c not in set(items)])
     numbered = {name for family in families.values() for name in family}
     looks_like_weight = design_columns.LIKE_WEIGHT.search
     if candidates := [

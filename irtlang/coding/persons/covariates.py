@@ -267,7 +267,7 @@ def refuse_new_missing_codes(schema: Schema, persons: Persons) -> None:
             raise refusal(
                 "suspected-missing-code",
                 f"{code:.0f} in `{name}` looks like a missing code: in the fit it ran from "
-                f"{low:.4g} to {high:.4g}. It is in {columns.places(persons.table, rows)}",
+                f"{low:.4g} to {high:.4g}. It is in {columns.rows_in_words(persons.table, rows)}",
                 hint=f"correct it, or fit again with `missing {code:.0f} ! columns({name});`, or "
                 f"if the value is real, with `! valid({code:.0f})` on `regression`",
             )
@@ -282,7 +282,7 @@ def _refuse_other_unit(persons: Persons, column: Column, values: Floats) -> None
             "suspect-data",
             f"`{column.name}` ran from {low:.4g} to {high:.4g} in the fit, and is far outside "
             f"that, as {values[far][0]:.6g} is, in "
-            f"{columns.places(persons.table, persons.first_row[far])}",
+            f"{columns.rows_in_words(persons.table, persons.first_row[far])}",
             hint="give it in the fit's unit; if it is real, fit again with these persons, or with "
             f"`regression ... ! valid({values[far][0]:.15g})`",
         )

@@ -114,7 +114,7 @@ def matching(table: Table, pattern: str) -> list[str]:
     return text.in_natural_order(matched) or [named(table, pattern)]
 
 
-def families(headers: Sequence[str]) -> dict[str, list[str]]:
+def numbered_series(headers: Sequence[str]) -> dict[str, list[str]]:
     """Columns that differ only in a last number, by prefix. 0 is the full weight, as in PIAAC."""
     by_prefix: dict[str, list[str]] = {}
     for name in headers:
@@ -275,10 +275,10 @@ def _replicates(
     table: Table, choices: Choices, weight: Column | None, items: Collection[str], wording: Wording
 ) -> list[str]:
     full = weight.name if weight else None
-    numbered = families([c for c in table.columns if c not in set(items)])
+    numbered = numbered_series([c for c in table.columns if c not in set(items)])
     headers = declined(choices.replicates, [])
     if not choices.replicates:
-        headers = _found_replicates(table, numbered, weight, wording)
+        headers = _detected_replicates(table, numbered, weight, wording)
     elif len(headers) == 1:
         headers = numbered.get(text.folded(headers[0])) or matching(table, headers[0])
         headers = [name for name in headers if name != full] or headers
@@ -290,7 +290,7 @@ def _replicates(
     return [named(table, name) for name in headers]
 
 
-def _found_replicates(
+def _detected_replicates(
     table: Table, numbered: dict[str, list[str]], weight: Column | None, wording: Wording
 ) -> list[str]:
     """Numbered columns that are named like weights, or that average to the weight."""

@@ -198,14 +198,14 @@ def read_weights(
     ]
     for wrong, problem, hint in problems:
         if wrong.any():
-            where = columns.places(persons.table, persons.first_row[wrong])
+            where = columns.rows_in_words(persons.table, persons.first_row[wrong])
             raise refusal(
                 "not-a-number", f"the weight `{column.name}` {problem} in {where}", hint=hint
             )
     # Weights follow no scale of answers, so 9 may well stand beside 1 and 2; counts have no top.
     real = (*range(10), *columns.stated_values(column))
     if not frequencies and (codes := missing_codes(weights[weights > 0], real=real)):
-        where = columns.places(persons.table, persons.first_row[np.isin(weights, codes)])
+        where = columns.rows_in_words(persons.table, persons.first_row[np.isin(weights, codes)])
         raise refusal(
             "suspected-missing-code",
             f"the weight `{column.name}` looks like a missing code in {where}",

@@ -114,7 +114,7 @@ def _clustered(
         by_row = _codes(table, column)
         values = np.append(persons.shared(column.name, by_row[selected]), by_row[unselected])
         if needed and (lacking := (values < 0) & is_counted).any():
-            where = columns.places(persons.table, persons.first_row[lacking[: len(persons)]])
+            where = columns.rows_in_words(persons.table, persons.first_row[lacking[: len(persons)]])
             hint = "fill it in, or weight them 0"
             if wording.in_spec:
                 hint = f'fill it in, or leave them out with `select {column.name} != "";`'

@@ -112,7 +112,9 @@ def _booklets(column: Column, sittings: Sittings, responded: Flags) -> Ints:
     booklet = columns.positions(labelled, column.levels)
     rows = sittings.by_row(responded)
     if (blank := rows & (booklet == -1)).any():
-        message = f"`{column.name}` is missing in {columns.places(table, np.flatnonzero(blank))}"
+        message = (
+            f"`{column.name}` is missing in {columns.rows_in_words(table, np.flatnonzero(blank))}"
+        )
         raise refusal(
             "missing-value", message, hint="fill it in; `unreached` needs it to know what was given"
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from irtlang import text
-from irtlang.coding.columns import places, suspect_levels
+from irtlang.coding.columns import rows_in_words, suspect_levels
 from irtlang.conquest.lowering.cases import CaseIndex
 from irtlang.conquest.lowering.coding import Coder, Treatment, spelled
 from irtlang.conquest.lowering.naming import RESERVED, Namer, is_formula
@@ -50,7 +50,7 @@ def refuse_blanks(blank_rows: Mapping[str, Ints], table: Table, span: Span) -> N
         statement = f"dropcases blank, dot ! {', '.join(map(spelled, names))};"
         raise refusal(
             "missing-value",
-            f"{which} is blank or a dot in {places(table, rows)}",
+            f"{which} is blank or a dot in {rows_in_words(table, rows)}",
             span,
             f"leave those cases out with `{statement}` before `estimate`, or give them a value",
         )
