@@ -14,8 +14,8 @@ from irtlang.cli.support import NOT_CONVERGED, PATH, REFUSED, ListingCommand, pr
 from irtlang.grammar.diagnostics import Refusal, printable
 
 
-def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> limits.Limits:
-    words = (word.partition("=") for word in given)
+def _limits(_: click.Context, __: click.Parameter, arguments: tuple[str, ...]) -> limits.Limits:
+    words = (word.partition("=") for word in arguments)
     try:
         return limits.with_defaults({name: values.split(",") for name, _, values in words})
     except Refusal as refused:
