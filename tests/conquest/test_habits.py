@@ -131,6 +131,15 @@ def test_sparse_steps_are_not_blamed_on_a_term_that_is_there(tmp_path):
     assert "merge rare categories" in refused.value.diagnostics[0].hint
 
 
+def test_too_few_items_for_their_scores_get_advice_for_a_command_file(tmp_path):
+    script = f"format responses 1-2; codes 0,1,2; {FREE.replace('item', 'item + item*step')};"
+    with pytest.raises(irtlang.Refusal) as refused:
+        lowered(tmp_path, script, lines(marks(5, [3] * 2)))
+    (mistake,) = refused.value.diagnostics
+    assert mistake.code == "not-identified"
+    assert mistake.hint.startswith("add items, or anchor the variance")
+
+
 def test_codes_that_list_the_values_before_a_recode_are_pointed_out(tmp_path):
     data, script = lines(marks(5, [3] * 3) + 1), "format responses 1-3; model item + item*step;"
     found = lowered(tmp_path, f"{script} codes 1,2,3; recode (1,2,3) (0,1,2);", data)
