@@ -38,11 +38,15 @@ _OTHER_FORMATS = (
 def read_table(
     data: str | os.PathLike[str] | pd.DataFrame | Table, expected: Sequence[str] = ()
 ) -> Table:
-    """The table of a file, `-` or a DataFrame. `expected` names help find the header and sheet."""
+    """The table of a path, `-` or a DataFrame. `expected` names help find the header and sheet."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
-        _refuse_other_formats(name := os.fspath(data))
+        if (name := os.fspath(data)) != "-" and os.path.isdir(os.path.expanduser(name)):
+            from irtlang.data.dataset import read_dataset
+
+            return read_dataset(name)
+        _refuse_other_formats(name)
         return _read_source(open_source(name), expected)
     # Whoever passes a DataFrame has already paid for pandas.
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow.parquet
 import pytest
 from scipy import sparse
 
@@ -67,6 +68,19 @@ def test_workers_take_independent_fits(client, data, statements, backend):
         fit = irtlang.fit(RASCH + statements, data, backend=backend, progress=steps.append)
     assert SIDE_BY_SIDE in steps
     assert_as_alone(fit, RASCH + statements, data, backend)
+
+
+def test_workers_read_the_files_of_a_data_set(client, data, tmp_path, monkeypatch):
+    spec = RASCH + "id id; population g; weight w;"
+    data = data.sort_values("g").reset_index(names="id")
+    data.to_parquet(tmp_path, partition_cols=["g"])
+    with monkeypatch.context() as here, irtlang.machines(client):
+        here.delattr(pyarrow.parquet.ParquetFile, "read")
+        fit = irtlang.fit(spec, tmp_path, backend="numpy")
+        assert len(fit.persons) == len(data)
+    alone = assert_as_alone(fit, spec, data, "numpy")
+    by_school = (irtlang.group_fit(x, by="school") for x in (fit, alone))  # read after the block
+    pd.testing.assert_frame_equal(*by_school, atol=1e-5)
 
 
 def test_a_killed_worker_changes_no_digit(client, data):
