@@ -29,6 +29,7 @@ from irtlang.model.constraints.combining import constrain
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.design import predictors
 from irtlang.model.discrete import constraints
+from irtlang.model.discrete.identification import check_identified
 from irtlang.model.identification.collinearity import refuse_collinear
 from irtlang.model.identification.design_checks import Identification
 from irtlang.model.identification.explaining import refuse_untested
@@ -94,10 +95,10 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         anchored = [value for own in learned.anchors for value in own.values]
         constrained = constrain(learned.spec, schema, model, cells, design, anchored)
     else:
-        constrained = constraints.constrain(learned.spec, schema, encoded)
+        constrained = constraints.constrain(learned.spec, schema, encoded, learned.anchors)
     graph, found = constrained.graph, [*learned.notes, *constrained.notes]
     if checked and graph.discrete:
-        constraints.check(learned.spec, schema, graph, encoded, sample)
+        check_identified(learned.spec, schema, graph, encoded, sample)
         if schema.diagnosis:
             refuse_untested(learned.spec, schema, graph, encoded.cells, sample)
     elif checked:

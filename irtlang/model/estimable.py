@@ -53,6 +53,9 @@ class Stated:
             return set(seen)
         if item.family == "nominal":
             return {*seen, *(range(len(item.coding.labels)) if known.named else ())}
+        if item.model.of_classes:
+            named = {k for k, code in enumerate(item.coding.labels) if code in known.named}
+            return set(_at_least_two(named | seen) if named else seen)
         if item.family in DIAGNOSTIC_FAMILIES:
             return {*seen, *((0, 1) if any(map(known.kinds.issuperset, _BOTH_STATES)) else ())}
         # A table cannot show that its two categories had an empty one between them.
@@ -85,6 +88,14 @@ def settle_categories(
         if len(stated.categories(Cell(item, {}), frozenset(seen[item.name]))) == 1:
             dropped[item.name] = "every response is the same"
     schema = replace(schema, dropped=dropped)
+    if schema.kind == "classes":  # a category that a group lacks has a probability there, of 0
+        observed = [
+            (
+                cell,
+                frozenset(stated.categories(Cell(cell.item, {}), frozenset(seen[cell.item.name]))),
+            )
+            for cell, _ in observed
+        ]
     by_cell: dict[str, tuple[int, ...]] = {}
     if schema.by_cell:
         sets = [cell.shown_set(schema) for cell, _ in observed]

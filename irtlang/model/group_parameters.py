@@ -12,6 +12,7 @@ from irtlang.grammar.diagnostics import Span
 from irtlang.graph.arrays import Floats
 from irtlang.graph.parameters import Parameter
 from irtlang.model.constraints.equations import Equation
+from irtlang.model.discrete.class_names import split_group
 from irtlang.spec.values import Free
 
 SHARING = "levels share a value"
@@ -95,8 +96,11 @@ def shared_values(
     """The equations that give levels which share a value equal parameters."""
     items = {item.name: item for item in schema.items if item.own_shared}
     first: dict[tuple[object, ...], int] = {}
+    classes = schema.classes
     for i, parameter in enumerate(parameters):
-        if parameter.item in items and (key := parameter.key).group is not None:
-            together = items[parameter.item].sharing(key.group)
+        key = parameter.key
+        latent_class, level = split_group(key.group, classes)
+        if parameter.item in items and level is not None:
+            together = latent_class, items[parameter.item].sharing(level)
             if first.setdefault(same := (key.kind, key.levels, together), i) != i:
                 yield Equation({i: 1.0, first[same]: -1.0}, 0.0, span, SHARING)

@@ -69,7 +69,7 @@ def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
 
 def about(spec: Spec, schema: Schema, search: MisfitSearch | None) -> Iterator[Note]:
     """Notes on the criteria for drift and for misfit."""
-    for file in spec.anchors:
+    for file in spec.anchors if schema.kind == "irt" else ():
         yield Note(
             "model",
             f"An anchor of `{file.path.name}` has drifted if it is displaced by over "

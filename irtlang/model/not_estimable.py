@@ -13,6 +13,7 @@ from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Item, Schema
 from irtlang.graph.parameters import Key, Parameter, Status
 from irtlang.model.design import dimension_levels, term_parameter
+from irtlang.model.discrete.class_names import split_group
 
 _MOST_CROSSINGS = 20_000  # beyond this, empty cells of an interaction are the rule and not news
 
@@ -28,9 +29,12 @@ def absent_parameters(
     }
     if schema.kind in ("classes", "diagnostic"):
         return reasons
-    present = {
-        replace(p, key=replace(p.key, group=None)) if schema.n_classes else p for p in parameters
-    }
+    present, classes = set(parameters), schema.classes
+    if classes:
+        present = {
+            replace(p, key=replace(p.key, group=split_group(p.key.group, classes)[1]))
+            for p in present
+        }
     steps = () if schema.by_cell else _steps(schema, encoded)  # there, none is expected
     for parameter, reason in itertools.chain(_locations(schema), steps):
         if parameter not in present:

@@ -30,7 +30,7 @@ from irtlang.model.anchors import mapping
 from irtlang.model.anchors.reading import Anchors, read_anchors, with_effects
 from irtlang.model.constraints import statements
 from irtlang.model.discrete import q_matrix
-from irtlang.model.discrete.constraints import with_classes
+from irtlang.model.discrete.design import with_latent_states
 from irtlang.model.estimable import Stated
 from irtlang.spec.values import Spec, span_of
 
@@ -90,11 +90,11 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
         covariate_columns, direct, groups, persons, numbers, active, fixed
     )
     schema = replace(schema, covariate_columns=covariate_columns, covariates=direct)
+    schema = with_latent_states(spec, schema)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
     schema = with_effects(schema, anchors)
     facets = schema.facets
-    schema = with_classes(spec, schema)
     _refuse_unsupported(spec, schema)
 
     levels = {f.name: columns.positions(columns.labels(table, f), f.levels) for f in facets}
@@ -118,8 +118,7 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     ]
     notes += about_last_steps(read.held, coded)
     notes += [note for file in anchors for note in file.notes]
-    # A diagnostic model has no locations to keep finite, and its names are not known yet.
-    pinned = [] if spec.kind == "diagnostic" else statements.pinning(spec, schema)
+    pinned = statements.pinning(spec, schema)
     pinned += [p for file in anchors for p, _ in file.values]
     schema = estimable.settle_categories(
         schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
@@ -236,7 +235,7 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
                 "compare groups with `population`, and with `free` for single items",
             )
         has_own = item.family != "rasch" or any("item" in term.sources for term in schema.terms)
-        if item.own_slopes_only and item.family in ("rasch", "nominal"):
+        if item.own_slopes_only and not (item.model.has_slopes and item.model.ordered):
             message = f"`{item.name}` is {item.family}, and has no single slope to free"
             raise refusal("unsupported", message, freeing, "limit this with `! items(...)`")
         if item.own_levels and not has_own:

@@ -6,19 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import pairwise
 from typing import Any, get_args
 
+from irtlang.families import FAMILIES
 from irtlang.grammar.diagnostics import Diagnostic, counted, listed, refusal
 from irtlang.grammar.syntax import Cell, Definition, Listing, Range, Statement
 from irtlang.spec import lists, values
 from irtlang.spec.lists import Context
 from irtlang.spec.options import Options
-from irtlang.spec.values import DIAGNOSTIC_FAMILIES, Spec, StructureName
+from irtlang.spec.values import Spec, StructureName
 from irtlang.text import folded
 
 MOST_CLASSES = 30
 _OF_SKILLS = ("prerequisite", "structure", "standard", "subject", "mastery")
 _OF_ABILITY = ("constraint", "score", "property", "properties")
 _MAKE_A_MIXTURE = ("model", "family", "dimension", "design")
-_IN_MIXTURES = ("rasch", "2pl", "gpcm")
+_DIAGNOSTIC = [name for name, family in FAMILIES.items() if family.diagnostic]
+_IN_MIXTURES = [name for name, f in FAMILIES.items() if f.has_terms and f.link.multinomial]
 
 
 def classes(statement: Statement[Listing], options: Options, _: Context) -> values.Classes:
@@ -117,7 +119,7 @@ def mistakes(
     skills = [*statements["attribute"], *statements["qmatrix"]]
     if not skills:
         needy = [(f"`{keyword}`", each) for keyword in _OF_SKILLS for each in statements[keyword]]
-        needy += [(f"`{f.name}`", f) for f in spec.families if f.name in DIAGNOSTIC_FAMILIES]
+        needy += [(f"`{f.name}`", f) for f in spec.families if f.name in _DIAGNOSTIC]
         for what, each in needy:
             hint = 'add `qmatrix "q.csv";`, or `attribute NAME ! items(...);` for each skill'
             yield Diagnostic(
@@ -138,10 +140,9 @@ def mistakes(
 
 def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterator[Diagnostic]:
     model, families = "a mixture", _IN_MIXTURES
-    barred = {"anchor": "hold values with `fix`, or use `irtlang score` on the earlier fit"}
-    barred["scale"] = "take it out; there is no single ability to report on a scale"
+    barred = {"scale": "take it out; there is no single ability to report on a scale"}
     if spec.kind == "diagnostic":
-        model, families = "a diagnostic model", DIAGNOSTIC_FAMILIES  # type: ignore[assignment]
+        model, families = "a diagnostic model", _DIAGNOSTIC
         barred |= dict.fromkeys((*_OF_ABILITY, "model", "dimension", "design"), "take it out")
         barred["regression"] = "`population COLUMN;` gives each group its own shares of profiles"
     elif spec.kind == "classes":
@@ -150,11 +151,13 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
     for keyword, hint in barred.items():
         for each in statements[keyword][:1]:
             yield Diagnostic("unsupported", f"`{keyword}` has no place in {model}", each.span, hint)
-    for free in filter(None, (*spec.frees, spec.misfit)):
-        hint = "fit each group alone with `select`, and compare the results"
-        yield Diagnostic(
-            "unsupported", f"groups cannot have their own items in {model}", free.span, hint
-        )
+    for rounds in filter(None, (spec.misfit, *(file for file in spec.anchors if file.release))):
+        hint = "name the items with `! items(...)`"
+        yield Diagnostic("unsupported", f"{model} frees no items in rounds", rounds.span, hint)
+    if spec.anchors and spec.classes and spec.classes.least < spec.classes.most:
+        message = "anchors belong to one number of classes"
+        hint = "write the number that they were calibrated with"
+        yield Diagnostic("contradiction", message, spec.classes.span, hint, spec.anchors[0].span)
     for reference in spec.released if spec.kind != "mixture" else ():
         yield Diagnostic(
             "unsupported",

@@ -25,6 +25,7 @@ from irtlang.graph.discrete import Block, Shares
 from irtlang.graph.states import space_of
 from irtlang.model.build import Bound
 from irtlang.model.discrete import constraints
+from irtlang.model.discrete.identification import check_identified
 from irtlang.spec.values import Settings, Spec
 
 MOST_CLASSES = 12
@@ -163,7 +164,7 @@ class Homogeneity:
             settings = replace(settings, starts=1, stderr=base.spec.settings.stderr)
         spec = Spec(settings=settings)
         graph = constraints.constrain(spec, schema, encoded).graph
-        constraints.check(spec, schema, graph, encoded, sample)
+        check_identified(spec, schema, graph, encoded, sample)
         if common:
             pooled = common.maximum.values
             shares = np.tile(pooled[common.places], sample.n_groups)

@@ -26,6 +26,7 @@ from irtlang.data.table import Table
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import refusal
 from irtlang.model.build import bind
+from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.flagging import passed
 from irtlang.spec.values import Spec
 
@@ -102,14 +103,19 @@ class DiscreteReport(Report):
         """The table that each check looks at."""
         if self.reliability is None:
             return dict.fromkeys(_OF_CLASSES, self.fit.classes.astype({"mean_posterior": float}))
-        table = self.fit.probabilities.astype({"estimate": float})
+        table = groups_as_items(self.fit.probabilities).astype({"estimate": float})
         none, every = (
             table[table["state"].str.fullmatch(end)].set_index("item")["estimate"]
             for end in ("0+", "1+")
         )
         skills = {item.name: ", ".join(item.skills) for item in self.fit.schema.items}
         ends = pd.DataFrame(
-            {"skills": none.index.map(skills), "none": none, "all": every}, none.index
+            {
+                "skills": [skills.get(x) or skills[x.rpartition(" @")[0]] for x in none.index],
+                "none": none,
+                "all": every,
+            },
+            none.index,
         )
         ends = ends.assign(discrimination=every - none).reset_index()
         return {"discrimination": ends, "accuracy": self.reliability.skills}

@@ -11,6 +11,7 @@ from irtlang.analyses.mastery.result import Reliability
 from irtlang.analyses.mastery.text import LEGEND
 from irtlang.analyses.report.blocks import Block, Drawing, Listing, Notes, sheets
 from irtlang.results.discrete.figures import profiles_of
+from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.fit import Fit
 
 Marks = Mapping[str, "pd.Series[int]"]  # column → each flag's level
@@ -43,7 +44,7 @@ def classes(fit: Fit, marks: Marks) -> Iterator[Block]:
 
 
 def items(fit: Fit, ends: pd.DataFrame, marks: Marks) -> Iterator[Block]:
-    table = fit.probabilities
+    table = groups_as_items(fit.probabilities)
     if fit.kind == "diagnostic":
         note = "The chance of a right answer with none and with all of the item's skills."
         yield Listing(

@@ -16,6 +16,7 @@ from irtlang.graph.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.build import Bound, bind
+from irtlang.model.discrete.class_names import split_group
 from irtlang.model.discrete.design import states
 from irtlang.scoring.drawing import draw_responses, draw_states
 from irtlang.spec.values import Spec
@@ -47,7 +48,8 @@ def with_neutral_states(bound: Bound, usual: Floats) -> Floats:
         if item is None or item.has_terms or item.model.has_category_slopes:
             return 0.5 if parameter.role in ("share", "probability") else value
         if item.model.of_classes:  # the first class is the highest on every item
-            height = 1 - 2 * schema.classes.index(str(key.group)) / max(1, schema.n_classes - 1)
+            latent_class, _ = split_group(key.group, schema.classes)
+            height = 1 - 2 * schema.classes.index(str(latent_class)) / max(1, schema.n_classes - 1)
             place = item.coding.labels.index(key.levels[1]) / (len(item.coding.labels) - 1)
             return float(special.expit(special.logit(_HIGH) * height * (2 * place - 1)))
         low, high = (_LOW, _HIGH) if item.model.link.identity else special.logit([_LOW, _HIGH])

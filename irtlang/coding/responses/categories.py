@@ -52,16 +52,19 @@ def codings(
     }
     unlisted = {i: recodings[i] for i in items if not listing.get(i)}
     ordered = {i: recoding for i, recoding in unlisted.items() if families[i] != "nominal"}
+    # The anchors of latent classes name codes, where others count the categories from 0.
+    named = {i: known[i].named for i in known if spec.kind == "classes" and known[i].named}
     calibrated = {
         i: _before_merging(known[i], recoding, collapses[i][1] if i in collapses else None)
         for i, recoding in ordered.items()
-        if i in known and not recoding.complete
+        if i in known and i not in named and not recoding.complete
     }
     _refuse_undeclared(observed, unlisted, families, calibrated)
     used = {item: _by_value(recodings[item], counts[item]) for item in items}
 
     def numbers(item: str, present: Counter[str]) -> set[int]:
-        values = map(whole, (*present, *recodings[item].declared))
+        anchored = () if item in collapses else named.get(item, ())
+        values = map(whole, (*present, *recodings[item].declared, *anchored))
         return {value for value in values if value is not None}
 
     all_values = {
@@ -178,7 +181,8 @@ def _nominal_labels(
     if known is None or not known.named:
         return tuple(text.in_level_order(used))
     labels = text.in_level_order({*used, *known.named})
-    if known.earlier is None and labels[0] in known.named:
+    names_all = "prob" in known.kinds and len(known.named) > 1
+    if known.earlier is None and labels[0] in known.named and not names_all:
         if not (others := recoding.declared - known.named):
             raise refusal(
                 "wrong-categories",

@@ -15,6 +15,7 @@ from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
 from irtlang.model.anchors import reading
 from irtlang.model.constraints.equations import rounding
+from irtlang.model.discrete.class_names import ANY_CLASS, split_group
 from irtlang.spec.values import Reference, Spec
 
 _DUE = 20  # responses: a category that would get so many is not empty by chance
@@ -32,7 +33,7 @@ class KnownCategories:
     # By the kind of a step term: categories that exist, though no step that is given names them.
     implied: dict[str, frozenset[int]] = field(default_factory=dict)
     pair: frozenset[int] = frozenset()  # the categories of an anchored item without steps
-    named: frozenset[str] = frozenset()  # the codes that a nominal item's parameters name
+    named: frozenset[str] = frozenset()  # the codes that an unordered item's parameters name
     earlier: Coding | None = None  # where the anchors lie in their result folder
 
 
@@ -88,8 +89,14 @@ def known_categories(
         known_items |= _described(fixed, items, terms, properties, known_items)
     for file in spec.anchors:
         scope, earlier = names.scope(file, items), reading.earlier_schema(file)
-        anchored = [_KnownValue(*row, scope) for row in reading.item_rows(file)]
+        classes = ANY_CLASS if spec.classes else ()  # which all have the same categories
+        anchored = [
+            _KnownValue(replace(name, group=split_group(name.group, classes)[1]), value, scope)
+            for name, value in reading.item_rows(file, spec.kind)
+        ]
         known_items |= _described(anchored, items, terms, properties, known_items)
+        if spec.kind == "classes":
+            known_items |= _categorical(anchored, items, known_items, earlier)
         for item in _located(anchored, items) if not spec.design else ():
             known_items[item] = _anchored(known_items[item], item, terms, earlier)
     for name, top in item_structure.top_categories(
@@ -99,6 +106,24 @@ def known_categories(
             known_items[name] = replace(
                 known_items[name], count=max(known_items[name].count, top + 1)
             )
+    return known_items
+
+
+def _categorical(
+    anchors: Sequence[_KnownValue],
+    items: Sequence[str],
+    so_far: Mapping[str, KnownCategories],
+    earlier: Schema | None,
+) -> dict[str, KnownCategories]:
+    """The anchored items of latent classes, with the codes that they have probabilities for."""
+    codes: dict[str, set[str]] = {}
+    for anchor in (anchor for anchor in anchors if _kind(anchor.reference) == "prob"):
+        for item in _items_of(anchor, items):
+            codes.setdefault(item, set()).update(map(text.code, anchor.reference.levels[1:2]))
+    known_items = {item: replace(so_far[item], named=frozenset(x)) for item, x in codes.items()}
+    for before in earlier.items if earlier else ():
+        for item in text.matches(before.name, list(codes)):
+            known_items[item] = _anchored(known_items[item], item, (), earlier)
     return known_items
 
 
@@ -198,7 +223,7 @@ def _anchored(
     known = replace(known, earlier=before.coding if before else None)
     sources = [term.sources for term in terms if term.has_steps and "column" not in term.sources]
     has_steps = not np.isnan(list(known.steps.values())).all()
-    if before and earlier and before.family == "nominal":
+    if before and earlier and not before.model.ordered:
         present = earlier.step_sets.get(Cell(before, {}).own_set, ())
         return replace(known, named=frozenset(before.coding.labels[k] for k in present))
     if any("item" not in of_term for of_term in sources):

@@ -22,11 +22,16 @@ from irtlang.graph.parameters import Parameter
 from irtlang.model import facets
 from irtlang.model.constraints.equations import rounding
 from irtlang.model.constraints.references import DERIVED, Finder, Pattern, pattern
-from irtlang.spec.values import File, Free, Reference
+from irtlang.model.discrete.anchors import check_model
+from irtlang.model.discrete.class_names import split_group
+from irtlang.spec.values import File, Free, ModelKind, Reference
 
 _NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
 OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
 OF_ONE_ITEM = ("slope", "guess", "intercept")
+_OF_CLASSES = ("share", "logit", "odds_ratio")
+_OF_SKILLS = ("share", "prevalence", "mastery", "attribute", "slope", "association")
+_OF_STATES = ("prob", "slip", "effect")  # of one item, in a class or a pattern of skills
 _WIDEST = 50  # logits between two items
 _NO_ESTIMATES = ("not estimable", "derived")
 _DERIVED_FROM = {"difficulty": "item", "threshold": "item", "correlation": "covariance"}
@@ -67,11 +72,19 @@ def read_values(table: Table, span: Span | None) -> list[Value]:
     return _estimates(_rows(table, span))
 
 
-def item_rows(file: File) -> list[tuple[Reference, float]]:
+def item_rows(file: File, model: ModelKind) -> list[tuple[Reference, float]]:
     """The file's values, with NaN for each step that it lists as not estimable."""
-    rows = _rows(anchor_table(file), file.span)
+    rows = _without_structure(_rows(anchor_table(file), file.span), model)
     lacked = [r for (r, _, _), status in rows if status == "not estimable" and "step" in r.kind]
     return [*((r, value) for r, value, _ in _estimates(rows)), *((r, np.nan) for r in lacked)]
+
+
+def _without_structure(
+    rows: Sequence[tuple[Value, str]], model: ModelKind
+) -> list[tuple[Value, str]]:
+    """Drops the rows on how common the classes or skills are, which new data estimate anew."""
+    kinds = {"irt": (), "diagnostic": _OF_SKILLS}.get(model, _OF_CLASSES)
+    return [(value, status) for value, status in rows if text.folded(value[0].kind[0]) not in kinds]
 
 
 def _estimates(rows: Sequence[tuple[Value, str]]) -> list[Value]:
@@ -86,10 +99,13 @@ def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
         for column in ("name", "estimate")
     )
     statuses = [table.text(c).to_pylist() for c in text.matches("status", table.columns)]
+    remarks = [table.text(c).to_pylist() for c in text.matches("note", table.columns)]
     result = []
     rows = zip(table.text(name).to_pylist(), table.numbers(estimate))
     for row, (written, value) in enumerate(rows):
         status, parts = statuses[0][row] if statuses else "", _NAME.fullmatch(written or "")
+        if status == "boundary" and remarks and remarks[0][row]:
+            status = "undetermined"  # other values fitted as well
         may_be_empty = status in _NO_ESTIMATES or (not written and np.isnan(value))
         origin = f", which is on {table.place(row)} of {table.name}"
         if (np.isnan(value) or not parts) and not may_be_empty:
@@ -129,8 +145,9 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
     anchors, anchored, skipped = [], set[str](), list[tuple[Reference, float]]()
-    rows, earlier = _rows(table, file.span), earlier_schema(file)
-    for reference, value, origin in _estimates(rows):
+    rows, earlier = _without_structure(_rows(table, file.span), schema.kind), earlier_schema(file)
+    check_model(schema, earlier, (value[0].group for value, _ in rows), file.span)
+    for reference, value, origin in _estimates([row for row in rows if row[1] != "undetermined"]):
         kind = text.folded("*".join(reference.kind))
         if kind in OF_POPULATION:
             continue
@@ -155,11 +172,12 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
             continue
         _refuse_other_model(schema, reference, origin)
         anchors.append((_anchor(schema, reference, item, origin), value))
-    kinds = {*OF_ONE_ITEM, *(text.folded(term.kind) for term in schema.terms)}
+    kinds = {*OF_ONE_ITEM, *_OF_STATES, *(text.folded(term.kind) for term in schema.terms)}
     unestimated = [
         _anchor(schema, reference, item, origin)
         for (reference, _, origin), status in rows
-        if status == "not estimable" and text.folded("*".join(reference.kind)) in kinds
+        if status in ("not estimable", "undetermined")
+        if text.folded("*".join(reference.kind)) in kinds
         for item in chosen.intersection(text.matches(item_of(reference) or "", items))
     ]
     anew = {str(p.owner) for p in unestimated} - anchored
@@ -185,6 +203,8 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     words += f"; not its {listed(unused)}, as that describes no item" if unused else ""
     words += f". Not estimable there, and so free here: {names.runs(anew, items)}" * bool(anew)
     notes = [Note("constraint", f"{words}."), *_slope_cautions(schema, anchored, anchors)]
+    if schema.kind != "irt":  # there, no group has a mean, and no scale is reported
+        return Anchors(file, anchors, unestimated, (), (), earlier, notes, effects=effects)
     all_values = [value for value, _ in rows]
     groups = dict.fromkeys(r.group for r, _, _ in all_values if r.group and r.kind == ("mean",))
     scales = earlier.scales if earlier else _listed_scales(all_values, file.span)
@@ -385,7 +405,7 @@ def _merges(coding: Coding, other: Coding) -> tuple[str, str]:
 def item_of(reference: Reference) -> str | None:
     """The item that a parameter's name holds, if any."""
     kind = [text.folded(part) for part in reference.kind if not part.startswith("numeric(")]
-    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, "prob", "slip", "effect"):
+    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, *_OF_STATES):
         kind = ["item"]
     return dict(zip(kind, reference.levels)).get("item")
 
@@ -400,7 +420,7 @@ def _slope_cautions(
         item.name
         for item in schema.items
         if item.name in anchored
-        and item.family != "rasch"
+        and item.model.has_slopes
         and text.folded(item.name) not in with_slope
     ]
     words = (
@@ -414,10 +434,13 @@ def _slope_cautions(
 def anchored_values(
     schema: Schema, finder: Finder, anchors: Sequence[tuple[Pattern, float]]
 ) -> list[tuple[int, Pattern, float]]:
-    """Each anchor with its parameter. An anchored item must have the anchor's steps."""
+    """Each anchor with its parameter, or with that of every class if it names none.
+
+    An anchored item must have the anchor's steps.
+    """
     step_kinds = {term.kind for term in schema.step_terms}
 
-    def parameter(anchor: Pattern) -> int:
+    def parameters(anchor: Pattern) -> list[int]:
         matches = finder.find(anchor)
         if not matches and anchor.kind in step_kinds:
             raise refusal(
@@ -426,7 +449,8 @@ def anchored_values(
                 anchor.span,
                 "code the item as it was calibrated, and leave no category out of `codes`",
             )
-        if len(matches := matches or finder.require(anchor)) > 1:
+        most = 1 if anchor.latent_class else max(1, schema.n_classes)
+        if len(matches := matches or finder.require(anchor)) > most:
             example = finder.parameters[matches[0]].key
             raise refusal(
                 "ambiguous",
@@ -434,7 +458,7 @@ def anchored_values(
                 anchor.span,
                 f"name it in full, as `{example}`",
             )
-        return matches[0]
+        return matches
 
     def is_idle(anchor: Pattern, value: float) -> bool:
         """Printed tables have a step of 0 for category 0, or as the only one of a 0/1 item."""
@@ -445,7 +469,8 @@ def anchored_values(
         return is_dropped or (is_void and not finder.find(anchor))
 
     used = [(p, value) for p, value in anchors if not is_idle(p, value)]
-    values = [(i, *anchor) for i, anchor in zip(names.each(parameter, (p for p, _ in used)), used)]
+    matched = names.each(parameters, (p for p, _ in used))
+    values = [(i, *anchor) for matches, anchor in zip(matched, used) for i in matches]
     _refuse_lacking_steps(schema, finder.parameters, values)
     return values
 
@@ -456,16 +481,18 @@ def _refuse_lacking_steps(
     """Refuses anchors that lack a step, unless it is the last and follows from a sum of 0."""
     value_of = {i: value for i, _, value in values}
     located = {
-        parameters[i].item: p
+        (parameters[i].item, parameters[i].key.group): p
         for i, p, _ in values
-        if parameters[i].role == "location" and parameters[i].key.group is None
+        if parameters[i].role == "location"
     }
+    classes = schema.classes
     places = {t.kind: t.place("step") for t in schema.step_terms if "column" not in t.sources}
     sets: dict[tuple[object, ...], list[int]] = {}
     for i, parameter in enumerate(parameters):
-        if (at := places.get(parameter.key.kind)) is not None and parameter.key.group is None:
-            others = parameter.key.levels[:at] + parameter.key.levels[at + 1 :]
-            sets.setdefault((parameter.key.kind, *others), []).append(i)
+        key = parameter.key
+        if (at := places.get(key.kind)) is not None and split_group(key.group, classes)[1] is None:
+            others = key.levels[:at] + key.levels[at + 1 :]
+            sets.setdefault((key.kind, key.group, *others), []).append(i)
     for steps in sets.values():
         anchored, lacking = (
             [value_of[i] for i in steps if i in value_of],
@@ -473,8 +500,9 @@ def _refuse_lacking_steps(
         )
         is_closed = len(anchored) > 1 and abs(sum(anchored)) <= rounding(anchored, len(anchored))
         item = parameters[steps[0]].item
-        if lacking and (is_closed or (item and item in located and lacking != steps[-1:])):
-            anchor = located.get(item) or next(p for i, p, _ in values if i in steps)
+        location = located.get((item, parameters[steps[0]].key.group))
+        if lacking and (is_closed or (item and location and lacking != steps[-1:])):
+            anchor = location or next(p for i, p, _ in values if i in steps)
             raise refusal(
                 "anchor-mismatch",
                 f"{f'`{item}` is' if item else 'the steps are'} anchored, but the anchors lack "

@@ -11,16 +11,16 @@ from irtlang.coding import names
 from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import Span, refusal, suggestion
 from irtlang.graph.parameters import Key, Parameter
+from irtlang.model.discrete.class_names import join_group, split_group
 from irtlang.spec.values import Reference, Scoped
 
 _KINDS = (
     *("slope", "guess", "intercept", "design"),
     *("mean", "regression", "variance", "covariance", "correlation"),
 )
-_OF_CLASSES = ("share", "logit", "regression")
 _DISCRETE_KINDS = {
-    "classes": ("prob", *_OF_CLASSES),
-    "mixture": ("slope", "design", "mean", "variance", *_OF_CLASSES),
+    "classes": ("prob", "share", "logit", "regression"),
+    "mixture": (*_KINDS, "share", "logit"),
     "diagnostic": (
         *("guess", "slip", "prob", "intercept", "effect"),
         *("share", "prevalence", "mastery", "attribute", "slope", "association"),
@@ -48,16 +48,19 @@ class Pattern:
     as_correlation: bool = False
     origin: str = ""  # the place in a file that it was read from
     owner: str | None = None  # the item of an anchor
+    latent_class: str | None = None  # None is every class
 
     @property
     def precision(self) -> int:
         """How much the name specifies. Of two statements on a parameter, the more precise holds."""
         named = sum(level is not None for level in self.levels)
-        return 2 * (named + (self.group is not None)) + (self.items is not None)
+        named += (self.group is not None) + (self.latent_class is not None)
+        return 2 * named + (self.items is not None)
 
     def __str__(self) -> str:
         kind = "correlation" if self.as_correlation else self.kind
-        return str(Key(kind, tuple(x for x in self.levels if x is not None), self.group))
+        levels = tuple(x for x in self.levels if x is not None)
+        return str(Key(kind, levels, join_group(self.latent_class, self.group)))
 
 
 def pattern(schema: Schema, reference: Reference, statement: Scoped | None = None) -> Pattern:
@@ -66,6 +69,10 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
     if statement is not None and statement.items is not None:
         items = frozenset(names.scope(statement, [item.name for item in schema.items]))
     kind = [text.folded(part) for part in reference.kind]
+    latent_class, group = split_group(reference.group, schema.classes)
+    result = Pattern(
+        kind[0], reference.levels, group, items, reference.span, latent_class=latent_class
+    )
     for term in schema.terms:
         factors = [text.folded(str(factor)) for factor in term.factors]
         if sorted(factors) == sorted(kind):
@@ -73,7 +80,7 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
             level_of = dict(zip(named, reference.levels))
             levels = tuple(level_of.get(factor) for factor in factors if factor in named)
             levels += reference.levels[len(named) :]
-            return Pattern(term.kind, levels, reference.group, items, reference.span)
+            return replace(result, kind=term.kind, levels=levels)
     kinds = _KINDS if schema.kind == "irt" else _DISCRETE_KINDS[schema.kind]
     if len(kind) > 1 or kind[0] not in kinds:
         written = "*".join(reference.kind)
@@ -83,7 +90,6 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
         raise refusal(
             "unknown-name", f"the model has no parameter `{written}`", reference.span, hint
         )
-    result = Pattern(kind[0], reference.levels, reference.group, items, reference.span)
     if kind[0] == "correlation":
         return replace(result, kind="covariance", as_correlation=True)
     return result
@@ -94,7 +100,8 @@ class Finder:
     """Looks up the positions of the parameters that a `Pattern` matches."""
 
     parameters: Sequence[Parameter]
-    every_group: bool = False  # no value is common to the classes, so `item[q7]` is each one's
+    classes: Sequence[str] = ()
+    diagnostic: bool = False
 
     @cached_property
     def _index(self) -> dict[tuple[str, int, str], list[int]]:
@@ -124,7 +131,7 @@ class Finder:
         hint = suggestion(str(target), same_kind, f"`{target.kind}` parameters")
         if not same_kind:
             hint = "`irtlang check SPEC DATA` lists the parameters"
-            hint = hint if self.every_group else _WHERE_FROM.get(target.kind, hint)
+            hint = hint if self.diagnostic else _WHERE_FROM.get(target.kind, hint)
         if " to " in (first := "".join(filter(None, target.levels[:1]))):
             hint = f"a name holds one item; for several, write `{target.kind} ... ! items({first})`"
         elif target.levels[1:] and all(
@@ -152,13 +159,15 @@ class Finder:
             )
 
         def fits(parameter: Parameter) -> bool:
-            group = parameter.key.group
+            latent_class, group = split_group(parameter.key.group, self.classes)
+            if self.classes and target.latent_class not in (None, latent_class):
+                return False
             if target.group is not None:
                 in_group = group is not None and text.cell_code(group) == text.cell_code(
                     target.group
                 )
             else:  # `item[q7]` is the common value, and not those of groups that have their own
-                in_group = self.every_group or None in (group, parameter.item) or not named
+                in_group = None in (group, parameter.item) or not named
             return in_group and (target.items is None or parameter.item in target.items)
 
         return sorted(i for i in matches or () if fits(self.parameters[i]))

@@ -1,26 +1,26 @@
-"""From cells to the named parameters and the versions of a model with classes or skills."""
+"""From cells to the parameters of a model with classes or skills, and its predictors by state."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from irtlang.coding.cells import Cell, Steps
-from irtlang.coding.schema import Diagnosis, Groups, Item, Schema
+from irtlang.coding.schema import Covariate, Diagnosis, Groups, Item, Part, Schema
 from irtlang.families import LINKS
-from irtlang.families.categorical import IDENTITY
+from irtlang.families.categorical import CATEGORICAL, IDENTITY
 from irtlang.families.family import Link
-from irtlang.families.partial_credit import MULTINOMIAL
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills, merged
 from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace
 from irtlang.graph.parameters import Key, Parameter, Role
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.design import Predictors, predictors
+from irtlang.model.discrete.class_names import join_group
 from irtlang.model.discrete.q_matrix import (
     MOST_SHARES,
     numbered_prerequisites,
@@ -28,7 +28,7 @@ from irtlang.model.discrete.q_matrix import (
     skill_pairs,
     used_items,
 )
-from irtlang.spec.values import WITH_TRAIT
+from irtlang.spec.values import WITH_TRAIT, Spec
 
 _Sum = Mapping[int | None, float]  # a predictor: parameter → weight, and None for a constant
 _Version = tuple[Link, tuple[tuple[tuple[int | None, float], ...], ...]]
@@ -36,25 +36,27 @@ _Version = tuple[Link, tuple[tuple[tuple[int | None, float], ...], ...]]
 
 @dataclass(frozen=True, slots=True)
 class States:
-    """A mixture's first parameters are those of `within`, once for each class."""
+    """The parameters and predictors of a model with classes or skills, before any constraint."""
 
     model: Predictors
     discrete: Discrete
     sums: list[Equation]  # of probabilities, to 1
-    within: Predictors | None = None
+    within: Predictors | None = None  # a mixture's items once, with each class as a group
+    of_class: Ints | None = None  # (classes, parameters of `within`): their places in `model`
 
 
 @dataclass
 class _Builder:
     index: dict[Parameter, int] = field(default_factory=dict)
     versions: dict[_Version, int] = field(default_factory=dict)
-    sums: list[Equation] = field(default_factory=list)
+    sums: dict[int, Equation] = field(default_factory=dict)  # by the first parameter
 
     def add(self, role: Role, key: Key, item: str | None = None) -> int:
         return self.index.setdefault(Parameter(key, role, item), len(self.index))
 
     def sum_to_one(self, parameters: Sequence[int], what: str) -> None:
-        self.sums.append(Equation(dict.fromkeys(parameters, 1.0), 1.0, rule=f"{what} sum to 1"))
+        equation = Equation(dict.fromkeys(parameters, 1.0), 1.0, rule=f"{what} sum to 1")
+        self.sums[parameters[0]] = equation
 
     def version(self, link: Link, *sums: _Sum) -> int:
         version = link, tuple(tuple(own.items()) for own in sums)
@@ -77,7 +79,40 @@ class _Builder:
             constant,
             design.tocsr(),
         )
-        return States(Predictors(tuple(self.index), cells, NO_DIMENSIONS), discrete, self.sums)
+        return States(
+            Predictors(tuple(self.index), cells, NO_DIMENSIONS), discrete, [*self.sums.values()]
+        )
+
+
+def with_latent_states(spec: Spec, schema: Schema) -> Schema:
+    """The schema as one of classes or skills. `with_skills` adds those once the items are known."""
+    if spec.kind == "diagnostic":
+        return replace(schema, diagnosis=Diagnosis(()))
+    if spec.classes is None:
+        return schema
+    schema = replace(schema, n_classes=spec.classes.least)
+    if spec.kind == "classes":
+        items = tuple(replace(item, family=CATEGORICAL.name) for item in schema.items)
+        schema = replace(schema, items=items)
+    return _groups_as_covariates(schema) if schema.covariates and schema.groups.columns else schema
+
+
+def _groups_as_covariates(schema: Schema) -> Schema:
+    """Beside covariates, the groups predict the class as indicators, in the same logit."""
+    groups = schema.groups
+    columns = {column.name: column for column in groups.columns}
+    cells = [cell for g, cell in enumerate(groups.cells) if g != groups.reference]
+    covariates = [Covariate(tuple(map(Part, columns, cell))) for cell in cells]
+    for covariate in schema.covariates:
+        if (by := covariate.by) is None:
+            covariates.append(Covariate(covariate.parts))
+            continue
+        present = (cell for g, cell in enumerate(groups.cells) if g not in covariate.absent)
+        levels = {dict(zip(columns, cell))[by] for cell in present}
+        indicators = (Part(by, level) for level in columns[by].levels if level in levels)
+        covariates += [Covariate((*covariate.parts, indicator)) for indicator in indicators]
+    columns |= {column.name: column for column in schema.covariate_columns}
+    return replace(schema, covariates=tuple(covariates), covariate_columns=tuple(columns.values()))
 
 
 def states(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> States:
@@ -86,9 +121,21 @@ def states(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> Sta
     return (_mixture if schema.kind == "mixture" else _classes)(schema, cells, steps)
 
 
-def one_class(schema: Schema) -> Schema:
-    """The item response model that holds within each class of a mixture."""
-    return replace(schema, n_classes=0, groups=Groups(), covariate_columns=(), covariates=())
+def classes_as_groups(schema: Schema, reference: int = 0) -> Schema:
+    """The item response model of a mixture, as if each person's class were a known group."""
+    groups = Groups(cells=tuple((name,) for name in schema.classes), reference=reference)
+    return replace(schema, n_classes=0, groups=groups, covariate_columns=(), covariates=())
+
+
+def _in_item_order(schema: Schema, cells: Sequence[Cell]) -> list[int]:
+    """The cells' positions by item, with its common values before those of any level."""
+    rank = {item.name: i for i, item in enumerate(schema.items)}
+
+    def place(c: int) -> tuple[int, int]:
+        item, level = cells[c].item, cells[c].own
+        return rank[item.name], -1 if level is None else item.own_levels.index(level)
+
+    return sorted(range(len(cells)), key=place)
 
 
 def digits(profile: Sequence[bool] | Flags) -> str:
@@ -98,18 +145,21 @@ def digits(profile: Sequence[bool] | Flags) -> str:
 def _classes(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> States:
     b = _Builder()
 
-    def version(item: Item, categories: Sequence[int], name: str) -> int:
+    def version(item: Item, categories: Sequence[int], group: str | None) -> int:
         """Of two categories, only the upper has a parameter."""
         labels = [item.coding.labels[k] for k in categories[len(categories) == 2 :]]
-        own = [b.add("probability", Key("prob", (item.name, x), name), item.name) for x in labels]
-        if len(own) > 1:
-            b.sum_to_one(own, "an item's probabilities in a class")
-        above: list[_Sum] = [{i: 1.0} for i in own[len(own) > 1 :]]
+        index = [
+            b.add("probability", Key("prob", (item.name, x), group), item.name) for x in labels
+        ]
+        if len(index) > 1:
+            b.sum_to_one(index, "an item's probabilities in a class")
+        above: list[_Sum] = [{i: 1.0} for i in index[len(index) > 1 :]]
         return b.version(IDENTITY, *above)
 
-    categories = {cell.item.name: (cell.item, own.categories) for cell, own in zip(cells, steps)}
-    of_item = {name: [version(*own, c) for c in schema.classes] for name, own in categories.items()}
-    versions = np.array([of_item[cell.item.name] for cell in cells])
+    versions = np.empty((len(cells), schema.n_classes), int)
+    for c in _in_item_order(schema, cells):
+        groups = (join_group(name, cells[c].own) for name in schema.classes)
+        versions[c] = [version(cells[c].item, steps[c].categories, group) for group in groups]
     return b.states(Discrete((Block(np.arange(len(cells)), versions, _membership(b, schema)),)))
 
 
@@ -128,61 +178,84 @@ def _membership(b: _Builder, schema: Schema) -> Shares | Logits:
 
 
 def _mixture(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> States:
-    within, b, count = predictors(one_class(schema), cells, steps), _Builder(), schema.n_classes
-    for name, parameter in itertools.product(schema.classes, within.parameters):
-        b.add(parameter.role, replace(parameter.key, group=name), parameter.item)
+    """Each class has its own copy of the items, and the population of one group."""
+    within, b, count = (
+        predictors(classes_as_groups(schema), cells, steps),
+        _Builder(),
+        schema.n_classes,
+    )
+    n_of_items = int(within.latent.mean_index.min())
+
+    def copied(name: str) -> Iterator[int]:
+        for p in within.parameters[:n_of_items]:
+            yield b.add(p.role, replace(p.key, group=join_group(name, p.key.group)), p.item)
+
+    of_items = [list(copied(name)) for name in schema.classes]
+    of_population = [b.add(p.role, p.key) for p in within.parameters[n_of_items:]]
+    of_class = np.array([[*row, *of_population] for row in of_items])
     versions = np.arange(count * len(cells)).reshape(count, -1).T
     discrete = Discrete((Block(np.arange(len(cells)), versions, _membership(b, schema)),))
-    own, first = within.cells, len(within.parameters) * np.arange(count)[:, None, None]
-    design = sparse.csr_array(sparse.block_diag([own.design] * count))
+
+    design = sparse.csr_array(sparse.block_diag([within.cells.design[:, :n_of_items]] * count))
     design.resize(design.shape[0], len(b.index))
-    link, sizes = np.tile(own.link, count), np.tile(own.n_categories, count)
-    constant = np.tile(own.constant, (count, 1, 1))
-    latent = LatentSpace(first + within.latent.mean_index, first + within.latent.factor_index)
+    link, sizes = np.tile(within.cells.link, count), np.tile(within.cells.n_categories, count)
+    constant = np.tile(within.cells.constant, (count, 1, 1))
+    place = np.append(of_class[0], -1)
+    latent = LatentSpace(place[within.latent.mean_index], place[within.latent.factor_index])
     model = Predictors(tuple(b.index), Cells(link, sizes, constant, design), latent)
-    return States(model, discrete, b.sums, within)
+    return States(model, discrete, [*b.sums.values()], within, of_class)
 
 
 def _diagnostic(schema: Schema, diagnosis: Diagnosis, cells: Sequence[Cell]) -> States:
     """The states follow from the schema's items, and so are the same for any data."""
     b, rising, blocks = _Builder(), list[tuple[int, int]](), []
-    found = skill_blocks(schema)
+    sets = skill_blocks(schema)
     places = {
         diagnosis.skills[skill]: (k, place)
-        for k, (own, _) in enumerate(found)
-        for place, skill in enumerate(own)
+        for k, (skills, _) in enumerate(sets)
+        for place, skill in enumerate(skills)
     }
-    members: list[dict[str, Ints]] = [{} for _ in found]
+
+    def block_of(item: Item) -> int:
+        return places[item.skills[0]][0]
+
+    def versions_of(builder: _Builder, cell: Cell, rises: list[tuple[int, int]]) -> Ints:
+        profiles = np.asarray(sets[block_of(cell.item)][1])
+        mastered = profiles[:, [places[skill][1] for skill in cell.item.skills]]
+        return _item_versions(builder, cell, mastered, rises)
+
+    of_cell = {c: versions_of(b, cells[c], rising) for c in _in_item_order(schema, cells)}
+    of_item = {cells[c].item.name: versions for c, versions in of_cell.items()}
+    patterns: list[list[Ints]] = [[] for _ in sets]
     for item in used_items(schema):
-        k = places[item.skills[0]][0]
-        held = np.asarray(found[k][1])[:, [places[skill][1] for skill in item.skills]]
-        members[k][item.name] = _item_versions(b, item, held, rising)
+        if item.name not in of_item:  # these data lack it, but it tells profiles apart
+            of_item[item.name] = versions_of(_Builder(), Cell(item, {}), [])
+        patterns[block_of(item)].append(of_item[item.name])
+    cell_block = np.array([block_of(cell.item) for cell in cells])
     # Two sets cannot show the trait apart from their own associations, so the larger has none.
-    by_size = sorted(range(len(found)), key=lambda k: -len(found[k][0]))
-    paired = by_size[len(found) < 3 :] if diagnosis.structure == "correlated" else []
-    for k, ((skills, profiles), of_item) in enumerate(zip(found, members)):
+    by_size = sorted(range(len(sets)), key=lambda k: -len(sets[k][0]))
+    paired = by_size[len(sets) < 3 :] if diagnosis.structure == "correlated" else []
+    for k, (skills, profiles) in enumerate(sets):
         assert profiles is not None
-        named = [diagnosis.skills[skill] for skill in skills]
-        versions, state = np.array(list(of_item.values())), None
-        structure: Shares | Skills
-        fewer, merging = merged(versions)
+        named, members = [diagnosis.skills[j] for j in skills], np.flatnonzero(cell_block == k)
+        versions = np.reshape([of_cell[c] for c in members.tolist()], (-1, len(profiles))).astype(
+            int
+        )
+        state = merged(np.array(patterns[k]))[1]
         is_saturated = {
             "saturated": True,
             "blocks": len(named) > 1,
-            "correlated": len(profiles) <= MOST_SHARES and _has_twins(profiles, merging),
+            "correlated": len(profiles) <= MOST_SHARES and _has_twins(profiles, state),
         }.get(diagnosis.structure, False)
         if is_saturated:
-            versions, state = fewer, merging
-            first = profiles[np.unique(state, return_index=True)[1]]
-            structure = _profile_shares(b, schema, named[: len(found) > 1], first)
+            first = np.unique(state, return_index=True)[1]
+            shares = _profile_shares(b, schema, named[: len(sets) > 1], profiles[first])
+            blocks.append(Block(members, versions[:, first], shares, skills, profiles, state))
         else:
-            pairs = skill_pairs(schema, named, profiles, merging) if k in paired else ()
+            pairs = skill_pairs(schema, named, profiles, state) if k in paired else ()
             structure = _skill_structure(b, schema, diagnosis, named, pairs)
-        row = {name: i for i, name in enumerate(of_item)}
-        own = np.flatnonzero([cell.item.name in row for cell in cells])
-        versions = versions[[row[cells[c].item.name] for c in own.tolist()]]
-        blocks.append(Block(own, versions, structure, skills, profiles, state))
-    rises = np.array(rising, int).reshape(-1, 2)
+            blocks.append(Block(members, versions, structure, skills, profiles))
+    rises = np.array(list(dict.fromkeys(rising)), int).reshape(-1, 2)
     return b.states(Discrete(tuple(blocks), rises, numbered_prerequisites(diagnosis)))
 
 
@@ -199,38 +272,29 @@ def _has_twins(profiles: Flags, state: Ints) -> bool:
     return False
 
 
-def _item_versions(b: _Builder, item: Item, held: Flags, rising: list[tuple[int, int]]) -> Ints:
-    """The version for each row of `held`, which is (profiles, the item's skills)."""
+def _item_versions(b: _Builder, cell: Cell, mastery: Flags, rising: list[tuple[int, int]]) -> Ints:
+    """The cell's version for each row of `mastery`, which is (profiles, the item's skills)."""
+    item, rule = cell.item, cell.item.model.rule
+    assert rule is not None
+    role: Role = "effect" if rule.of_effects else "probability"
+    mastery = rule.condense(mastery) if rule.condense else mastery
+    pattern, first = distinct_rows(*mastery.T.astype(int))
+    patterns = [tuple(np.flatnonzero(row).tolist()) for row in mastery[first]]
+    ordered = sorted(patterns, key=lambda mastered: (len(mastered), mastered))
 
-    def own(role: Role, kind: str, *levels: str) -> int:
-        return b.add(role, Key(kind, (item.name, *levels)), item.name)
+    def parameter(kind: str, *levels: str) -> int:
+        return b.add(role, Key(kind, (item.name, *levels), cell.own), item.name)
 
-    if item.family in ("dina", "dino"):
-        lacking = b.version(IDENTITY, {own("probability", "guess"): 1.0})
-        able = b.version(IDENTITY, {None: 1.0, own("probability", "slip"): -1.0})
-        return np.where((np.all if item.family == "dina" else np.any)(held, axis=1), able, lacking)
-    pattern, first = distinct_rows(*held.T.astype(int))
-    patterns = [tuple(np.flatnonzero(row).tolist()) for row in held[first]]
-    ordered = sorted(patterns, key=lambda had: (len(had), had))
-    # Only the patterns that prerequisites allow have an interaction, so that each is identified.
-    sets = [(), *((k,) for k in range(len(item.skills)))] if item.family == "acdm" else ordered
+    def version(mastered: tuple[int, ...]) -> int:
+        weights = rule.predictor(item.skills, mastered, ordered).items()
+        predictor = {parameter(*name) if name else None: weight for name, weight in weights}
+        return b.version(item.model.link, predictor)
 
-    def effect(skills: tuple[int, ...]) -> int:
-        label = "*".join(item.skills[k] for k in skills)
-        return own("effect", "effect", label) if skills else own("effect", "intercept")
-
-    def version(had: tuple[int, ...]) -> int:
-        if item.family == "gdina":
-            label = digits([k in had for k in range(len(item.skills))])
-            return b.version(IDENTITY, {own("probability", "prob", label): 1.0})
-        link = IDENTITY if item.family == "acdm" else MULTINOMIAL
-        return b.version(link, {effect(s): 1.0 for s in sets if set(s) <= set(had)})
-
-    of_pattern = {had: version(had) for had in ordered}
-    for high in ordered if item.family == "lcdm" else ():
+    of_pattern = {mastered: version(mastered) for mastered in ordered}
+    for high in ordered if rule.monotone else ():
         lower = itertools.combinations(high, len(high) - 1) if high else ()
         rising += [(of_pattern[low], of_pattern[high]) for low in lower if low in of_pattern]
-    return np.asarray(np.array([of_pattern[had] for had in patterns])[pattern])
+    return np.asarray(np.array([of_pattern[mastered] for mastered in patterns])[pattern])
 
 
 def _profile_shares(b: _Builder, schema: Schema, block: Sequence[str], profiles: Flags) -> Shares:

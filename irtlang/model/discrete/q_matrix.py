@@ -91,7 +91,7 @@ def with_skills(spec: Spec, schema: Schema) -> Schema:
     diagnosis = _with_standards(spec, diagnosis)
     with_needs = tuple(replace(item, skills=needs[item.name]) for item in schema.items)
     for item in with_needs:
-        if item.family in ("acdm", "gdina", "lcdm") and len(item.skills) > _MOST_INTERACTING:
+        if (rule := item.model.rule) and not rule.condense and len(item.skills) > _MOST_INTERACTING:
             raise refusal(
                 "too-large",
                 f"`{item.name}` needs {len(item.skills)} attributes, and the most under "

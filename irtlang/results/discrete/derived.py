@@ -90,17 +90,19 @@ def _probabilities(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterat
     for block in graph.discrete.blocks:
         skills = [diagnosis.skills[k] for k in block.skills]
         for c, versions in zip(block.cells, block.versions):
-            if (item := cells[c].item).family not in ("acdm", "lcdm") or item.name in seen:
+            item, level = cells[c].item, cells[c].own
+            if not (item.model.rule and item.model.rule.of_effects) or (item.name, level) in seen:
                 continue
-            seen.add(item.name)
+            seen.add((item.name, level))
             mastered = block.mastery[:, [skills.index(skill) for skill in item.skills]] > 0.5
             for version, state in zip(*np.unique(versions, return_index=True)):
                 p, slope, row = float(predictors[version]), 1.0, graph.cells.design[[version]]
-                if item.family == "lcdm":
+                if not item.model.link.identity:
                     p = float(special.expit(p))
                     slope = p * (1 - p)
                 gradient = dict(zip(row.indices.tolist(), slope * row.data))
-                yield Key("prob", (item.name, digits(mastered[state]))), min(max(p, 0), 1), gradient
+                key = Key("prob", (item.name, digits(mastered[state])), level)
+                yield key, min(max(p, 0), 1), gradient
 
 
 def _prevalence(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterator[Derived]:

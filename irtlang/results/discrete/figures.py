@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from irtlang import text
 from irtlang.grammar.diagnostics import refusal
 from irtlang.render.profile_figure import profile_lines
+from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.fit import Fit
 
 
@@ -49,12 +50,17 @@ def profiles_of(fit: Fit) -> Profiles:
     return (_of_classes if fit.kind == "classes" else _of_mixture)(fit, names)
 
 
+def _probabilities(fit: Fit) -> pd.DataFrame:
+    table = fit.probabilities.dropna(subset="estimate")
+    return groups_as_items(table.assign(of=table["item"], value=table["estimate"]))
+
+
 def _of_classes(fit: Fit, names: dict[str, str]) -> Profiles:
     """A binary item has one row, for its upper category, and any other one for each category."""
-    table = fit.probabilities.dropna(subset="estimate")
+    table = _probabilities(fit)
     is_binary = table["category"].nunique() == 1
     name = table["item"] if is_binary else table["item"] + " = " + table["category"]
-    rows = table.assign(of=table["item"], item=name, value=table["estimate"])
+    rows = table.assign(item=name)
     label = (
         f"Probability of the response {table['category'].iloc[0]}" if is_binary else "Probability"
     )
@@ -74,9 +80,8 @@ def _of_mixture(fit: Fit, names: dict[str, str]) -> Profiles:
 
 
 def _of_skills(fit: Fit) -> Profiles:
-    table = fit.probabilities.dropna(subset="estimate")
+    table = _probabilities(fit)
     ends = {"0+": "With none of the item's skills", "1+": "With all of them"}
     parts = [table[table["state"].str.fullmatch(end)].assign(line=x) for end, x in ends.items()]
     rows = pd.concat(parts, ignore_index=True)
-    rows = rows.assign(of=rows["item"], value=rows["estimate"])
     return Profiles(rows, "Probability of a right answer", joined=False)

@@ -16,6 +16,7 @@ from irtlang.coding import names
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Diagnosis, Schema
 from irtlang.data.arrays import among, flags, from_numpy, only, strings
+from irtlang.data.deferred import pd
 from irtlang.data.writing import Columns
 from irtlang.estimation.mml import Maximum
 from irtlang.grammar.diagnostics import listed
@@ -23,6 +24,7 @@ from irtlang.graph.arrays import Floats
 from irtlang.graph.discrete import Discrete
 from irtlang.graph.model import ModelGraph
 from irtlang.model.build import Bound
+from irtlang.model.discrete.class_names import split_group
 from irtlang.model.discrete.design import digits
 from irtlang.results.person_table import person_ids, person_notes
 from irtlang.scoring.states import Classification, classify
@@ -30,7 +32,7 @@ from irtlang.scoring.states import Classification, classify
 Row = dict[str, Any]
 COLUMNS = {
     "classes": ("class", "share", "se", "n_modal", "mean_posterior"),
-    "probabilities": ("item", "category", "state", "estimate", "se", "status"),
+    "probabilities": ("item", "category", "state", "estimate", "se", "status", "group"),
     "odds_ratios": ("covariate", "class", "odds_ratio", "se", "lower", "upper", "p"),
     "skills": ("skill", "n_items", "prevalence", "se", "mastered", "identified"),
     "profiles": ("profile", "group", "share", "se", "status", "merged", "block"),
@@ -138,16 +140,24 @@ def state_summary(bound: Bound, maximum: Maximum, summary: Row, persons: Columns
 def _probabilities(schema: Schema, parameters: Sequence[Row]) -> Iterator[Row]:
     """The response probabilities by state. A DINA or DINO state is named by one pattern."""
     items = {item.name: item for item in schema.items}
-    for row in (row for row in parameters if row["kind"] in ("prob", "guess", "slip")):
+    kinds = ("prob", "guess", "slip") if schema.diagnosis else ("prob",)
+    for row in (row for row in parameters if row["kind"] in kinds):
+        latent_class, group = split_group(row["group"], schema.classes)
         item, estimate = items[row["levels"][0]], row["estimate"]
         category, state = item.coding.labels[1], row["levels"][-1]
         if schema.diagnosis is None:
-            category, state = row["levels"][1], row["group"]
+            category, state = row["levels"][1], latent_class
         elif row["kind"] != "prob":
             state = "01"[row["kind"] == "slip"] * len(item.skills)
             estimate = 1 - estimate if row["kind"] == "slip" and estimate is not None else estimate
-        values = item.name, category, state, estimate, row["se"], row["status"]
+        values = item.name, category, state, estimate, row["se"], row["status"], group
         yield dict(zip(COLUMNS["probabilities"], values))
+
+
+def groups_as_items(probabilities: pd.DataFrame) -> pd.DataFrame:
+    """The table without `group`, whose values make items of their own, such as `q1 @DEU`."""
+    suffix = (" @" + probabilities["group"].astype("string")).fillna("")
+    return probabilities.assign(item=probabilities["item"] + suffix).drop(columns="group")
 
 
 def _of_classes(
@@ -240,11 +250,11 @@ def _cautions(bound: Bound, added: Row) -> Iterator[str]:
         )
     if small := [r["class"] for r in added.get("classes", ()) if r["share"] * bound.n_persons < 10]:
         yield f"Under 10 persons are expected in {listed(small)}; consider fewer classes."
-    ends: dict[str, dict[str, float]] = {}
+    ends: dict[tuple[str, str | None], dict[str, float]] = {}
     for row in added["probabilities"] if schema.diagnosis else ():
         if len(set(row["state"])) == 1 and row["estimate"] is not None:
-            ends.setdefault(row["item"], {})[row["state"][0]] = row["estimate"]
-    if falling := [item for item, p in ends.items() if p.get("1", 1) < p.get("0", 0)]:
+            ends.setdefault((row["item"], row["group"]), {})[row["state"][0]] = row["estimate"]
+    if falling := [item for (item, _), p in ends.items() if p.get("1", 1) < p.get("0", 0)]:
         where = names.runs(falling, [item.name for item in schema.items])
         yield f"Masters do worse than others on {where}; check the key and the Q-matrix."
     if schema.kind == "mixture" and len(bound.freed) < schema.n_classes - 1:

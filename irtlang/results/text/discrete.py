@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from irtlang.coding.schema import Diagnosis, Schema
 from irtlang.grammar.diagnostics import counted, listed
+from irtlang.model.anchors.reading import OF_POPULATION
+from irtlang.model.discrete.class_names import split_group
 from irtlang.render.text import number, p_value, paragraph, section, table
 from irtlang.results.text.estimates import Row, error, estimate
 from irtlang.spec.values import WITH_TRAIT
@@ -13,6 +15,7 @@ from irtlang.spec.values import WITH_TRAIT
 _Grid = dict[tuple[str, ...], dict[str, Row]]
 _ACROSS = 5  # classes or groups side by side
 _MOST_PROFILES = 32
+_TITLES = {"item": "Item locations", "slope": "Slopes", "design": "Design parameters"}
 
 
 def overview(summary: Row) -> list[list[str]]:
@@ -64,15 +67,15 @@ def tables(summary: Row, schema: Schema) -> list[str]:
     grids: dict[str, _Grid] = {}
     for row in summary["parameters"]:
         kind, levels = row["kind"], tuple(row["levels"])
-        if kind in ("mean", "variance", "logit", "regression"):
-            kind, levels = (
-                ("ability", (kind,))
-                if kind in ("mean", "variance")
-                else ("logit", levels or ("(constant)",))
-            )
-        for name in schema.classes if row["group"] is None else [row["group"]]:
+        if kind in ("logit", "regression"):
+            kind, levels = "logit", levels or ("(constant)",)
+        elif kind in OF_POPULATION:
+            kind, levels = "ability", (kind, *levels)
+        latent_class, group = split_group(row["group"], schema.classes)
+        for name in [latent_class] if latent_class else schema.classes:
             if levels and kind != "odds_ratio":
-                grids.setdefault(kind, {}).setdefault(levels, {})[name] = row
+                label = _in_group(levels[0], group), *levels[1:]
+                grids.setdefault(kind, {}).setdefault(label, {})[name] = row
     titled = {
         "share": ("Shares of the classes in each group", ["group"]),
         "logit": ("Logits of the classes, against class1", ["covariate"]),
@@ -80,8 +83,7 @@ def tables(summary: Row, schema: Schema) -> list[str]:
         "prob": ("Response probabilities", ["item", "category"]),
     }
     names = {t.kind: [f.name for f in t.factors if not f.numeric] for t in schema.terms}
-    headings = {"item": "Item locations", "slope": "Slopes", "design": "Design parameters"}
-    titled |= {k: (headings.get(k, k), names.get(k, [""])) for k in grids if k not in titled}
+    titled |= {k: (_TITLES.get(k, k), names.get(k, [""])) for k in grids if k not in titled}
     lines = _classes(summary)
     for kind, (title, header) in titled.items():
         lines += section(title, _side_by_side(header, grids.get(kind, {})))
@@ -89,16 +91,26 @@ def tables(summary: Row, schema: Schema) -> list[str]:
     return lines
 
 
+def _in_group(name: str, group: str | None) -> str:
+    return name if group is None else f"{name} @{group}"
+
+
 def _side_by_side(names: Sequence[str], grid: _Grid) -> list[str]:
-    columns, lines = list(dict.fromkeys(c for own in grid.values() for c in own)), list[str]()
+    """Estimates and errors in columns. A label may have more parts than there are `names`."""
+    columns, lines = list(dict.fromkeys(c for cells in grid.values() for c in cells)), list[str]()
+    width = max([len(names), *map(len, grid)])
+
+    def padded(label: Sequence[str]) -> list[str]:
+        return [*label, *[""] * (width - len(label))]
+
     for first in range(0, len(columns), _ACROSS):
-        some = columns[first : first + _ACROSS]
+        shown = columns[first : first + _ACROSS]
         rows = [
-            [*label, *(x for c in some for x in (estimate(own.get(c)), error(own.get(c))))]
-            for label, own in grid.items()
+            [*padded(label), *(f(cells.get(c)) for c in shown for f in (estimate, error))]
+            for label, cells in grid.items()
         ]
-        header = [*names, *(x for c in some for x in (f"{c} ", "se"))]
-        lines += [""] * bool(lines) + table(header, rows, range(len(names)))
+        header = [*padded(names), *(x for c in shown for x in (f"{c} ", "se"))]
+        lines += [""] * bool(lines) + table(header, rows, range(width))
     return lines
 
 
@@ -170,35 +182,34 @@ def _skills(summary: Row, diagnosis: Diagnosis) -> list[str]:
 
 
 def _items(summary: Row, schema: Schema) -> list[str]:
-    own: dict[tuple[str, str], list[Row]] = {}
+    by_item: dict[str, dict[str | None, dict[str, list[Row]]]] = {}  # then by group, and by kind
     for row in summary["parameters"]:
         kind = "effect" if row["kind"] == "intercept" else row["kind"]
-        own.setdefault((kind, "".join(row["levels"][:1])), []).append(row)
+        by_group = by_item.setdefault("".join(row["levels"][:1]), {})
+        by_group.setdefault(row["group"], {}).setdefault(kind, []).append(row)
     mixed = len({item.family for item in schema.items}) > 1
-    gates, patterns, effects = [], [], []
+    noise, patterns, effects = [], [], []
     for item, row in zip(schema.items, summary["items"]):
-        shared = [
-            item.name,
-            item.family * mixed,
-            " ".join(item.skills),
-            f"{row['n']:,}",
-            number(row["mean"], 2),
-        ]
-        if both := [*own.get(("guess", item.name), ()), *own.get(("slip", item.name), ())]:
-            gap = 1 - sum(x["estimate"] or 0 for x in both)
-            gates.append(
-                [*shared, *(x for r in both for x in (estimate(r), error(r))), number(gap)]
-            )
-        for k, r in enumerate(own.get(("prob", item.name), ())):
-            patterns.append([*(x * (not k) for x in shared), r["levels"][1], estimate(r), error(r)])
-        for k, r in enumerate(own.get(("effect", item.name), ())):
-            label = "".join(r["levels"][1:]) or "(intercept)"
-            effects.append([*(x * (not k) for x in shared[:2]), label, estimate(r), error(r)])
+        about = item.family * mixed, " ".join(item.skills), f"{row['n']:,}", number(row["mean"], 2)
+        for k, (group, by_kind) in enumerate(by_item.get(item.name, {}).items()):
+            label = [_in_group(item.name, group), *(x * (not k) for x in about)]
+            if both := [*by_kind.get("guess", ()), *by_kind.get("slip", ())]:
+                gap = 1 - sum(x["estimate"] or 0 for x in both)
+                noise.append(
+                    [*label, *(f(r) for r in both for f in (estimate, error)), number(gap)]
+                )
+            for j, r in enumerate(by_kind.get("prob", ())):
+                patterns.append(
+                    [*(x * (not j) for x in label), r["levels"][1], estimate(r), error(r)]
+                )
+            for j, r in enumerate(by_kind.get("effect", ())):
+                name = "".join(r["levels"][1:]) or "(intercept)"
+                effects.append([*(x * (not j) for x in label[:2]), name, estimate(r), error(r)])
     first = ["item", "family", "skills", "n", "mean"]
     return [
         line
         for title, header, rows in (
-            ("Items", [*first, "guess ", "se", "slip ", "se", "1 - guess - slip"], gates),
+            ("Items", [*first, "guess ", "se", "slip ", "se", "1 - guess - slip"], noise),
             (
                 "Probability of a right answer, by mastery of the item's skills",
                 [*first, "pattern", "probability ", "se"],
