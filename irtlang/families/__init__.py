@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from irtlang.families import categorical, diagnostic, graded, partial_credit, three_pl
+from irtlang.families import (
+    categorical,
+    diagnostic,
+    four_pl,
+    graded,
+    partial_credit,
+    sequential,
+    three_pl,
+)
 from irtlang.families.family import IMPOSSIBLE, Link, Tensor
 
 FAMILIES = {
@@ -15,7 +23,9 @@ FAMILIES = {
         partial_credit.TWO_PL,
         partial_credit.GPCM,
         three_pl.THREE_PL,
+        four_pl.FOUR_PL,
         graded.GRADED,
+        sequential.SEQUENTIAL,
         partial_credit.NOMINAL,
         diagnostic.DINA,
         diagnostic.DINO,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,11 +16,10 @@ from irtlang.analyses.linking.constants import Curve
 from irtlang.analyses.linking.facets import Severities, severities_of
 from irtlang.coding.scale import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
-from irtlang.families import LINKS
-from irtlang.families.graded import CUMULATIVE
-from irtlang.families.partial_credit import MULTINOMIAL
-from irtlang.families.three_pl import GUESSING
-from irtlang.grammar.diagnostics import refusal
+from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
+from irtlang.families.family import Family
+from irtlang.families.partial_credit import GPCM
+from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.parameters import Key
 from irtlang.model.anchors.reading import OF_POPULATION, read_values
 from irtlang.model.design import dimension_levels
@@ -30,7 +29,7 @@ from irtlang.results.fit import Fit, load
 
 CalibrationSource: TypeAlias = "Fit | str | os.PathLike[str] | pd.DataFrame"
 _ROUNDING = 0.002  # of anchors that were typed with three decimals
-_OF_A_TABLE = ("item", "item*step", "slope", "guess")
+_OF_A_TABLE = ("item", "item*step", "slope", *ASYMPTOTES)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class CalibratedItem:
     is_rasch: bool
     is_fixed: bool
     se: float  # of its difficulty
-    shape: Mapping[str, tuple[float, float]]  # its slope, steps and guessing, with their errors
+    shape: Mapping[str, tuple[float, float]]  # its slope, steps and asymptotes, with their errors
     levels: tuple[str, ...] = ()  # of the facets that it cannot be told apart from
     properties: Mapping[str, str] = field(default_factory=dict)
 
@@ -116,17 +115,17 @@ def calibration_of(fit: Fit, name: str) -> ItemCalibration:
         if cell.own is not None:
             continue
         item, count = cell.item, int(bank.families.n_categories[c])
-        link, measured = LINKS[bank.families.link[c]], [d for d in item.dimensions if d in primary]
-        width = count - 1 + (link == GUESSING)
+        family, measured = item.model, [d for d in item.dimensions if d in primary]
+        width = count - 1 + len(family.asymptotes)
         intercepts, slopes = bank.coefficients[c, :width, 0], bank.slopes[c, :width]
-        kind = "item" if item.family == "rasch" else "difficulty"
+        kind = "difficulty" if family.has_slopes else "item"
         levels = tuple(cell.levels.values())
         dimension = dimension_levels(schema, *measured[:1])
         items[text.folded(item.name), *levels] = CalibratedItem(
             item.name,
             measured[0] if len(measured) == 1 else None,
-            Curve(link, intercepts, slopes, bank.scores[c, :count]),
-            item.family == "rasch",
+            Curve(family.link, intercepts, slopes, bank.scores[c, :count]),
+            not family.has_slopes,
             str(Key("item", (item.name,))) in fixed
             or str(Key("intercept", (item.name, item.coding.labels[-1]))) in fixed,
             errors.get(str(Key(kind, (item.name,)))) or np.nan,
@@ -146,11 +145,12 @@ def calibration_of(fit: Fit, name: str) -> ItemCalibration:
 def _shape_parameters(
     item: str, dimension: Sequence[str], n_categories: int, known: Mapping[str, Any]
 ) -> dict[str, tuple[float, float]]:
-    """The estimate and error of an item's slope, guessing and steps.
+    """The estimate and error of an item's slope, asymptotes and steps.
 
     `known` has them for each folded name of a parameter.
     """
-    keys = {"slope": Key("slope", (item, *dimension)), "guess": Key("guess", (item,))}
+    keys = {"slope": Key("slope", (item, *dimension))}
+    keys |= {name: Key(name, (item,)) for name in ASYMPTOTES}
     keys |= {str(k): Key("item*step", (item, str(k))) for k in range(1, n_categories)}
     pairs = {label: known.get(text.folded(str(key))) for label, key in keys.items()}
     return {label: (pair[0], pair[1] or np.nan) for label, pair in pairs.items() if pair}
@@ -163,8 +163,18 @@ def _population(fit: Fit, dimension: str) -> tuple[float, float]:
     return float(means.mean()), float(np.sqrt(variances.mean() + means.var()))
 
 
+def _family_in_table(item: str, kinds: Collection[str], names: Collection[str]) -> Family:
+    """The family that an item's rows imply. Only a derived row tells what its steps mean."""
+    if bounds := ASYMPTOTES.keys() & kinds:
+        return next(f for f in FAMILIES.values() if bounds <= {x.name for x in f.asymptotes})
+    for kind, family in STEP_LOCATIONS.items():
+        if text.folded(str(Key(kind, (item, "1")))) in names:
+            return family
+    return GPCM
+
+
 def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> ItemCalibration:
-    """Reads one dimension, scored 0, 1, 2, ... An item with `threshold` rows is graded."""
+    """Reads one dimension, scored 0, 1, 2, ..."""
     table = read_table(source, ["name", "estimate"])
     values: dict[str, dict[str, dict[tuple[str, ...], float]]] = {}
     of_population: dict[str, list[float]] = {}
@@ -176,7 +186,7 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> ItemC
             raise refusal(
                 "unsupported",
                 f"a table cannot be linked with `{Key(kind, levels)}`{origin}",
-                hint="a table holds `item`, `item*step`, `slope` and `guess`, on one dimension; "
+                hint=f"a table holds {listed(f'`{x}`' for x in _OF_A_TABLE)}, on one dimension; "
                 "for any other model give the folder of its fit",
             )
         elif reference.group is None:
@@ -210,13 +220,15 @@ def _of_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> ItemC
         location, slope = by_kind["item"][()], by_kind.get("slope", {(): 1.0})[()]
         places, key = location + np.array(steps or [0.0], float), text.folded(item)
         scores = np.arange(len(places) + 1.0)
-        if "guess" in by_kind:
-            logit = np.array([-location, by_kind["guess"][()]]), np.array([slope, 0.0])
-            curve = Curve(GUESSING, *logit, scores)
-        elif text.folded(str(Key("threshold", (item, "1")))) in written:
-            curve = Curve(CUMULATIVE, -places, np.full(len(places), slope), scores)
+        family = _family_in_table(item, by_kind, written)
+        if family.asymptotes:
+            bounds = [by_kind.get(x.name, {}).get((), x.absent) for x in family.asymptotes]
+            intercepts, slopes = np.append(-location, bounds), np.pad([slope], (0, len(bounds)))
+        elif family.link.per_step:
+            intercepts, slopes = -places, np.full(len(places), slope)
         else:
-            curve = Curve(MULTINOMIAL, -places.cumsum(), slope * scores[1:], scores)
+            intercepts, slopes = -places.cumsum(), slope * scores[1:]
+        curve = Curve(family.link, intercepts, slopes, scores)
         se = errors.get(
             text.folded(str(Key("difficulty" if "slope" in by_kind else "item", (item,))))
         )

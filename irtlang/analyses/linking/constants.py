@@ -40,7 +40,7 @@ class Curve:
     def _gains(self) -> Floats:
         """What a logit of ability adds to each predictor, at a slope of 1."""
         gains = (
-            np.ones(len(self.slopes)) if self.link.decreasing else self.scores[1:] - self.scores[0]
+            np.ones(len(self.slopes)) if self.link.per_step else self.scores[1:] - self.scores[0]
         )
         return np.pad(gains, (0, len(self.slopes) - len(gains)))
 
@@ -50,12 +50,12 @@ class Curve:
 
     @property
     def difficulties(self) -> Floats:
-        """Where neighbouring categories cross; for a graded item, its thresholds."""
+        """Where neighbouring categories cross; or, with a logit for each step, where that is 0."""
         if not abs(self.slope) > 1e-9:
             return np.zeros(0)
         coefficients = np.array([self.intercepts, self.slopes])[:, : len(self.scores) - 1]
         intercepts, slopes = (
-            coefficients if self.link.decreasing else np.diff(coefficients, prepend=0)
+            coefficients if self.link.per_step else np.diff(coefficients, prepend=0)
         )
         crossing = np.abs(slopes) > 1e-9
         return np.asarray(-intercepts[crossing] / slopes[crossing])

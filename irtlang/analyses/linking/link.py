@@ -123,13 +123,13 @@ def _common_items(base: ItemCalibration, new: ItemCalibration) -> tuple[list[Pai
         )
     pairs, reasons = [], dict[str, list[str]]()
     for old, now in ((item, new.items[k]) for k, item in base.items.items() if k in new.items):
-        graded = {item.curve.link.decreasing for item in (old, now)}
+        same_steps = old.curve.link.shares_steps(now.curve.link)
         scores = [item.curve.scores - item.curve.scores[0] for item in (old, now)]
         if old.dimension is None or now.dimension is None:
             reason = "they measure several dimensions"
         elif not single and text.folded(old.dimension) != text.folded(now.dimension):
             reason = "their dimensions have other names in the two calibrations"
-        elif not np.array_equal(*scores) or (len(graded) > 1 and len(scores[0]) > 2):
+        elif not np.array_equal(*scores) or (not same_steps and len(scores[0]) > 2):
             reason = "their categories, scores or kinds of step differ in the two calibrations"
         else:
             pairs.append((old, now))

@@ -24,7 +24,7 @@ class DriftScreen:
     common: CommonItems
     difficulties: Floats  # (base and new, items): each item's mean one
     errors: Floats  # of those
-    shapes: Floats  # (base and new, estimate and error, parameters, items): slope, steps, guessing
+    shapes: Floats  # (base and new, estimate and error, parameters, items): slope, steps, and so on
 
     def displacements(self, line: Floats) -> tuple[Floats, Floats]:
         """Each item's change in difficulty on the base scale, and its standard error."""
@@ -90,7 +90,7 @@ class DriftScreen:
         return np.where(severity > 1, severity, 0.0)
 
     def _is_reshaped(self, slope: float) -> Flags:
-        """Whether a slope, step or guess differs beyond chance, or no error says what chance is."""
+        """Whether a slope, step or asymptote differs beyond chance, or has no standard error."""
         (base, base_se), (new, new_se) = self.shapes
         units = np.where(np.arange(len(base)) == 0, slope, 1.0)[:, None]
         se = np.sqrt(np.nansum([base_se**2, (new_se / units) ** 2], axis=0))
