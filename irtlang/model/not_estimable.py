@@ -43,7 +43,7 @@ def absent_parameters(
 
 
 def _locations(schema: Schema) -> Iterator[tuple[Parameter, str]]:
-    ordered = [item for item in schema.items if item.family != "nominal"]
+    ordered = [item for item in schema.items if not item.model.has_category_slopes]
     for term in schema.location_terms:
         facets = [
             f
@@ -65,7 +65,7 @@ def _locations(schema: Schema) -> Iterator[tuple[Parameter, str]]:
                 lack = "its responses do not vary" if schema.by_cell else "it has no responses"
                 yield parameter, reason or lack
     for item in schema.items:
-        if item.name in schema.dropped and item.family != "rasch":
+        if item.name in schema.dropped and item.model.has_slopes:
             for name in item.dimensions:
                 key = Key("slope", (item.name, *dimension_levels(schema, name)))
                 yield Parameter(key, "slope", item.name), schema.dropped[item.name]
