@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from irtlang.analyses.survey.result import Population
     from irtlang.analyses.survey.summarise import summarise
     from irtlang.cluster.connection import machines
-    from irtlang.conquest.porting import port
-    from irtlang.conquest.running import run
+    from irtlang.conquest.port.port import port
+    from irtlang.conquest.run.run import run
     from irtlang.grammar.diagnostics import Refusal
     from irtlang.results.fit import Fit, NotConverged, load
     from irtlang.starter.drafting import init
@@ -85,8 +85,8 @@ _HOMES = {
     "score": "analyses.calibration.score",
     "reliability": "analyses.mastery.reliability",
     "simulate": "analyses.simulation.simulate",
-    "run": "conquest.running",
-    "port": "conquest.porting",
+    "run": "conquest.run.run",
+    "port": "conquest.port.port",
     "itanal": "analyses.classical.itanal",
     "missing_responses": "analyses.classical.missing_responses",
     "machines": "cluster.connection",

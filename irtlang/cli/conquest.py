@@ -24,7 +24,7 @@ from irtlang.grammar.diagnostics import printable
 @on_cluster
 def run(script: Path, conquest_grid: bool) -> None:
     """Run a ConQuest command file and write the files that it names."""
-    from irtlang.conquest.running import events
+    from irtlang.conquest.run.run import events
 
     with progress_line() as progress:
         for event in events(script, conquest_grid, progress):

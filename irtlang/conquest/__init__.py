@@ -1,1 +1,5 @@
-"""ConQuest command files: read as a script, lowered to a `Spec`, and run or ported."""
+"""ConQuest command files.
+
+`script/` reads one, `lowering/` turns each analysis into a `Spec`, and `outputs/` writes results in
+ConQuest's layouts. The commands `run/` and `port/` join these.
+"""

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 
 import irtlang
 from irtlang.cli import main
-from irtlang.conquest import running
+from irtlang.conquest.run import run as running
 from tests.conquest_files import Show, lines_of, read_cases, read_equivalence, read_itanal
 from tests.support import dense_posterior, exponents, responses
 

@@ -14,7 +14,7 @@ from irtlang.conquest.lowering.model import lower
 from irtlang.conquest.lowering.values import Lowered
 from irtlang.conquest.outputs import exports, filetypes, plots, system
 from irtlang.conquest.outputs.groups import groups_of
-from irtlang.conquest.replacing import Writer, is_in_the_way
+from irtlang.conquest.run.overwriting import Writer, is_in_the_way
 from irtlang.conquest.script import paths, steps, values
 from irtlang.conquest.script.steps import Script
 from irtlang.conquest.script.values import Analysis, FileName, Notice

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from irtlang.conquest.jobs import Job
 from irtlang.conquest.lowering.values import Lowered
+from irtlang.conquest.port.jobs import Job
 from irtlang.conquest.script import steps, values
 from irtlang.grammar.diagnostics import listed
 from irtlang.spec.printing import Comment

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from irtlang.analyses.calibration.fit import conclude
-from irtlang.conquest import replacing
 from irtlang.conquest.generating import generated
 from irtlang.conquest.lowering.model import lower
 from irtlang.conquest.lowering.values import Lowered
@@ -20,7 +19,8 @@ from irtlang.conquest.outputs import cases, exports, filetypes, plots, scale, sh
 from irtlang.conquest.outputs.itanal import itanal
 from irtlang.conquest.outputs.layout import Document
 from irtlang.conquest.outputs.solution import Job, Solution
-from irtlang.conquest.planning import rehearse
+from irtlang.conquest.run import overwriting
+from irtlang.conquest.run.rehearsal import rehearse
 from irtlang.conquest.script import paths, steps
 from irtlang.conquest.script.reading import read_script
 from irtlang.conquest.script.steps import Script
@@ -125,7 +125,7 @@ def _close_log(script: Script) -> None:
     for path, step in last.items():
         is_log = isinstance(step, steps.Export) and step.what == "logfile"
         if is_log and step.filetype == "text" and path.is_file():
-            replacing.append(path, b"quit;\n", step)
+            overwriting.append(path, b"quit;\n", step)
 
 
 def _case_estimators(step: steps.Output) -> set[Estimator]:
@@ -170,8 +170,8 @@ def _document(job: Job, step: steps.Output) -> Document:
             return terms.term_tables(job, with_fit=True)
 
 
-def _write(path: Path, content: bytes, step: replacing.Writer) -> Iterator[Event]:
-    if copy := replacing.write(path, content, step):
+def _write(path: Path, content: bytes, step: overwriting.Writer) -> Iterator[Event]:
+    if copy := overwriting.write(path, content, step):
         yield Event(notice=printable(f"the earlier `{path.name}` is kept as `{copy.name}`"))
     yield Event(file=path)
 

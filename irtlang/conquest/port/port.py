@@ -12,9 +12,9 @@ from pathlib import Path
 import pandas as pd
 
 from irtlang import files
-from irtlang.conquest import commenting, explaining, tidying
-from irtlang.conquest.jobs import Job, jobs_of
 from irtlang.conquest.lowering.values import Lowered
+from irtlang.conquest.port import added_comments, script_comments, tidying
+from irtlang.conquest.port.jobs import Job, jobs_of
 from irtlang.conquest.script import paths, steps
 from irtlang.conquest.script.reading import read_script
 from irtlang.data.writing import csv_bytes
@@ -70,9 +70,9 @@ def port(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
     shared = _shared_data(jobs)
     for data in shared:
         data.name = _csv_name(names[data.jobs[0]] if shared[1:] else stem, taken)
-    spans = [[*commenting.definitions(j.analysis), *(s.span for s in j.outputs)] for j in jobs]
+    spans = [[*script_comments.definitions(j.analysis), *(s.span for s in j.outputs)] for j in jobs]
     specs, data_names, tables = {}, {}, {d.name: d.frame for d in shared if d.frame is not None}
-    for job, remarks in zip(jobs, commenting.remarks_by_analysis(script, spans)):
+    for job, remarks in zip(jobs, script_comments.remarks_by_analysis(script, spans)):
         name, data = names[job], next(data for data in shared if job in data.jobs)
         spec = _tidied(job, data, name, taken)
         for file in filter(None, (spec.design, *spec.anchors)):
@@ -80,10 +80,10 @@ def port(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
             tables[file.path.name] = pd.DataFrame(rows, columns=list(header))
         opening = [remark.text for remark in remarks if remark.opens]
         comments = [
-            *commenting.placed([r for r in remarks if not r.opens], spec, job.analysis),
-            *explaining.comments(job, spec),
+            *script_comments.placed([r for r in remarks if not r.opens], spec, job.analysis),
+            *added_comments.comments(job, spec),
         ]
-        top = "\n\n".join([*opening, explaining.header(source.name, job, name, data.name)])
+        top = "\n\n".join([*opening, added_comments.header(source.name, job, name, data.name)])
         specs[f"{name}.irt"] = print_spec(spec, header=top, comments=comments)
         data_names[f"{name}.irt"] = data.name
     notices = [*map(str, script.notices), *(str(x) for job in jobs for x in job.notices)]

@@ -1,0 +1,1 @@
+"""`irtlang port`: a command file as specs and CSV files."""

@@ -1,0 +1,1 @@
+"""`irtlang run`: carries out a command file as ConQuest would."""
