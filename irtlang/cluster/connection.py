@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from irtlang.cluster.workers import ClusterError, Workers, active
-from irtlang.grammar.diagnostics import counted, refusal
+from irtlang.grammar.diagnostics import counted, listed, refusal
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -55,12 +55,13 @@ def machines(
     check(address)
     connection = _connected(address) if isinstance(cluster, str) else nullcontext(cluster)
     with connection as client, dask.config.set(_SETTINGS):
-        if (present := len(client.nthreads())) < workers:
-            notice(f"Waiting for {counted(workers, 'worker')} at {address}; it has {present}.")
+        while len(addresses := tuple(sorted(client.nthreads()))) < workers:
+            wanted = counted(workers, "worker")
+            notice(f"Waiting for {wanted} at {address}; it has {len(addresses)}.")
             client.wait_for_workers(workers)
-        addresses = tuple(sorted(client.nthreads()))
         # A scheduler that is reached on loopback may listen more widely, and have distant workers.
         check(client.scheduler_info()["address"], *addresses)
+        _require_irtlang(client)
         previous = active.set(Workers(client, addresses))
         try:
             yield client
@@ -68,6 +69,19 @@ def machines(
             raise refusal("cluster-failure", error.args[0], hint=error.args[1]) from None
         finally:
             active.reset(previous)
+
+
+def _require_irtlang(client: Client) -> None:
+    """A worker that cannot unpickle a task shuts down, so this asks without naming our code."""
+
+    def has_irtlang() -> bool:
+        return find_spec("irtlang") is not None
+
+    answers = {"the scheduler": client.run_on_scheduler(has_irtlang)}
+    answers |= client.run(has_irtlang, on_error="ignore")
+    if lacking := [machine for machine, has in answers.items() if not has]:
+        message = f"irtlang is not installed for {listed(lacking)}"
+        raise refusal("cluster-failure", message, hint="install the same version on every machine")
 
 
 def _with_scheme(address: str) -> str:

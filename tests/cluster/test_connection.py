@@ -107,6 +107,23 @@ def test_a_worker_with_other_code_is_refused(client, monkeypatch):
     assert "this machine has an older irtlang, but a worker has" in refusal_of(client)
 
 
+def test_workers_without_irtlang_are_named(client):
+    def hide():
+        sys.modules["hidden"], sys.modules["irtlang"] = sys.modules.get("irtlang"), None
+
+    def restore():
+        del sys.modules["irtlang"]
+        if module := sys.modules.pop("hidden"):
+            sys.modules["irtlang"] = module
+
+    addresses = sorted(client.run(hide))
+    try:
+        refused = refusal_of(client)
+    finally:
+        client.run(restore)
+    assert "irtlang is not installed for" in refused and all(x in refused for x in addresses)
+
+
 def test_irtlang_listens_on_no_port(client):
     def ports():
         return {x.laddr for x in psutil.Process().net_connections() if x.status == "LISTEN"}
