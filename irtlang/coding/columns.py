@@ -196,6 +196,11 @@ def positions(labelled: Levels, levels: Sequence[str]) -> Ints:
     return np.array([*index, -1], np.int32).take(labelled.index)
 
 
+def row_positions(table: Table, column: Column) -> Ints:
+    """The `positions` of a table's rows among the column's own levels."""
+    return positions(labels(table, column), column.levels)
+
+
 def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
     labelled = labels(table, column)
     if (new := (positions(labelled, column.levels) == -2) & rows).any():
@@ -228,7 +233,7 @@ def missing_refusal(table: Table, column: Column, rows: Ints, statement: str, ke
 
 def file_notes(table: Table, used: Iterable[Column]) -> Iterator[Note]:
     """Notes on how these columns were read, and on what an SPSS or Stata file says of them."""
-    parts = {part.name: part for column in used for part in column.crossed or (column,)}
+    parts = {part.name: part for column in used for part in column.parts}
     for name, column in parts.items():
         if "NA" in column.levels:
             words = f"NA is taken as a level of {name}. If it means no value, write "

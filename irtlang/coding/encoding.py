@@ -191,7 +191,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
         persons,
         schema.rows,
         answered,
-        [part for facet in schema.facets for part in facet.crossed or (facet,)],
+        [part for facet in schema.facets for part in facet.parts],
         groups.columns,
         schema.covariate_columns,
         numbers,
@@ -201,9 +201,7 @@ def encode(schema: Schema, table: Table, any_category: bool = False) -> Encoded:
     schema = replace(
         schema, facets=tuple(_widened(schema, persons, f, included.rows) for f in schema.facets)
     )
-    levels = {
-        f.name: columns.positions(columns.labels(persons.table, f), f.levels) for f in schema.facets
-    }
+    levels = {f.name: columns.row_positions(persons.table, f) for f in schema.facets}
     active, group = persons.any(included.rows), group_of(groups, persons)
     refuse_unknown(groups, persons, active & (group < 0))
     for column in schema.covariate_columns:
@@ -266,7 +264,7 @@ def _unused(schema: Schema, table: Table, cells: Sequence[Cell], by_row: Sparse)
 def _refuse_unknown_codes(
     table: Table, answers: Mapping[str, Answers], known: Mapping[str, Coding]
 ) -> None:
-    observed = ObservedCodes(table, answers, {name: a.counts() for name, a in answers.items()})
+    observed = ObservedCodes.of(table, answers)
     unknown = [
         (name, code)
         for name, counts in observed.counts.items()

@@ -6,18 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from irtlang import text
 from irtlang.coding import columns, limits, names
 from irtlang.coding.persons.design_columns import sampling_of
-from irtlang.coding.responses.composites import with_subtasks
+from irtlang.coding.responses.composites import ends_of, with_subtasks
 from irtlang.coding.schema import Column, DesignRow, Rows, Term
 from irtlang.coding.validation import column_contents
-from irtlang.data.table import Table
+from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.arrays import distinct_rows
-from irtlang.spec.values import Missing, Recode, Run, Spec, Word, span_of
+from irtlang.spec.values import Missing, Recode, Spec, Word, span_of
 
 
 def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
@@ -69,7 +67,7 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
 
 def _refuse_items_as_rows(spec: Spec, table: Table) -> None:
     """Refuses transposed or long data, which name their items in a column, under `items`."""
-    ends = [x for p in spec.items for x in ((p.first, p.last) if isinstance(p, Run) else (p,))]
+    ends = [word for part in spec.items for word in ends_of(part)]
     if not ends or any(text.matches(word.text, table.columns) for word in (ends[0], ends[-1])):
         return
     for name in table.columns[:10]:
@@ -153,10 +151,10 @@ def facets(
 def _refuse_as_facet(table: Table, rows: Rows, facet: Column, span: Span | None) -> None:
     labelled = columns.labels(table, facet)
     if len(labelled.labels) > column_contents.FEW_LEVELS and facet.name != rows.id:
-        index = labelled.index + 1
-        if rows.id:
-            index = index[distinct_rows(table.identities(rows.id)[0], index)[1]]
-        column_contents.refuse_as_levels(facet.name, labelled.labels, np.bincount(index)[1:], span)
+        if rows.id:  # a person counts once at each level
+            once = distinct_rows(table.identities(rows.id)[0], labelled.index)[1]
+            labelled = Levels(labelled.labels, labelled.index[once])
+        column_contents.refuse_as_levels(facet.name, labelled, span)
 
 
 def crossed_names(word: Word, known: Sequence[str]) -> list[str]:

@@ -59,9 +59,14 @@ class Column:
     anchored: dict[str, float] = field(default_factory=dict)  # its levels' effects in the anchors
 
     @property
+    def parts(self) -> tuple[Column, ...]:
+        """The columns that it crosses, or else itself."""
+        return self.crossed or (self,)
+
+    @property
     def sources(self) -> tuple[str, ...]:
         """The columns of the data that it is read from."""
-        return tuple(column.name for column in self.crossed) or (self.name,)
+        return tuple(column.name for column in self.parts)
 
     def cell(self, level: str) -> dict[str, str]:
         """The level of each source column within a crossed level."""
@@ -226,6 +231,10 @@ class Term:
     def has_steps(self) -> bool:
         return "step" in self.sources
 
+    @property
+    def has_numeric(self) -> bool:
+        return any(factor.numeric for factor in self.factors)
+
     def place(self, source: Source) -> int:
         """Where the item or the step stands among the levels of a parameter's name."""
         return [factor.source for factor in self.factors if not factor.numeric].index(source)
@@ -366,6 +375,10 @@ class Schema:
         return "classes" if self.items[0].model.of_classes else "mixture"
 
     @property
+    def item_names(self) -> list[str]:
+        return [item.name for item in self.items]
+
+    @property
     def classes(self) -> list[str]:
         return [f"class{c + 1}" for c in range(self.n_classes)]
 
@@ -423,8 +436,14 @@ class Schema:
             for term, lower in below.items()
         }
 
+    @property
+    def interactions(self) -> set[str]:
+        """The kinds of the terms that contain another term of the model."""
+        return {term.kind for term in self.terms if self.parents[term]}
+
     @cached_property
     def design_of(self) -> dict[str, list[DesignRow]]:
+        """The rows of the imported design, by item."""
         rows: dict[str, list[DesignRow]] = {}
         for row in self.design:
             rows.setdefault(row.item, []).append(row)

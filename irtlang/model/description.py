@@ -41,7 +41,7 @@ def formula(schema: Schema) -> str:
 
 
 def _model(schema: Schema) -> Iterator[str]:
-    items = [item.name for item in schema.items]
+    items = schema.item_names
     families: dict[str, list[str]] = {}
     specific: dict[tuple[str, str | None, tuple[str, ...]], list[str]] = {}
     for item in schema.items:
@@ -143,7 +143,7 @@ def _empty_categories(schema: Schema, encoded: Encoded) -> Iterator[str]:
                 gaps.setdefault(labels[low : high + 1], []).append(cell.item.name)
     for (below, *empty, above), members in gaps.items():
         yield (
-            f"{names.runs(members, [item.name for item in schema.items])}: nobody is in category "
+            f"{names.runs(members, schema.item_names)}: nobody is in category "
             f"{listed(empty, 3)}. The others keep their scores, and one step leads from {below} "
             f"to {above}."
         )
@@ -166,7 +166,7 @@ def _cautions(schema: Schema) -> Iterator[str]:
     for item, reason in schema.dropped.items():
         by_reason.setdefault(reason, []).append(item)
     for reason, members in by_reason.items():
-        yield f"Left out: {names.runs(members, [item.name for item in schema.items])}; {reason}."
+        yield f"Left out: {names.runs(members, schema.item_names)}; {reason}."
     dropped = tuple(f"item[{item}]" for item in schema.dropped)
     if extreme := [name for name in schema.extreme if name not in dropped]:
         yield (

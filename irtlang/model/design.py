@@ -131,7 +131,7 @@ def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Pa
     """Terms as the model has them, then slopes and the like; levels in their own order."""
     kinds = [term.kind for term in schema.terms] + ["design", "slope", "intercept", *ASYMPTOTES]
     levels = {
-        "item": [item.name for item in schema.items],
+        "item": schema.item_names,
         "design": list(dict.fromkeys(name for row in schema.design for name in row.weights)),
         **{facet.name: list(facet.levels) for facet in schema.facets},
         **{

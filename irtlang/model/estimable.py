@@ -206,7 +206,7 @@ def _extremes(
     schema: Schema, term: Term, observed: Observed, pinned: Sequence[Pattern]
 ) -> dict[str, str]:
     """The term's free levels whose responses are all lowest or all highest, with the reasons."""
-    if any(factor.numeric for factor in term.factors):
+    if term.has_numeric:
         return {}
     ends: dict[Key, set[str]] = {}
     for cell, seen in observed:
@@ -236,7 +236,7 @@ def _check_steps(
     model: Span | None,
 ) -> None:
     """Refuses steps that cannot suit an item, rather than fit a model that nobody meant."""
-    items = [item.name for item in schema.items]
+    items = schema.item_names
     bare, short, totals = [], {}, dict[str, Floats]()
     for cell, _ in observed:
         item, steps = cell.item, steps_of(schema, cell)

@@ -27,7 +27,7 @@ def fitted_graph(
         )
     built = None if schema.kind == "irt" else states(schema, encoded.cells, encoded.steps)
     model = built.model if built else predictors(schema, encoded.cells, encoded.steps)
-    interactions = {term.kind for term in schema.terms if schema.parents[term]}
+    interactions = schema.interactions
     for parameter in model.parameters:
         if str(parameter.key) not in known and parameter.key.kind not in interactions:
             raise refusal(

@@ -21,7 +21,7 @@ Freeing = tuple[Free, Column]  # with the facet that it goes by
 
 def with_own_levels(schema: Schema, freeings: Sequence[Freeing]) -> tuple[Item, ...]:
     """The items, each with the levels in which `free` gives it parameters of its own."""
-    items = [item.name for item in schema.items]
+    items = schema.item_names
     by_item: dict[str, list[tuple[Free, Column, list[str]]]] = {}
     for free, facet in freeings:
         chosen = _levels(free, facet, schema.groups)

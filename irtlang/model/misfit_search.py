@@ -44,7 +44,7 @@ def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
     levels = tuple(dict.fromkeys(labels))
     chosen = [names.level(word.text, levels, "group", word.span) for word in statement.levels]
     has_term = any("item" in term.sources for term in schema.terms)
-    scope = names.scope(statement, [item.name for item in schema.items])
+    scope = names.scope(statement, schema.item_names)
     facets = {facet.name: {*facet.sources} for facet in schema.facets}
     items = frozenset(
         item.name
@@ -77,7 +77,7 @@ def about(spec: Spec, schema: Schema, search: MisfitSearch | None) -> Iterator[N
             + ("Such anchors are freed in rounds." if file.release else "It is then flagged."),
         )
     if search is not None:
-        items = names.runs(search.items, [item.name for item in schema.items])
+        items = names.runs(search.items, schema.item_names)
         by = "*".join(search.columns)
         where = listed(x for x in search.levels if x in search.chosen)
         yield Note(

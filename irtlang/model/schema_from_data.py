@@ -97,7 +97,7 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     facets = schema.facets
     _refuse_unsupported(spec, schema)
 
-    levels = {f.name: columns.positions(columns.labels(table, f), f.levels) for f in facets}
+    levels = {f.name: columns.row_positions(table, f) for f in facets}
     group = group_of(groups, persons)
     schema = with_components(schema, reduced, persons, numbers, group, weights)
     covariates = covariate_matrix(schema, persons, numbers, group)
@@ -168,7 +168,7 @@ def _with_own_levels(
 
     stated = [(f, facets["*".join(roles.crossed_names(f.by, table.columns))]) for f in spec.frees]
     origins = [mapping.group_mappings(file, schema, stated, facet_of) for file in anchors]
-    named = {x for f in spec.frees for x in names.scope(f, [item.name for item in schema.items])}
+    named = {x for f in spec.frees for x in names.scope(f, schema.item_names)}
     carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, origins)]
     items = group_parameters.with_own_levels(
         schema, [*stated, *(x for freeings in carried for x in freeings)]
@@ -184,12 +184,11 @@ def _with_own_levels(
 
 def _empty_groups(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
     """Cautions on levels that make no group, as nobody's responses count there."""
+    responded = persons.any(answered)
     for column in groups.columns:
         labelled = person_levels(persons, column)
-        responding = np.bincount(
-            labelled.index + 1, persons.any(answered), len(labelled.labels) + 1
-        )[1:]
-        sizes = np.bincount(labelled.index + 1, None, len(labelled.labels) + 1)[1:]
+        level, width = labelled.index + 1, len(labelled.labels) + 1
+        sizes, responding = (np.bincount(level, w, width)[1:] for w in (None, responded))
         if empty := [labelled.labels[k] for k in np.flatnonzero((sizes > 0) & (responding == 0))]:
             where = f"{column.name} {listed(empty)}"
             yield Note("caution", f"No group for {where}: nobody there has a response that counts.")

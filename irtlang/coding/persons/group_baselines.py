@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from irtlang import text
-from irtlang.coding import columns
-from irtlang.coding.persons.groups import group_of, person_levels
+from irtlang.coding.persons.groups import group_of, person_positions
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Covariate, Groups
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
@@ -42,9 +41,7 @@ def within_groups(
         return tuple(covariate_columns), tuple(covariates)
     used = {part.column for c in covariates if c.by for part in c.parts}
     factors = {c.name: c for c in covariate_columns if c.name in used and not c.numeric}
-    position = {
-        x: columns.positions(person_levels(persons, c), c.levels) for x, c in factors.items()
-    }
+    position = {x: person_positions(persons, c) for x, c in factors.items()}
     group = np.where(active, group_of(groups, persons), -1)
     absent = [set(covariate.absent) for covariate in covariates]
     levels_in = {name: [set(c.levels) for _ in groups.cells] for name, c in factors.items()}
@@ -139,5 +136,5 @@ def in_foreign_level(column: Column, persons: Persons, group: Ints) -> Flags:
     if not column.by_group:
         return np.zeros(len(persons), bool)
     has = np.array([np.isin(column.levels, levels) for levels in column.by_group])
-    position = columns.positions(person_levels(persons, column), column.levels)
+    position = person_positions(persons, column)
     return np.asarray((group >= 0) & (position >= 0) & ~has[group, position.clip(0)])

@@ -29,14 +29,17 @@ def person_levels(persons: Persons, column: Column) -> Levels:
     )
 
 
+def person_positions(persons: Persons, column: Column) -> Ints:
+    """Each person's position among the column's levels, as `columns.positions` gives it."""
+    return columns.positions(person_levels(persons, column), column.levels)
+
+
 def learn_levels(
     persons: Persons, column: Column, active: Flags, span: Span | None = None
 ) -> Column:
     """The column with the levels of the `active` persons. Refuses an id or a measurement."""
     by_person = person_levels(persons, column)
-    column_contents.refuse_as_levels(
-        column.name, by_person.labels, np.bincount(by_person.index + 1)[1:], span
-    )
+    column_contents.refuse_as_levels(column.name, by_person, span)
     by_row = Levels(by_person.labels, by_person.index[persons.of_row])
     return columns.with_levels(persons.table, column, by_row, active[persons.of_row])
 
@@ -53,7 +56,7 @@ def learn_groups(
     learned = tuple(
         learn_levels(persons, column, active, population.span) for column in group_columns
     )
-    index = np.array([columns.positions(person_levels(persons, c), c.levels) for c in learned])
+    index = np.array([person_positions(persons, c) for c in learned])
     index = index[:, active]
     cells = tuple(
         tuple(column.levels[k] for column, k in zip(learned, cell))
@@ -72,9 +75,7 @@ def group_of(groups: Groups, persons: Persons) -> Ints:
     """Each person's group, or -1 for one in none of them."""
     if not groups.columns:
         return np.zeros(len(persons), np.intp)
-    index = np.array(
-        [columns.positions(person_levels(persons, c), c.levels) for c in groups.columns]
-    )
+    index = np.array([person_positions(persons, c) for c in groups.columns])
     combination, first = distinct_rows(*index)
     number = {cell: g for g, cell in enumerate(groups.cells)}
     numbers = [

@@ -12,9 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from irtlang.coding import columns
 from irtlang.coding.persons import group_baselines
-from irtlang.coding.persons.groups import person_levels
+from irtlang.coding.persons.groups import person_positions
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Components, Covariate, Groups, Part, Projection, Schema
 from irtlang.graph.arrays import Floats, Ints, batches, members_of
@@ -33,7 +32,7 @@ class _Coder:
     @cached_property
     def _factors(self) -> dict[str, tuple[tuple[str, ...], Ints]]:
         return {
-            c.name: (c.levels, columns.positions(person_levels(self.persons, c), c.levels))
+            c.name: (c.levels, person_positions(self.persons, c))
             for c in self.described
             if not c.numeric
         }

@@ -50,6 +50,10 @@ class ObservedCodes:
     answers: Mapping[str, Answers]
     counts: Mapping[str, Counter[str]]
 
+    @classmethod
+    def of(cls, table: Table, answers: Mapping[str, Answers]) -> ObservedCodes:
+        return cls(table, answers, {item: a.counts() for item, a in answers.items()})
+
     def complaints(
         self, pairs: Sequence[tuple[str, str]], problem: str, hint: str
     ) -> list[Diagnostic]:

@@ -86,7 +86,9 @@ class Composites:
         """The sources that a list selects. A combined item stands for its subtasks."""
 
         def part(entry: Word | Run) -> Sequence[str]:
-            first, last = (self.parts.get(name, (name,)) for name in map(self._name, _ends(entry)))
+            first, last = (
+                self.parts.get(name, (name,)) for name in map(self._name, ends_of(entry))
+            )
             if isinstance(entry, Word):
                 return first
             ends = min(first, key=self.sources.index), max(last, key=self.sources.index)
@@ -102,13 +104,14 @@ def with_subtasks(spec: Spec, selection: Selection, columns: Sequence[str] = ())
     def spelled(part: Word | Run) -> Selection:
         if isinstance(part, Word):
             return subtasks.get(text.folded(part.text), (part,))
-        first, last = ((w,) if text.matches(w.text, columns) else spelled(w) for w in _ends(part))
-        return (replace(part, first=_ends(first[0])[0], last=_ends(last[-1])[1]),)
+        first, last = ((w,) if text.matches(w.text, columns) else spelled(w) for w in ends_of(part))
+        return (replace(part, first=ends_of(first[0])[0], last=ends_of(last[-1])[1]),)
 
     return tuple(source for part in selection for source in spelled(part))
 
 
-def _ends(part: Word | Run) -> tuple[Word, Word]:
+def ends_of(part: Word | Run) -> tuple[Word, Word]:
+    """The first and last name of a run; a single name is both."""
     return (part, part) if isinstance(part, Word) else (part.first, part.last)
 
 
@@ -171,7 +174,7 @@ def _on_sources(statement: Scoped, composites: Composites) -> Iterator[Scoped]:
 
 def _refuse_recoding_sums(recode: Recode, selection: Selection, composites: Composites) -> None:
     """Refuses a `recode` of a combined item's own codes, which would change its subtasks."""
-    for word in (word for part in selection for word in _ends(part)):
+    for word in (word for part in selection for word in ends_of(part)):
         for item in text.matches(word.text, list(composites.combined)):
             sums = {str(k) for k in range(len(composites.parts[item]) + 1)}
             if sums.issuperset(text.code(old.text) for old in recode.old):

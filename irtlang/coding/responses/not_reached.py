@@ -49,9 +49,7 @@ def _with_booklets(
     An item was given in a booklet if anyone answered it, or has a code for omitting it.
     """
     labelled = columns.labels(observed.table, column)
-    column_contents.refuse_as_levels(
-        column.name, labelled.labels, np.bincount(labelled.index + 1)[1:], None
-    )
+    column_contents.refuse_as_levels(column.name, labelled, None)
     column = columns.with_levels(observed.table, column, labelled, labelled.index >= 0)
     booklet = columns.positions(labelled, column.levels)
     administered = np.zeros((len(column.levels) + 1, len(part.items)), bool)

@@ -92,9 +92,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     grouping = *facets, *group_columns
     roles.refuse_double_roles(spec, rows, item_columns, terms, grouping, formula.columns)
 
-    raw = ObservedCodes(
-        table, raw_answers, {name: answers.counts() for name, answers in raw_answers.items()}
-    )
+    raw = ObservedCodes.of(table, raw_answers)
     timed, recoded = timed_parts(spec, raw, recodings(spec, raw, composites.dropped))
     preparation = Preparation(
         composites.sources if spec.combines or spec.drops else (),
@@ -118,7 +116,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     observed = ObservedCodes(table, answers, counts)
 
     def heeded(used: Sequence[Column]) -> list[Column]:
-        parts = (part for column in used for part in column.crossed or (column,))
+        parts = (part for column in used for part in column.parts)
         return [column for column in parts if for_model or column.blank == "drop"]
 
     answered = answered_rows(answers, missing, table.n_rows)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from irtlang import text
+from irtlang.data.table import Levels
 from irtlang.grammar.diagnostics import Span, refusal
-from irtlang.graph.arrays import Ints
 
 FEW_LEVELS = 20  # so many are taken as they come
 _MOST_FRACTIONS = 40  # thinly filled levels, as codes such as `5.1` or ages in half years give
@@ -21,8 +21,9 @@ _DATE_OR_AMOUNT = re.compile(
 _IF_NAMES = "; if the values are names, start each with a letter"
 
 
-def refuse_as_levels(name: str, labels: Sequence[str], sizes: Ints, span: Span | None) -> None:
-    """Refuses an id or a measurement as a factor. `sizes` counts the persons at each label."""
+def refuse_as_levels(name: str, labelled: Levels, span: Span | None) -> None:
+    """Refuses an id or a measurement as a factor. `labelled` has an entry for each person."""
+    labels, sizes = labelled.labels, np.bincount(labelled.index + 1)[1:]
     if (count := np.count_nonzero(sizes)) <= FEW_LEVELS:
         return
     examples = [labels[k] for k in np.flatnonzero(sizes)[:1000]]

@@ -82,7 +82,7 @@ def dependent_cells(
         for position, k in enumerate(cell_steps.categories[: len(row)]):
             value = text.number(cell.item.coding.labels[k])
             row[position] = k if value is None else value
-    items, item_of = [item.name for item in schema.items], item_numbers(schema, cells)
+    items, item_of = schema.item_names, item_numbers(schema, cells)
     where = span_of(next(iter(spec.items), None))
     yield from dependent_items(items, responses, values, item_of, where)
 

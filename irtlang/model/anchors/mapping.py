@@ -60,7 +60,7 @@ def group_mappings(
     for pattern in (*(p for p, _ in anchors.values), *anchors.unestimated):
         if pattern.owner and pattern.group is not None:
             labels.setdefault(pattern.owner, {})[pattern.group] = None
-    items, by_item = [item.name for item in schema.items], {}
+    items, by_item = schema.item_names, {}
     for item, specific in labels.items():
         if facet := _earlier_facet(anchors.earlier, item):
             all_labels, written = facet.levels, list(facet.sources)

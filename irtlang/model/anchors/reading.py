@@ -140,7 +140,7 @@ def _without_derived(values: Sequence[Value]) -> list[Value]:
 
 def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     """Reads and checks one `anchor`. Facets' effects count only under constraints `by_default`."""
-    table, items = anchor_table(file), [item.name for item in schema.items]
+    table, items = anchor_table(file), schema.item_names
     chosen = set(names.scope(file, items))
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
@@ -253,7 +253,7 @@ def with_effects(schema: Schema, anchors: Sequence[Anchors]) -> Schema:
 
 def _refuse_misnamed(schema: Schema, reference: Reference, origin: str) -> None:
     """Refuses a row of an unknown kind that seems meant for an item. A facet's effect passes."""
-    kind, items = "*".join(reference.kind), [item.name for item in schema.items]
+    kind, items = "*".join(reference.kind), schema.item_names
     if "numeric(" in text.folded(kind) or text.matches(kind, [term.kind for term in schema.terms]):
         return
     # Numbers name raters as readily as items.
@@ -424,7 +424,7 @@ def _slope_cautions(
         and text.folded(item.name) not in with_slope
     ]
     words = (
-        f"The anchors give no slope for {names.runs(slopeless, [i.name for i in schema.items])}. A "
+        f"The anchors give no slope for {names.runs(slopeless, schema.item_names)}. A "
         "location is slope × difficulty, so it does not hold the difficulty unless the slope is "
         "fixed too."
     )

@@ -80,7 +80,7 @@ def constrain(
     statements.check_possible(graph, stated.equations)
 
     free, moves = set(constraints.free.tolist()), np.diff(constraints.matrix.indptr) > 0
-    interactions = {term.kind for term in schema.terms if schema.parents[term]}
+    interactions = schema.interactions
 
     def status(i: int) -> Status:
         if moves[i]:
@@ -188,7 +188,7 @@ def _binding_locations(
 
 
 def _has_intercept(schema: Schema) -> bool:
-    return any(not any(f.numeric for f in term.factors) for term in schema.location_terms)
+    return any(not term.has_numeric for term in schema.location_terms)
 
 
 def _is_additive(equation: Equation, parameters: Sequence[Parameter]) -> bool:

@@ -43,9 +43,7 @@ def location_sums(
     """The sums of 0 over locations, in the order that they are kept when some prove needless."""
     if kind == "none":
         return []
-    categorical = [
-        term for term in schema.location_terms if not any(f.numeric for f in term.factors)
-    ]
+    categorical = [term for term in schema.location_terms if not term.has_numeric]
     anchored = {facet.name: facet for facet in schema.facets if facet.anchored}
     first = next((term for term in categorical if term.kind not in anchored), None)
     wide = {dimension.name for dimension in schema.dimensions if not dimension.nested}

@@ -67,7 +67,7 @@ def pattern(schema: Schema, reference: Reference, statement: Scoped | None = Non
     """Resolves a name against the model's terms, within the items of its `statement`."""
     items = None
     if statement is not None and statement.items is not None:
-        items = frozenset(names.scope(statement, [item.name for item in schema.items]))
+        items = frozenset(names.scope(statement, schema.item_names))
     kind = [text.folded(part) for part in reference.kind]
     latent_class, group = split_group(reference.group, schema.classes)
     result = Pattern(

@@ -202,7 +202,7 @@ def priors(
                 words += f", the {family.title} default"
             by_prior.setdefault(words, []).append(parameter.item or "")
             unused.pop(target, None)
-    items = [item.name for item in schema.items]
+    items = schema.item_names
     notes = [
         Note(
             "constraint",

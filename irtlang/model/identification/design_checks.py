@@ -247,7 +247,7 @@ class Identification:
         return list(sets.values())
 
     def _sets_in_words(self, sets: Sequence[Sequence[str]]) -> str:
-        items = [item.name for item in self.schema.items]
+        items = self.schema.item_names
         return listed(f"({names.runs(members, items)})" for members in sets)
 
     def _names(self, indices: Sequence[int] | Ints) -> str:
