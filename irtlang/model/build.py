@@ -22,8 +22,7 @@ from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Parameter, Status
 from irtlang.graph.sample import Sample
-from irtlang.model import description as notes
-from irtlang.model import facets, misfit_search
+from irtlang.model import description, facets, misfit_search
 from irtlang.model.anchors.reading import Anchors
 from irtlang.model.constraints.combining import constrain
 from irtlang.model.constraints.equations import Equation
@@ -85,18 +84,18 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
             "no-usable-item", f"no item can be estimated; for `{item}`, {reason}", hint=hint
         )
     sample = counting(schema.rows, everyone.take(calibrating))
-    drawn = design_of(spec, schema.rows, encoded.persons, everyone.weights, table)
+    sample_design = design_of(spec, schema.rows, encoded.persons, everyone.weights, table)
 
     check_design(spec.design, schema, encoded.cells)
     if schema.kind == "irt":
         model = predictors(schema, encoded.cells, encoded.steps)
         design = Design(model, sample)
         cells = encoded.cells, encoded.steps
-        anchored = [value for own in learned.anchors for value in own.values]
+        anchored = [value for file in learned.anchors for value in file.values]
         constrained = constrain(learned.spec, schema, model, cells, design, anchored)
     else:
         constrained = constraints.constrain(learned.spec, schema, encoded, learned.anchors)
-    graph, found = constrained.graph, [*learned.notes, *constrained.notes]
+    graph, notes = constrained.graph, [*learned.notes, *constrained.notes]
     if checked and graph.discrete:
         check_identified(learned.spec, schema, graph, encoded, sample)
         if schema.diagnosis:
@@ -108,22 +107,22 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
             lambda g: table.place(first[np.argmax(everyone.group == g)])
         )
         rows = first[calibrating]
-        levels = {name: own.index[rows].clip(-1) for name, own in encoded.levels.items()}
+        levels = {name: facet.index[rows].clip(-1) for name, facet in encoded.levels.items()}
         refuse_collinear(schema, graph, sample, levels)
         identification.check()
-        found += identification.links()
-        found += check_responses_per_location(learned.spec, graph, sample)
+        notes += identification.links()
+        notes += check_responses_per_location(learned.spec, graph, sample)
     if checked:
-        found += dependent_cells(
+        notes += dependent_cells(
             learned.spec, schema, encoded.cells, encoded.steps, sample.responses
         )
     facets.check_roles(learned.spec, schema, graph)
     absent = absent_parameters(schema, encoded, graph.parameters, constrained.statuses)
-    found += notes.about(schema, encoded, calibrating)
-    found += constraints.about(spec, schema, graph)
+    notes += description.about(schema, encoded, calibrating)
+    notes += constraints.about(spec, schema, graph)
     plans, scale_notes = plan_scales(spec, schema, learned.anchors, graph)
     search = misfit_search.search_of(learned.spec, schema)
-    found += [*scale_notes, *misfit_search.about(spec, schema, search)]
+    notes += [*scale_notes, *misfit_search.about(spec, schema, search)]
     return Bound(
         spec,
         schema,
@@ -134,13 +133,13 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         constrained.statuses,
         absent,
         learned.code_counts,
-        tuple(found),
+        tuple(notes),
         constrained.restrictions,
         constrained.freed,
         tuple(learned.anchors),
         plans,
         search,
-        drawn and drawn.take(calibrating),
+        sample_design and sample_design.take(calibrating),
     )
 
 

@@ -19,8 +19,8 @@ from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.persons.principal_components import covariate_matrix, with_components
 from irtlang.coding.responses.answers import response_matrix
 from irtlang.coding.responses.known_categories import about_last_steps, refuse_surplus_steps
-from irtlang.coding.responses.reading import read_responses
-from irtlang.coding.schema import Column, Groups, Item, Note, Schema
+from irtlang.coding.responses.reading import Read, read_responses
+from irtlang.coding.schema import Column, Components, Groups, Item, Note, Schema
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Ints
@@ -30,7 +30,6 @@ from irtlang.model.anchors import mapping
 from irtlang.model.anchors.reading import Anchors, read_anchors, with_effects
 from irtlang.model.constraints import statements
 from irtlang.model.discrete import q_matrix
-from irtlang.model.discrete.design import with_latent_states
 from irtlang.model.estimable import Stated
 from irtlang.spec.values import Spec, span_of
 
@@ -50,66 +49,32 @@ class Learned:
 def learn_schema(spec: Spec, table: Table) -> Learned:
     """Reads a table by a spec, and settles its levels, groups, covariates, anchors and steps."""
     read = read_responses(spec, table)
-    spec, rows, persons, included = read.spec, read.rows, read.persons, read.present
-    table, answers, observed, coded = persons.table, read.seen.answers, read.seen, read.codings
-    items, weights, numbers, notes = list(answers), read.weights, read.numbers, read.notes
-    terms, formula, properties = read.terms, read.formula, read.properties
-    active = weights > 0
-    calibrating = included.rows & active[persons.of_row]
+    spec, persons, included, weights = read.spec, read.persons, read.present, read.weights
+    table, answers, coded = persons.table, read.seen.answers, read.codings
+    calibrating = included.rows & (weights > 0)[persons.of_row]
 
-    facets = tuple(_with_levels(persons, facet, calibrating) for facet in read.facets)
-    groups = learn_groups(spec.population, read.of_groups, persons, active)
-    used = {f.name for term in terms for f in term.factors if f.source == "property"}
-    counts = weights if rows.frequencies else 1.0 * active
-    covariate_columns, direct, reduced = learn_covariates(formula, groups, persons, numbers, counts)
-    schema = Schema(
-        rows,
-        tuple(
-            Item(
-                item,
-                read.families[item],
-                read.dimensions_of[item],
-                {name: values[item] for name, values in properties.items() if name in used},
-                coded[item],
-            )
-            for item in items
-        ),
-        read.dimensions,
-        terms,
-        facets,
-        groups,
-        covariate_columns,
-        direct,
-        read.design,
-        by_cell=spec.model is not None and spec.model.categories == "observed",
-        preparation=read.preparation,
-    )
-    limits.check_schema(spec, schema)
-    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
-    covariate_columns, direct = within_groups(
-        covariate_columns, direct, groups, persons, numbers, active, fixed
-    )
-    schema = replace(schema, covariate_columns=covariate_columns, covariates=direct)
-    schema = with_latent_states(spec, schema)
+    # The levels of the columns, and those in which items have parameters of their own.
+    schema, reduced = _initial_schema(read, calibrating)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
     schema = with_effects(schema, anchors)
     facets = schema.facets
     _refuse_unsupported(spec, schema)
 
+    # The responses by cell.
     levels = {f.name: columns.row_positions(table, f) for f in facets}
-    group = group_of(groups, persons)
-    schema = with_components(schema, reduced, persons, numbers, group, weights)
-    covariates = covariate_matrix(schema, persons, numbers, group)
+    group = group_of(schema.groups, persons)
+    schema = with_components(schema, reduced, persons, read.numbers, group, weights)
+    covariates = covariate_matrix(schema, persons, read.numbers, group)
     scorable = included.rows & ((group >= 0) & ~np.isnan(covariates).any(axis=1))[persons.of_row]
     for position in levels.values():  # only a person of weight 0 can be in an unknown level
         scorable &= position >= 0
-    by_item = response_matrix(
-        list(answers.values()), [coded[i].categories for i in items], scorable
-    )
+    categories = [coded[item].categories for item in answers]
+    by_item = response_matrix(list(answers.values()), categories, scorable)
     cells, by_row = find_cells(schema, by_item, list(levels.values()))
     limits.check_cells(spec, schema, cells)
 
+    # The categories and locations that those responses can estimate.
     width = max(2, int(by_row.data.max(initial=0)))
     cell_counts = group_parameters.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
     refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
@@ -130,25 +95,58 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     encoded, unseen = assemble(
         schema, persons, (cells, by_row), levels, (group, covariates), weights, included
     )
-    beyond = [
-        (answers[item].first_row(code), item)
-        for item in items
-        for code in observed.counts[item]
-        if code not in coded[item].missing and code not in coded[item].categories
+
+    beyond = _uncoded_answers(read) + ([(unseen[0], unseen[1].item.name)] if unseen else [])
+    notes = [
+        *read.notes,
+        *about_last_steps(read.held, coded),
+        *(note for file in anchors for note in file.notes),
+        *columns.unused_recodes(spec, table),
+        *columns.file_notes(table, (*facets, *schema.groups.columns, *schema.covariate_columns)),
+        *_ineffective_statements(spec, schema, read.properties.keys() - schema.items[0].properties),
+        *lone_products(read.formula, schema.groups),
+        *_empty_groups(schema.groups, persons, included.rows),
+        *_unscored(persons, beyond, included.rows & ~scorable),
     ]
-    beyond += [(unseen[0], unseen[1].item.name)] if unseen else []
-    notes += columns.unused_recodes(spec, table)
-    notes += columns.file_notes(table, (*facets, *groups.columns, *schema.covariate_columns))
-    notes += _ineffective_statements(spec, schema, properties.keys() - used)
-    notes += lone_products(formula, groups)
-    notes += _empty_groups(groups, persons, included.rows)
-    notes += _unscored(persons, beyond, included.rows & ~scorable)
     code_counts = (
         {item: a.counts(weights[persons.of_row]) for item, a in answers.items()}
-        if rows.frequencies
-        else observed.counts
+        if read.rows.frequencies
+        else read.seen.counts
     )
     return Learned(spec, schema, encoded, code_counts, anchors, notes)
+
+
+def _initial_schema(read: Read, calibrating: Flags) -> tuple[Schema, tuple[Components, ...]]:
+    """The items, facets, groups and direct covariates, and the covariates still to be reduced."""
+    spec, persons, numbers, active = read.spec, read.persons, read.numbers, read.weights > 0
+    facets = tuple(_with_levels(persons, facet, calibrating) for facet in read.facets)
+    groups = learn_groups(spec.population, read.of_groups, persons, active)
+    counts = read.weights if read.rows.frequencies else 1.0 * active
+    regressors, direct, reduced = learn_covariates(read.formula, groups, persons, numbers, counts)
+    in_terms = {f.name for term in read.terms for f in term.factors if f.source == "property"}
+
+    def item(name: str) -> Item:
+        properties = {p: values[name] for p, values in read.properties.items() if p in in_terms}
+        family, dimensions = read.families[name], read.dimensions_of[name]
+        return Item(name, family, dimensions, properties, read.codings[name])
+
+    schema = Schema(
+        read.rows,
+        tuple(map(item, read.seen.answers)),
+        read.dimensions,
+        read.terms,
+        facets,
+        groups,
+        regressors,
+        direct,
+        read.design,
+        by_cell=spec.model is not None and spec.model.categories == "observed",
+        preparation=read.preparation,
+    )
+    limits.check_schema(spec, schema)
+    fixed = [r for fix in spec.fixes for _, r in fix.terms if text.matches("regression", r.kind)]
+    regressors, direct = within_groups(regressors, direct, groups, persons, numbers, active, fixed)
+    return replace(schema, covariate_columns=regressors, covariates=direct), reduced
 
 
 def _with_own_levels(
@@ -167,9 +165,9 @@ def _with_own_levels(
         return facets.get("*".join(headers))
 
     stated = [(f, facets["*".join(roles.crossed_names(f.by, table.columns))]) for f in spec.frees]
-    origins = [mapping.group_mappings(file, schema, stated, facet_of) for file in anchors]
+    mappings = [mapping.group_mappings(file, schema, stated, facet_of) for file in anchors]
     named = {x for f in spec.frees for x in names.scope(f, schema.item_names)}
-    carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, origins)]
+    carried = [list(mapping.freeings_for(*x, named, facet_of)) for x in zip(anchors, mappings)]
     items = group_parameters.with_own_levels(
         schema, [*stated, *(x for freeings in carried for x in freeings)]
     )
@@ -179,7 +177,7 @@ def _with_own_levels(
     ]
     used = {*(facet.name for facet in schema.facets), *(item.own_column for item in items)}
     schema = replace(schema, items=items, facets=tuple(facets[x] for x in facets if x in used))
-    return schema, [mapping.regrouped(*pair, schema) for pair in zip(anchors, origins)]
+    return schema, [mapping.regrouped(*pair, schema) for pair in zip(anchors, mappings)]
 
 
 def _empty_groups(groups: Groups, persons: Persons, answered: Flags) -> Iterator[Note]:
@@ -192,6 +190,16 @@ def _empty_groups(groups: Groups, persons: Persons, answered: Flags) -> Iterator
         if empty := [labelled.labels[k] for k in np.flatnonzero((sizes > 0) & (responding == 0))]:
             where = f"{column.name} {listed(empty)}"
             yield Note("caution", f"No group for {where}: nobody there has a response that counts.")
+
+
+def _uncoded_answers(read: Read) -> list[tuple[int, str]]:
+    """The first row and the item of each code that has no category, and is not missing."""
+    return [
+        (read.seen.answers[item].first_row(code), item)
+        for item, coding in read.codings.items()
+        for code in read.seen.counts[item]
+        if code not in coding.missing and code not in coding.categories
+    ]
 
 
 def _unscored(persons: Persons, beyond: Sequence[tuple[int, str]], rows: Flags) -> list[Note]:

@@ -70,6 +70,7 @@ class Read:
 
 def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     """Reads a table by a spec. A missing facet, group or covariate is refused only `for_model`."""
+    # The items, and the role of each other column.
     rows, item_columns = roles.rows_and_items(spec, table)
     conditions = selection.conditions(spec, table)
     selected = selection.select(table, conditions, rows)
@@ -84,14 +85,13 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     properties = item_structure.properties(spec, items)
     terms = item_structure.terms(spec, table, properties, items)
     design = item_structure.design(spec.design, table, items)
-    facets, group_columns = (
-        roles.facets(spec, table, rows, terms, design),
-        roles.group_columns(spec, table),
-    )
+    facets = roles.facets(spec, table, rows, terms, design)
+    group_columns = roles.group_columns(spec, table)
     formula = read_formula(spec, table)
     grouping = *facets, *group_columns
     roles.refuse_double_roles(spec, rows, item_columns, terms, grouping, formula.columns)
 
+    # From the codes in the file to the answers to the items.
     raw = ObservedCodes.of(table, raw_answers)
     timed, recoded = timed_parts(spec, raw, recodings(spec, raw, composites.dropped))
     preparation = Preparation(
@@ -119,6 +119,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         parts = (part for column in used for part in column.parts)
         return [column for column in parts if for_model or column.blank == "drop"]
 
+    # Who counts, and for how much.
     answered = answered_rows(answers, missing, table.n_rows)
     usable = answered & ~prepared.too_few[persons.of_row]
     weights = read_weights(persons, rows.weight, rows.frequencies, persons.any(usable))
@@ -132,11 +133,11 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
             "no-responses", f"no person in {table.name} has a response that counts", hint=hint
         )
     if rows.senate:
-        group = distinct_rows(*(person_levels(persons, column).index for column in group_columns))[
-            0
-        ]
+        group, _ = distinct_rows(*(person_levels(persons, c).index for c in group_columns))
         weights = senate_weights(weights, group)
     row_counts = (weights if rows.frequencies else 1.0 * active)[persons.of_row] * included.rows
+
+    # The categories, from the answers of those who count.
     if (row_counts != answered).any():
         counts = {item: a.counts(row_counts) for item, a in answers.items()}
     for item in items if spec.kind == "classes" else ():
@@ -173,7 +174,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
         facets,
         group_columns,
         formula,
-        dict(numbers),
+        numbers,
         [*selected.notes, *prepared.notes, *included.notes, *notes],
     )
 
