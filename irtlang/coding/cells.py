@@ -28,7 +28,7 @@ class Cell:
     levels: dict[str, str]  # facet column → level
 
     @property
-    def own(self) -> str | None:
+    def own_level(self) -> str | None:
         """The cell's level, if the item has group-specific parameters there."""
         level = self.levels.get(self.item.own_column or "")
         return level if level in self.item.own_levels else None
@@ -36,7 +36,7 @@ class Cell:
     @property
     def own_location(self) -> str | None:
         """As `own_level`, but None where only the slopes are group-specific."""
-        return None if self.item.own_slopes_only else self.own
+        return None if self.item.own_slopes_only else self.own_level
 
     def key(self, term: Term, step: str = ANY_STEP) -> Key:
         """The name of the term's parameter for this cell."""
@@ -56,18 +56,18 @@ class Cell:
         return product
 
     @property
-    def own_set(self) -> str:
+    def stepless_key(self) -> str:
         """Its key in `Schema.step_sets` where no step term gives it categories."""
         return str(Key("categories", (self.item.name,), self.own_location))
 
-    def shown_set(self, schema: Schema) -> str:
+    def observed_key(self, schema: Schema) -> str:
         """Its key in `step_sets` under `by_cell`, shared with cells that are modelled alike."""
         factors = dict.fromkeys(f for t in schema.terms for f in t.factors if f.source != "step")
         levels = [self._value(factor.source, factor.name) for factor in factors]
         if schema.design or self.item.model.has_category_slopes:
             levels += [self.item.name, *self.levels.values()]
         coding = "|".join(self.item.coding.labels)
-        return str(Key("shown", (*levels, coding), self.own))
+        return str(Key("shown", (*levels, coding), self.own_level))
 
     def _value(self, source: str, name: str) -> str:
         if source == "item":
@@ -117,7 +117,7 @@ def steps_of(schema: Schema, cell: Cell) -> Steps:
     if schema.by_cell:
         return _steps_by_position(schema, cell)
     everything = tuple(range(len(cell.item.coding.scores)))
-    steps = Steps(schema.step_sets.get(cell.own_set, everything), {})
+    steps = Steps(schema.step_sets.get(cell.stepless_key, everything), {})
     for term in schema.step_terms:
         categories = schema.step_sets.get(str(cell.key(term)))
         if categories is None or not term_applies(schema, cell, steps, term):
@@ -144,9 +144,9 @@ def _steps_by_position(schema: Schema, cell: Cell) -> Steps:
                 sets = {t: ks for t, ks in sets.items() if not set(t.factors) < set(term.factors)}
             sets[term] = categories
     # A cell that the calibration never met has the categories that all of its sets have.
-    possible = schema.step_sets.get(cell.own_set, range(len(cell.item.coding.scores)))
+    possible = schema.step_sets.get(cell.stepless_key, range(len(cell.item.coding.scores)))
     shared = tuple(k for k in possible if all(k in ks for ks in sets.values()))
-    return Steps(schema.step_sets.get(cell.shown_set(schema), shared), sets)
+    return Steps(schema.step_sets.get(cell.observed_key(schema), shared), sets)
 
 
 def design_rows(schema: Schema, cell: Cell) -> list[DesignRow]:

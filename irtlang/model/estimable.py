@@ -98,7 +98,7 @@ def settle_categories(
         ]
     by_cell: dict[str, tuple[int, ...]] = {}
     if schema.by_cell:
-        sets = [cell.shown_set(schema) for cell, _ in observed]
+        sets = [cell.observed_key(schema) for cell, _ in observed]
         for name, (_, ks) in zip(sets, observed):
             by_cell[name] = tuple(sorted(ks.union(by_cell.get(name, ()))))
         pooled = ((cell, frozenset(by_cell[name])) for name, (cell, _) in zip(sets, observed))
@@ -156,7 +156,7 @@ def _with_step_sets(schema: Schema, observed: Observed, stated: Stated) -> Schem
         if not steps_of(schema, cell).sets:
             designed = {row.category for row in design_rows(schema, cell)}
             designed &= set(range(len(cell.item.coding.scores)))
-            unstepped.setdefault(cell.own_set, set()).update(
+            unstepped.setdefault(cell.stepless_key, set()).update(
                 stated.categories(cell, categories), designed
             )
     sets = {name: _at_least_two(present) for name, present in unstepped.items()}

@@ -224,7 +224,7 @@ def _anchored(
     sources = [term.sources for term in terms if term.has_steps and "column" not in term.sources]
     has_steps = not np.isnan(list(known.steps.values())).all()
     if before and earlier and not before.model.ordered:
-        present = earlier.step_sets.get(Cell(before, {}).own_set, ())
+        present = earlier.step_sets.get(Cell(before, {}).stepless_key, ())
         return replace(known, named=frozenset(before.coding.labels[k] for k in present))
     if any("item" not in of_term for of_term in sources):
         return replace(known, is_whole=has_steps and any("item" in of_term for of_term in sources))
@@ -239,7 +239,7 @@ def _anchored(
 def _earlier_categories(earlier: Schema, item: Item) -> tuple[int, ...]:
     cell = Cell(item, {})
     sets = [str(cell.key(t)) for t in earlier.step_terms if t.sources == {"item", "step"}]
-    return next(filter(None, map(earlier.step_sets.get, [*sets, cell.own_set])), ())
+    return next(filter(None, map(earlier.step_sets.get, [*sets, cell.stepless_key])), ())
 
 
 def about_last_steps(
