@@ -39,8 +39,8 @@ class Stated:
     """What holds whatever the data show."""
 
     pinned: Sequence[Pattern]  # the parameters that a value or a prior holds
-    held: Mapping[str, KnownCategories]
-    listed: Collection[str]  # the items whose codes the spec lists
+    known: Mapping[str, KnownCategories]
+    with_codes: Collection[str]  # the items whose codes the spec lists
 
     @cached_property
     def _owners(self) -> set[str | None]:
@@ -49,7 +49,7 @@ class Stated:
     def categories(self, cell: Cell, seen: frozenset[int], term: Term | None = None) -> set[int]:
         """The categories `seen`, and those that the known values imply without naming them."""
         item = cell.item
-        if (known := self.held.get(item.name)) is None or cell.own_location is not None:
+        if (known := self.known.get(item.name)) is None or cell.own_location is not None:
             return set(seen)
         if item.family == "nominal":
             return {*seen, *(range(len(item.coding.labels)) if known.named else ())}
@@ -124,7 +124,7 @@ def settle_categories(
         if item.name not in left and item.name not in dropped
     }
     schema = replace(schema, step_sets=schema.step_sets | by_cell)
-    _check_steps(schema, observed, dict(zip(map(id, cells), counts)), stated.listed, model)
+    _check_steps(schema, observed, dict(zip(map(id, cells), counts)), stated.with_codes, model)
     return replace(schema, dropped=dropped | extreme_items)
 
 

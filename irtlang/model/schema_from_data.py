@@ -19,7 +19,7 @@ from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.persons.principal_components import covariate_matrix, with_components
 from irtlang.coding.responses.answers import response_matrix
 from irtlang.coding.responses.known_categories import about_last_steps, refuse_surplus_steps
-from irtlang.coding.responses.reading import Read, read_responses
+from irtlang.coding.responses.reading import CodedTable, read_responses
 from irtlang.coding.schema import Column, Components, Groups, Item, Note, Schema
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal
@@ -49,8 +49,8 @@ class Learned:
 def learn_schema(spec: Spec, table: Table) -> Learned:
     """Reads a table by a spec, and settles its levels, groups, covariates, anchors and steps."""
     read = read_responses(spec, table)
-    spec, persons, included, weights = read.spec, read.persons, read.present, read.weights
-    table, answers, coded = persons.table, read.seen.answers, read.codings
+    spec, persons, included, weights = read.spec, read.persons, read.included, read.weights
+    table, answers, coded = persons.table, read.observed.answers, read.codings
     calibrating = included.rows & (weights > 0)[persons.of_row]
 
     # The levels of the columns, and those in which items have parameters of their own.
@@ -77,16 +77,17 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     # The categories and locations that those responses can estimate.
     width = max(2, int(by_row.data.max(initial=0)))
     cell_counts = group_parameters.pooled(cells, category_counts(by_row, width, read.row_counts)[0])
-    refuse_surplus_steps(read.held, cells, cell_counts, read.listed)
+    refuse_surplus_steps(read.known, cells, cell_counts, read.with_codes)
     anchors = [
-        mapping.usable(file, schema, cells, cell_counts, read.held, read.listed) for file in anchors
+        mapping.usable(file, schema, cells, cell_counts, read.known, read.with_codes)
+        for file in anchors
     ]
-    notes += about_last_steps(read.held, coded)
+    notes += about_last_steps(read.known, coded)
     notes += [note for file in anchors for note in file.notes]
     pinned = statements.pinning(spec, schema)
     pinned += [p for file in anchors for p, _ in file.values]
     schema = estimable.settle_categories(
-        schema, cells, cell_counts, Stated(pinned, read.held, read.listed), span_of(spec.model)
+        schema, cells, cell_counts, Stated(pinned, read.known, read.with_codes), span_of(spec.model)
     )
     if spec.kind == "diagnostic":
         schema = q_matrix.with_skills(spec, schema)
@@ -99,7 +100,7 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     beyond = _uncoded_answers(read) + ([(unseen[0], unseen[1].item.name)] if unseen else [])
     notes = [
         *read.notes,
-        *about_last_steps(read.held, coded),
+        *about_last_steps(read.known, coded),
         *(note for file in anchors for note in file.notes),
         *columns.unused_recodes(spec, table),
         *columns.file_notes(table, (*facets, *schema.groups.columns, *schema.covariate_columns)),
@@ -111,16 +112,16 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     code_counts = (
         {item: a.counts(weights[persons.of_row]) for item, a in answers.items()}
         if read.rows.frequencies
-        else read.seen.counts
+        else read.observed.counts
     )
     return Learned(spec, schema, encoded, code_counts, anchors, notes)
 
 
-def _initial_schema(read: Read, calibrating: Flags) -> tuple[Schema, tuple[Components, ...]]:
+def _initial_schema(read: CodedTable, calibrating: Flags) -> tuple[Schema, tuple[Components, ...]]:
     """The items, facets, groups and direct covariates, and the covariates still to be reduced."""
     spec, persons, numbers, active = read.spec, read.persons, read.numbers, read.weights > 0
     facets = tuple(_with_levels(persons, facet, calibrating) for facet in read.facets)
-    groups = learn_groups(spec.population, read.of_groups, persons, active)
+    groups = learn_groups(spec.population, read.group_columns, persons, active)
     counts = read.weights if read.rows.frequencies else 1.0 * active
     regressors, direct, reduced = learn_covariates(read.formula, groups, persons, numbers, counts)
     in_terms = {f.name for term in read.terms for f in term.factors if f.source == "property"}
@@ -132,7 +133,7 @@ def _initial_schema(read: Read, calibrating: Flags) -> tuple[Schema, tuple[Compo
 
     schema = Schema(
         read.rows,
-        tuple(map(item, read.seen.answers)),
+        tuple(map(item, read.observed.answers)),
         read.dimensions,
         read.terms,
         facets,
@@ -192,12 +193,12 @@ def _empty_groups(groups: Groups, persons: Persons, answered: Flags) -> Iterator
             yield Note("caution", f"No group for {where}: nobody there has a response that counts.")
 
 
-def _uncoded_answers(read: Read) -> list[tuple[int, str]]:
+def _uncoded_answers(read: CodedTable) -> list[tuple[int, str]]:
     """The first row and the item of each code that has no category, and is not missing."""
     return [
-        (read.seen.answers[item].first_row(code), item)
+        (read.observed.answers[item].first_row(code), item)
         for item, coding in read.codings.items()
-        for code in read.seen.counts[item]
+        for code in read.observed.counts[item]
         if code not in coding.missing and code not in coding.categories
     ]
 

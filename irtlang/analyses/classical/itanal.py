@@ -21,7 +21,7 @@ from irtlang.coding import names
 from irtlang.coding.persons.sample_design import design_of
 from irtlang.coding.responses.codes import unanswered
 from irtlang.coding.responses.not_reached import NOT_GIVEN
-from irtlang.coding.responses.reading import Read, read_responses, split
+from irtlang.coding.responses.reading import CodedTable, read_responses, split
 from irtlang.coding.schema import Note
 from irtlang.coding.validation.redundant_items import dependent_items
 from irtlang.data.reading import read_table
@@ -109,7 +109,9 @@ def item_analysis_of(
     )
 
 
-def _dependence_notes(read: Read, lines: Sequence[Line], everyone: Responses) -> Iterator[Note]:
+def _dependence_notes(
+    read: CodedTable, lines: Sequence[Line], everyone: Responses
+) -> Iterator[Note]:
     """Notes on items that follow from others. Subtasks are left out: they sum to their item."""
 
     def value(line: Line, code: str) -> float | None:
@@ -121,7 +123,7 @@ def _dependence_notes(read: Read, lines: Sequence[Line], everyone: Responses) ->
     return dependent_items(items, everyone.chosen, codes, everyone.line, where)
 
 
-def _abilities(read: Read, abilities: ArrayLike | None) -> dict[str | None, Floats]:
+def _abilities(read: CodedTable, abilities: ArrayLike | None) -> dict[str | None, Floats]:
     if abilities is None:
         return {}
     shape = len(read.persons), len(read.dimensions)
@@ -139,7 +141,7 @@ def _abilities(read: Read, abilities: ArrayLike | None) -> dict[str | None, Floa
     return {dimension.name: column for dimension, column in zip(read.dimensions, values.T)}
 
 
-def _keyed(read: Read) -> set[str]:
+def _keyed(read: CodedTable) -> set[str]:
     """The items and subtasks whose codes are answers to choose from, and not scores."""
     sources = list(read.preparation.sources or read.codings)
     keyed = {name for key in read.spec.keys for name in names.scope(key, sources)}

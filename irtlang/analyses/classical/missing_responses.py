@@ -37,7 +37,7 @@ def missing_responses(
     head_counts = weights if read.rows.frequencies else 1.0 * (weights > 0)
     row_weights = np.array([head_counts, weights])[:, persons.of_row] * counted_rows(read)
     grouping = groups.index, len(groups.labels)
-    tallies = _count(read.seen.answers, read.codings, persons, grouping, row_weights)
+    tallies = _count(read.observed.answers, read.codings, persons, grouping, row_weights)
     reasons = [
         f"{reason} (missing)" if reason in _RESERVED else reason for reason in tallies.reasons
     ]

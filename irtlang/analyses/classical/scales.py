@@ -14,7 +14,7 @@ from irtlang.analyses.classical.statistics import Responses, item_rests
 from irtlang.coding import columns
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.responses.answers import BLANK, Answers, response_matrix
-from irtlang.coding.responses.reading import Read, counted_rows
+from irtlang.coding.responses.reading import CodedTable, counted_rows
 from irtlang.coding.schema import Coding, Dimension, Schema
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
 from irtlang.graph.design import SampleDesign
@@ -105,13 +105,15 @@ def _fitted_scales(
         yield members, replace(responses, scores=scores)
 
 
-def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list[Line], Responses]:
+def raw_responses(
+    read: CodedTable, dimension: str | None, facets: bool
+) -> tuple[list[Line], Responses]:
     """Everyone's raw codes on a dimension's items and their subtasks, or on all the items.
 
     With `facets`, an item has a line for each combination of their levels.
     """
     lines = list(_lines(read, dimension))
-    answers = {**read.seen.answers, **read.subtasks}
+    answers = {**read.observed.answers, **read.subtasks}
     combinations, combination = _combinations(read, facets)
     counted, width = counted_rows(read) & (combination >= 0), max(len(line.codes) for line in lines)
     lines = [
@@ -157,7 +159,7 @@ def raw_responses(read: Read, dimension: str | None, facets: bool) -> tuple[list
     return [replace(line, levels=levels) for levels in combinations for line in lines], responses
 
 
-def _lines(read: Read, dimension: str | None) -> Iterator[Line]:
+def _lines(read: CodedTable, dimension: str | None) -> Iterator[Line]:
     def codes(answers: Answers) -> tuple[str, ...]:
         shown = [code for code in dict.fromkeys(answers.codes) if code]
         numbers = text.in_level_order(code for code in shown if text.number(code) is not None)
@@ -170,15 +172,15 @@ def _lines(read: Read, dimension: str | None) -> Iterator[Line]:
         if read.families[item] == "nominal":
             scores = ()
         elif not coding.stated:  # its categories run as far as those of the longest item
-            shown = (coding.categories.get(code, 0) for code in read.seen.counts[item])
+            shown = (coding.categories.get(code, 0) for code in read.observed.counts[item])
             scores = scores[: max([1, *shown]) + 1]
-        yield Line(item, None, coding, codes(read.seen.answers[item]), scores, {})
+        yield Line(item, None, coding, codes(read.observed.answers[item]), scores, {})
         for name in read.preparation.combined.get(item, ()) if dimension is not None else ():
             of_subtask = read.preparation.codings[name]
             yield Line(name, item, of_subtask, codes(read.subtasks[name]), of_subtask.scores, {})
 
 
-def _combinations(read: Read, facets: bool) -> tuple[list[dict[str, str]], Ints]:
+def _combinations(read: CodedTable, facets: bool) -> tuple[list[dict[str, str]], Ints]:
     """The combinations of the facets' levels, and each row's; -1 where a level is missing."""
     table = read.persons.table
     used = {f.name for term in read.terms for f in term.factors if facets and not f.numeric}

@@ -40,21 +40,21 @@ MOST_GROUPS = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Read:
+class CodedTable:
     """A table as its spec reads it: the coded responses, the persons, and the items' structure."""
 
     spec: Spec  # with its lists of items resolved
     rows: Rows
     preparation: Preparation
     persons: Persons  # of the selected rows
-    present: Inclusion
+    included: Inclusion
     weights: Floats  # (persons,): 0 for those who do not count
     row_counts: Floats  # (rows,): how many persons each one counts as
-    seen: ObservedCodes  # the items, once prepared
+    observed: ObservedCodes  # the items, once prepared
     subtasks: dict[str, Answers]
     codings: dict[str, Coding]
-    held: dict[str, KnownCategories]
-    listed: frozenset[str]  # the items whose codes the spec lists
+    known: dict[str, KnownCategories]
+    with_codes: frozenset[str]  # the items whose codes the spec lists
     families: dict[str, FamilyName]
     dimensions: tuple[Dimension, ...]
     dimensions_of: dict[str, tuple[str, ...]]
@@ -62,13 +62,13 @@ class Read:
     terms: tuple[Term, ...]
     design: tuple[DesignRow, ...]
     facets: tuple[Column, ...]
-    of_groups: tuple[Column, ...]
+    group_columns: tuple[Column, ...]
     formula: Formula
     numbers: dict[str, Floats]  # the numeric covariates of each person
     notes: list[Note]
 
 
-def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
+def read_responses(spec: Spec, table: Table, for_model: bool = True) -> CodedTable:
     """Reads a table by a spec. A missing facet, group or covariate is refused only `for_model`."""
     # The items, and the role of each other column.
     rows, item_columns = roles.rows_and_items(spec, table)
@@ -152,7 +152,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> Read:
     )
     notes += _all_omitted(observed, coded, persons, row_counts > 0, rows)
     notes += _absent_rows(observed, coded, persons) if rows.item else []
-    return Read(
+    return CodedTable(
         spec,
         rows,
         preparation,
@@ -218,14 +218,14 @@ def _absent_rows(
     return [Note("caution", words)]
 
 
-def counted_rows(read: Read) -> Flags:
+def counted_rows(read: CodedTable) -> Flags:
     """The rows of the persons who count, with their empty ones but none that `model` drops."""
     missing = {item: coding.missing for item, coding in read.codings.items()}
-    answered = answered_rows(read.seen.answers, missing, len(read.row_counts))
-    return np.asarray((read.weights > 0)[read.persons.of_row] & (read.present.rows | ~answered))
+    answered = answered_rows(read.observed.answers, missing, len(read.row_counts))
+    return np.asarray((read.weights > 0)[read.persons.of_row] & (read.included.rows | ~answered))
 
 
-def split(read: Read, by: str | None) -> Levels:
+def split(read: CodedTable, by: str | None) -> Levels:
     """The persons' levels of `by`, or a single level without it. Missing values make a level."""
     persons = read.persons
     if by is None:
