@@ -17,9 +17,9 @@ from irtlang.coding.persons.group_baselines import within_groups
 from irtlang.coding.persons.groups import group_of, learn_groups, person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.persons.principal_components import covariate_matrix, with_components
+from irtlang.coding.reading import CodedTable, read_responses
 from irtlang.coding.responses.answers import response_matrix
 from irtlang.coding.responses.known_categories import about_last_steps, refuse_surplus_steps
-from irtlang.coding.responses.reading import CodedTable, read_responses
 from irtlang.coding.schema import Column, Components, Groups, Item, Note, Schema
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal

@@ -19,9 +19,9 @@ from irtlang.analyses.classical.statistics import TIE, Analysis, Responses, anal
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.coding import names
 from irtlang.coding.persons.sample_design import design_of
+from irtlang.coding.reading import CodedTable, read_responses, split
 from irtlang.coding.responses.codes import unanswered
 from irtlang.coding.responses.not_reached import NOT_GIVEN
-from irtlang.coding.responses.reading import CodedTable, read_responses, split
 from irtlang.coding.schema import Note
 from irtlang.coding.validation.redundant_items import dependent_items
 from irtlang.data.reading import read_table

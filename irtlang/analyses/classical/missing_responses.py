@@ -11,10 +11,10 @@ import pandas as pd
 from irtlang.analyses.classical.result import MissingResponses, stacked
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.reading import counted_rows, read_responses, split
 from irtlang.coding.responses.answers import Answers
 from irtlang.coding.responses.codes import unanswered
 from irtlang.coding.responses.not_reached import NOT_GIVEN
-from irtlang.coding.responses.reading import counted_rows, read_responses, split
 from irtlang.coding.schema import Coding
 from irtlang.data.reading import read_table
 from irtlang.data.writing import as_frame

@@ -13,8 +13,8 @@ from irtlang.analyses.classical.discrimination import discrimination
 from irtlang.analyses.classical.statistics import Responses, item_rests
 from irtlang.coding import columns
 from irtlang.coding.encoding import Encoded
+from irtlang.coding.reading import CodedTable, counted_rows
 from irtlang.coding.responses.answers import BLANK, Answers, response_matrix
-from irtlang.coding.responses.reading import CodedTable, counted_rows
 from irtlang.coding.schema import Coding, Dimension, Schema
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
 from irtlang.graph.design import SampleDesign

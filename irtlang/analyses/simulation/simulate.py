@@ -17,8 +17,8 @@ from irtlang import text
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.simulation import design, discrete, raw_codes
 from irtlang.coding.encoding import Encoded, encode
+from irtlang.coding.reading import read_responses
 from irtlang.coding.responses.categories import MOST_CATEGORIES
-from irtlang.coding.responses.reading import read_responses
 from irtlang.coding.schema import Schema
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
