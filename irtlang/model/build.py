@@ -33,9 +33,9 @@ from irtlang.model.identification.collinearity import refuse_collinear
 from irtlang.model.identification.design_checks import Identification
 from irtlang.model.identification.explaining import refuse_untested
 from irtlang.model.identification.sparsity import check_responses_per_location
-from irtlang.model.identification.symmetries import Design
+from irtlang.model.identification.symmetries import Symmetries
 from irtlang.model.not_estimable import absent_parameters
-from irtlang.model.reporting_scale import Plan, plan_scales
+from irtlang.model.reporting_scale import ScalePlan, plan_scales
 from irtlang.model.schema_from_data import learn_schema
 from irtlang.spec.values import Spec
 
@@ -57,7 +57,7 @@ class Bound:
     restrictions: tuple[str, ...]
     freed: tuple[Equation, ...]  # the default constraints that are not in use
     anchors: tuple[Anchors, ...] = ()
-    scales: tuple[Plan, ...] = ()
+    scales: tuple[ScalePlan, ...] = ()
     search: misfit_search.MisfitSearch | None = None
     design: SampleDesign | None = None  # of the `sample`; None for independent persons
 
@@ -89,7 +89,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
     check_design(spec.design, schema, encoded.cells)
     if schema.kind == "irt":
         model = predictors(schema, encoded.cells, encoded.steps)
-        design = Design(model, sample)
+        design = Symmetries(model, sample)
         cells = encoded.cells, encoded.steps
         anchored = [value for file in learned.anchors for value in file.values]
         constrained = constrain(learned.spec, schema, model, cells, design, anchored)

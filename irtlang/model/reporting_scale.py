@@ -21,7 +21,7 @@ from irtlang.spec.values import Spec, Word
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ScalePlan:
     """A dimension's scale. With `groups`, the fit sets the line that gives them its `standard`."""
 
     scale: Scale
@@ -32,7 +32,7 @@ class Plan:
 
 def plan_scales(
     spec: Spec, schema: Schema, anchors: Sequence[Anchors], graph: ModelGraph
-) -> tuple[tuple[Plan, ...], list[Note]]:
+) -> tuple[tuple[ScalePlan, ...], list[Note]]:
     """The plan of each dimension that has a reporting scale, with notes on where it comes from."""
     for statement, testlet in itertools.product(spec.scales, schema.dimensions):
         if testlet.nested and _is_for(statement, testlet.name):
@@ -45,9 +45,9 @@ def plan_scales(
             )
     if not (spec.scales or any(file.scales for file in anchors)):
         return (), []
-    planned: dict[str, tuple[Plan, str, str]] = {}
+    planned: dict[str, tuple[ScalePlan, str, str]] = {}
     for tied in tied_dimensions(spec, schema, graph, anchors):
-        planned |= _together(tied, spec, schema, anchors)
+        planned |= _plan_tied(tied, spec, schema, anchors)
     plans, notes = [], list[Note]()
     for name in (x.name for x in schema.dimensions if x.name in planned):
         plan, how, warning = planned[name]
@@ -61,16 +61,16 @@ def plan_scales(
     return tuple(plans), notes
 
 
-def require_roles(schema: Schema, plans: Sequence[Plan]) -> None:
+def require_roles(schema: Schema, plans: Sequence[ScalePlan]) -> None:
     """Refuses to set a scale while a facet's role is unstated, since mean and SD depend on it."""
     for name, plan in itertools.product(facets.unstated(schema), plans):
         if plan.groups:
             raise facets.unstated_role(name, "the reporting scale depends", plan.span)
 
 
-def _together(
+def _plan_tied(
     tied: Sequence[str], spec: Spec, schema: Schema, anchors: Sequence[Anchors]
-) -> dict[str, tuple[Plan, str, str]]:
+) -> dict[str, tuple[ScalePlan, str, str]]:
     """Plans tied dimensions: they take the line of one of them, unless each is given its own."""
     general = [statement for statement in spec.scales if statement.dimension is None]
     specific = {name: [s for s in spec.scales if _is_for(s, name)] for name in tied}
@@ -81,17 +81,19 @@ def _together(
         if any(s.sd or s.slope for s in specific[name])
         or (not renewed and any(_inherited(name, schema, anchors)))
     ]
-    anchored = [name for name in tied if any(_held(name, schema, file) for file in anchors)]
+    anchored = [
+        name for name in tied if any(_anchored_items(name, schema, file) for file in anchors)
+    ]
     is_given = any(statement.slope for statement in general)
     leaders = settled or (anchored[:1] if is_given else []) or tied[:1]
     planned = {}
     for name in leaders:
-        if outcome := _planned(name, stated := [*general, *specific[name]], schema, anchors):
+        if outcome := _plan(name, stated := [*general, *specific[name]], schema, anchors):
             plan, how, warning = outcome
             planned[name] = replace(plan, scale=_with_levels(plan.scale, stated)), how, warning
     if not planned:
         for name in tied:  # which refuses levels without a line
-            _planned(name, specific[name], schema, anchors)
+            _plan(name, specific[name], schema, anchors)
         return {}
     leader, (line, _, _) = next(iter(planned.items()))
     for name in (name for name in tied if name != leader):
@@ -112,9 +114,9 @@ def _is_for(statement: values.Scale, dimension: str) -> bool:
     return bool(statement.dimension and text.matches(statement.dimension.text, [dimension]))
 
 
-def _planned(
+def _plan(
     name: str, stated: Sequence[values.Scale], schema: Schema, anchors: Sequence[Anchors]
-) -> tuple[Plan, str, str] | None:
+) -> tuple[ScalePlan, str, str] | None:
     """One dimension's plan, how it comes about, and a warning if it cannot show trends."""
     setting = next((s for s in reversed(stated) if s.sd or s.slope), None)
     inherited = dict(_inherited(name, schema, anchors))
@@ -123,10 +125,10 @@ def _planned(
         scale = Scale(name, setting.intercept or 0.0, setting.slope)
         differs = earlier is not None and not _is_same(scale, earlier)
         warning = f"is not that of {source}, so the points of the two cannot be compared" * differs
-        if anchors and not any(_held(name, schema, file) for file in anchors):
+        if anchors and not any(_anchored_items(name, schema, file) for file in anchors):
             warning = "rests on no anchor, so its points are not those of the earlier result"
         scale = earlier if earlier and not differs else scale
-        return Plan(scale), f"is given: {formula(scale)}", warning
+        return ScalePlan(scale), f"is given: {formula(scale)}", warning
     if earlier and not (setting and setting.anew):
         if rivals := [other for s, other in inherited.items() if not _is_same(s, earlier)]:
             raise refusal(
@@ -143,7 +145,11 @@ def _planned(
                 setting.span,
                 "leave `mean` and `sd` out to stay on it, or add `anew` to start another",
             )
-        return Plan(earlier), f"is that of {source}, and is not set again: {formula(earlier)}", ""
+        return (
+            ScalePlan(earlier),
+            f"is that of {source}, and is not set again: {formula(earlier)}",
+            "",
+        )
     if setting is None:
         if stated:
             message = f"nothing says what the scale of `{name}` is, and no anchor brings one"
@@ -160,7 +166,7 @@ def _planned(
         "`intercept` and `slope`"
     ) * bool(anchors)
     scale = Scale(name, math.nan, math.nan, standard=standard)
-    return Plan(scale, groups, setting.span), f"{how}{standard[1]:g}", warning
+    return ScalePlan(scale, groups, setting.span), f"{how}{standard[1]:g}", warning
 
 
 def _inherited(
@@ -168,7 +174,7 @@ def _inherited(
 ) -> Iterator[tuple[Scale, str]]:
     """The scales of the dimensions that this one's anchor items measured, and their files."""
     for file in anchors:
-        anchored = _held(name, schema, file)
+        anchored = _anchored_items(name, schema, file)
         if not anchored and any(p.owner for p, _ in file.values):
             continue
         items = file.earlier.items if file.earlier else ()
@@ -180,7 +186,7 @@ def _inherited(
         yield from ((replace(scale, dimension=name), f"`{file.name}`") for scale in named or scales)
 
 
-def _held(name: str, schema: Schema, anchors: Anchors) -> set[str]:
+def _anchored_items(name: str, schema: Schema, anchors: Anchors) -> set[str]:
     """The dimension's items that these anchors hold, with folded names."""
     members = {item.name for item in schema.items if name in item.dimensions}
     return {text.folded(p.owner) for p, _ in anchors.values if p.owner in members}

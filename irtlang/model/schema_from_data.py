@@ -84,7 +84,7 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
     ]
     notes += about_last_steps(read.known, coded)
     notes += [note for file in anchors for note in file.notes]
-    pinned = statements.pinning(spec, schema)
+    pinned = statements.constrained_patterns(spec, schema)
     pinned += [p for file in anchors for p, _ in file.values]
     schema = estimable.settle_categories(
         schema, cells, cell_counts, Stated(pinned, read.known, read.with_codes), span_of(spec.model)

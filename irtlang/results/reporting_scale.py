@@ -14,7 +14,7 @@ from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, membership
 from irtlang.graph.model import LatentSpace
 from irtlang.graph.sample import Sample
-from irtlang.model.reporting_scale import Plan
+from irtlang.model.reporting_scale import ScalePlan
 
 
 def group_moments(
@@ -36,7 +36,7 @@ def group_moments(
     return means, variances + average @ (by_person - means[sample.group]) ** 2
 
 
-def settled_scale(plan: Plan, schema: Schema, moments: tuple[Floats, Floats]) -> Scale:
+def settled_scale(plan: ScalePlan, schema: Schema, moments: tuple[Floats, Floats]) -> Scale:
     """The scale with its intercept and slope, which may follow from the groups' `moments`."""
     if not plan.groups:
         return plan.scale

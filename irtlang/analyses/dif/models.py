@@ -27,7 +27,7 @@ from irtlang.graph.sample import Sample
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.constraints.extension import Extension
 from irtlang.model.design import Predictors
-from irtlang.model.identification.symmetries import Design, slope_design
+from irtlang.model.identification.symmetries import Symmetries, slope_design
 
 MIN_FOR_COVARIANCE = 50  # persons for each dimension, from which a level has its own covariance
 MIN_FOR_SLOPES = 100  # persons
@@ -220,7 +220,7 @@ def _redundant_shifts(graph: ModelGraph, sample: Sample, d: int, shifts: Ints) -
 
 def _check_link(grouped: GroupedModel, graph: ModelGraph, sample: Sample, other_cause: str) -> None:
     """Refuses levels whose difference in ability the responses do not determine."""
-    design = Design(Predictors(graph.parameters, graph.cells, graph.latent), sample)
+    design = Symmetries(Predictors(graph.parameters, graph.cells, graph.latent), sample)
     null = design.null_space(graph.constraints, slopes_alike=True)
     if np.ptp(null[graph.latent.mean_index[:, 0]], axis=0).max(initial=0) > 1e-6:
         raise refusal(

@@ -21,7 +21,7 @@ from irtlang.model.constraints.references import Finder, Pattern
 from irtlang.model.constraints.statements import Restrictions
 from irtlang.model.design import Predictors
 from irtlang.model.group_parameters import SHARING
-from irtlang.model.identification.symmetries import Design
+from irtlang.model.identification.symmetries import Symmetries
 from irtlang.spec.values import Spec
 
 _MOST_QUOTED = 20
@@ -56,7 +56,7 @@ def constrain(
     schema: Schema,
     model: Predictors,
     cells: tuple[Sequence[Cell], Sequence[Steps]],
-    design: Design,
+    design: Symmetries,
     anchors: Sequence[tuple[Pattern, float]],
 ) -> Constrained:
     """The graph of an item response model under the stated and the default constraints."""
@@ -109,7 +109,7 @@ def constrain(
     return Constrained(graph, statuses, notes, tuple(written), freed)
 
 
-def still_needed(default: Defaults, restrictions: Restrictions, design: Design) -> Defaults:
+def still_needed(default: Defaults, restrictions: Restrictions, design: Symmetries) -> Defaults:
     """The defaults without those whose work the stated equations already do."""
     if not (stated := restrictions.equations):
         return default
@@ -133,7 +133,7 @@ def still_needed(default: Defaults, restrictions: Restrictions, design: Design) 
 
 
 def _units_needed(
-    units: list[Equation], restrictions: Restrictions, design: Design
+    units: list[Equation], restrictions: Restrictions, design: Symmetries
 ) -> list[Equation]:
     """The default units that the stated slopes and variances leave something to set.
 
@@ -169,7 +169,7 @@ def _binding_locations(
     stated: list[Equation],
     default: Defaults,
     active: list[Equation],
-    design: Design,
+    design: Symmetries,
 ) -> list[Equation]:
     """The equations that restrict the model, where others only choose an origin."""
     model, in_use = design.model, set(map(id, active))

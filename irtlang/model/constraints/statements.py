@@ -42,7 +42,7 @@ class Restrictions:
     correlations: frozenset[int]
 
 
-def pinning(spec: Spec, schema: Schema) -> list[Pattern]:
+def constrained_patterns(spec: Spec, schema: Schema) -> list[Pattern]:
     """The patterns of `fix`, `equal` and `prior`, which keep a parameter finite."""
     references = [(r, fix) for fix in spec.fixes for _, r in fix.terms]
     references += [(r, equal) for equal in spec.equals for r in equal.parameters]  # type: ignore[misc]

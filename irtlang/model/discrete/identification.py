@@ -25,7 +25,7 @@ from irtlang.model.design import Predictors
 from irtlang.model.discrete.design import classes_as_groups
 from irtlang.model.identification.collinearity import centred
 from irtlang.model.identification.design_checks import Identification
-from irtlang.model.identification.symmetries import Design
+from irtlang.model.identification.symmetries import Symmetries
 from irtlang.spec.values import WITH_TRAIT, Spec, span_of
 
 _MOST_PATTERNS, _MOST_DERIVATIVES = 1024, 2_000_000
@@ -179,7 +179,7 @@ def _forms(encoded: Encoded, sample: Sample) -> list[_Form]:
     ]
 
 
-def mixture_design(schema: Schema, model: Predictors, encoded: Encoded) -> Design:
+def mixture_design(schema: Schema, model: Predictors, encoded: Encoded) -> Symmetries:
     """The design of a mixture, as if the persons were seen once in each class, as a group."""
     everyone, count = encoded.everyone, schema.n_classes
     counting = np.flatnonzero((everyone.weights > 0) & (everyone.lengths > 0))
@@ -187,7 +187,7 @@ def mixture_design(schema: Schema, model: Predictors, encoded: Encoded) -> Desig
     group = np.repeat(np.arange(count), len(subsample))
     responses = sparse.csr_array(sparse.block_diag([subsample.responses] * count))
     no_covariates = np.zeros((len(group), 0))
-    return Design(
+    return Symmetries(
         model, Sample(responses, subsample.width, np.ones(len(group)), group, count, no_covariates)
     )
 

@@ -20,7 +20,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.model.identification.collinearity import dependent_within
 from irtlang.model.identification.explaining import moved_by, refuse_untouched, unset_scale
-from irtlang.model.identification.symmetries import Design
+from irtlang.model.identification.symmetries import Symmetries
 from irtlang.spec.values import Spec, Written, span_of
 from irtlang.text import folded
 
@@ -35,7 +35,7 @@ class Identification:
     schema: Schema
     graph: ModelGraph
     cells: Sequence[Cell]
-    design: Design
+    design: Symmetries
 
     def check(self) -> None:
         """Runs all the checks but that of the groups' sizes."""

@@ -16,7 +16,7 @@ from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key
 from irtlang.graph.sample import Sample
-from irtlang.model.identification.symmetries import Design, slope_design
+from irtlang.model.identification.symmetries import Symmetries, slope_design
 from irtlang.spec.values import Spec, span_of
 
 
@@ -119,7 +119,7 @@ def _untested(spec: Spec, skills: Sequence[str], group: str | None) -> Refusal:
 
 
 def unset_scale(
-    spec: Spec, schema: Schema, graph: ModelGraph, design: Design, changes: Floats
+    spec: Spec, schema: Schema, graph: ModelGraph, design: Symmetries, changes: Floats
 ) -> Refusal:
     """The refusal for `changes` (parameters, nullity) of the scale that no data could show."""
     if not (exact := design.keeping_variances(graph.constraints, changes)).size:

@@ -26,7 +26,7 @@ _COVARIATES_TRIED = 3
 
 
 @dataclass(frozen=True)
-class Design:
+class Symmetries:
     """A model, and who answered what. Each method gives a (parameters, nullity) basis.
 
     Its changes keep the `constraints`, and leave the `held` parameters where they are.
