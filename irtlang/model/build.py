@@ -88,11 +88,10 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
 
     check_design(spec.design, schema, encoded.cells)
     if schema.kind == "irt":
-        model = predictors(schema, encoded.cells, encoded.steps)
-        design = Symmetries(model, sample)
+        symmetries = Symmetries(predictors(schema, encoded.cells, encoded.steps), sample)
         cells = encoded.cells, encoded.steps
         anchored = [value for file in learned.anchors for value in file.values]
-        constrained = constrain(learned.spec, schema, model, cells, design, anchored)
+        constrained = constrain(learned.spec, schema, cells, symmetries, anchored)
     else:
         constrained = constraints.constrain(learned.spec, schema, encoded, learned.anchors)
     graph, notes = constrained.graph, [*learned.notes, *constrained.notes]
@@ -101,7 +100,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         if schema.diagnosis:
             refuse_untested(learned.spec, schema, graph, encoded.cells, sample)
     elif checked:
-        identification = Identification(learned.spec, schema, graph, encoded.cells, design)
+        identification = Identification(learned.spec, schema, graph, encoded.cells, symmetries)
         table, first = encoded.persons.table, encoded.persons.first_row
         identification.check_group_sizes(
             lambda g: table.place(first[np.argmax(everyone.group == g)])

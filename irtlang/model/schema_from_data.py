@@ -30,6 +30,7 @@ from irtlang.model.anchors import mapping
 from irtlang.model.anchors.reading import Anchors, read_anchors, with_effects
 from irtlang.model.constraints import statements
 from irtlang.model.discrete import q_matrix
+from irtlang.model.discrete.design import with_latent_states
 from irtlang.model.estimable import Stated
 from irtlang.spec.values import Spec, span_of
 
@@ -55,6 +56,7 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
 
     # The levels of the columns, and those in which items have parameters of their own.
     schema, reduced = _initial_schema(read, calibrating)
+    schema = with_latent_states(spec, schema)
     anchors = names.each(lambda file: read_anchors(schema, file, not spec.constraint), spec.anchors)
     schema, anchors = _with_own_levels(spec, schema, anchors, persons, calibrating)
     schema = with_effects(schema, anchors)
@@ -82,8 +84,6 @@ def learn_schema(spec: Spec, table: Table) -> Learned:
         mapping.usable(file, schema, cells, cell_counts, read.known, read.with_codes)
         for file in anchors
     ]
-    notes += about_last_steps(read.known, coded)
-    notes += [note for file in anchors for note in file.notes]
     pinned = statements.constrained_patterns(spec, schema)
     pinned += [p for file in anchors for p, _ in file.values]
     schema = estimable.settle_categories(

@@ -308,7 +308,7 @@ def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
 def _anchor(schema: Schema, reference: Reference, item: str | None, origin: str) -> Pattern:
     """The pattern of an anchor. A slope named with its dimension suits a model with only one."""
     result = replace(pattern(schema, reference), origin=origin, owner=item)
-    is_nominal = any(own.name == item and own.family == "nominal" for own in schema.items)
+    is_nominal = any(x.name == item and x.family == "nominal" for x in schema.items)
     if result.kind == "slope" and len(schema.dimensions) == 1 and not is_nominal:
         return replace(result, levels=result.levels[:1])
     return result

@@ -19,7 +19,6 @@ from irtlang.model.constraints import defaults, statements
 from irtlang.model.constraints.equations import Equation, solve
 from irtlang.model.constraints.references import Finder, Pattern
 from irtlang.model.constraints.statements import Restrictions
-from irtlang.model.design import Predictors
 from irtlang.model.group_parameters import SHARING
 from irtlang.model.identification.symmetries import Symmetries
 from irtlang.spec.values import Spec
@@ -54,12 +53,12 @@ class Defaults:
 def constrain(
     spec: Spec,
     schema: Schema,
-    model: Predictors,
     cells: tuple[Sequence[Cell], Sequence[Steps]],
-    design: Symmetries,
+    symmetries: Symmetries,
     anchors: Sequence[tuple[Pattern, float]],
 ) -> Constrained:
     """The graph of an item response model under the stated and the default constraints."""
+    model = symmetries.model
     parameters, finder = model.parameters, Finder(model.parameters)
     check_size(spec, parameters)
     stated = statements.restrictions(spec, schema, finder, anchors)
@@ -68,7 +67,7 @@ def constrain(
     means, units = defaults.population_rules(schema, model, kind)
     origins = defaults.location_sums(schema, model, cells[0], kind) + means
     default = Defaults(defaults.step_sums(schema, model, *cells), origins, units)
-    needed = still_needed(default, stated, design)
+    needed = still_needed(default, stated, symmetries)
     in_force = default if spec.constraint else needed
     active = [eq for eq in in_force.every if lifted.isdisjoint(eq.weights)]
 
@@ -94,7 +93,7 @@ def constrain(
     )
     replaced = [eq for eq in units if eq not in needed.units]
     binding = _binding_scales(parameters, stated.equations, replaced, active)
-    binding += _binding_locations(schema, stated.equations, default, active, design)
+    binding += _binding_locations(schema, stated.equations, default, active, symmetries)
     binding = [eq for eq in binding if eq.rule != SHARING]  # the schema holds those
     sentences = [
         *_about_defaults(default, freed, lifted),
@@ -109,18 +108,18 @@ def constrain(
     return Constrained(graph, statuses, notes, tuple(written), freed)
 
 
-def still_needed(default: Defaults, restrictions: Restrictions, design: Symmetries) -> Defaults:
+def still_needed(default: Defaults, restrictions: Restrictions, symmetries: Symmetries) -> Defaults:
     """The defaults without those whose work the stated equations already do."""
     if not (stated := restrictions.equations):
         return default
-    model, origins = design.model, default.origins
+    model, origins = symmetries.model, default.origins
     pinned = {i for eq in stated if len(eq.weights) == 1 for i in eq.weights}
     defining = [eq for eq in origins if eq.defining and not pinned.issuperset(eq.weights)]
     alone = solve(model.parameters, stated + default.steps + defining).constraints
     if any(_is_additive(eq, model.parameters) for eq in stated):
         unstated = solve(model.parameters, default.steps + defining).constraints
         before, after = (
-            _needed(origins, design.null_space(c, slopes_alike=True)) for c in (unstated, alone)
+            _needed(origins, symmetries.null_space(c, slopes_alike=True)) for c in (unstated, alone)
         )
         eased = {origins[i].rule for i in before - after}
         origins = [
@@ -129,17 +128,17 @@ def still_needed(default: Defaults, restrictions: Restrictions, design: Symmetri
             if i in after
             or not (pinned.issuperset(eq.weights) or (eq.rule in eased and not eq.defining))
         ]
-    return Defaults(default.steps, origins, _units_needed(default.units, restrictions, design))
+    return Defaults(default.steps, origins, _units_needed(default.units, restrictions, symmetries))
 
 
 def _units_needed(
-    units: list[Equation], restrictions: Restrictions, design: Symmetries
+    units: list[Equation], restrictions: Restrictions, symmetries: Symmetries
 ) -> list[Equation]:
     """The default units that the stated slopes and variances leave something to set.
 
     A covariance of 0.3 is meant as a restriction in those units, and so takes the place of none.
     """
-    parameters, correlations = design.model.parameters, restrictions.correlations
+    parameters, correlations = symmetries.model.parameters, restrictions.correlations
 
     def counts(eq: Equation) -> bool:
         if parameters[first := min(eq.weights)].role == "covariance":
@@ -149,7 +148,7 @@ def _units_needed(
     if not (units and (stated := list(filter(counts, restrictions.equations)))):
         return units
     alone = replace(solve(parameters, stated).constraints, correlations=correlations)
-    return [units[k] for k in sorted(_needed(units, design.scale_null_space(alone)))]
+    return [units[k] for k in sorted(_needed(units, symmetries.scale_null_space(alone)))]
 
 
 def _binding_scales(
@@ -169,19 +168,19 @@ def _binding_locations(
     stated: list[Equation],
     default: Defaults,
     active: list[Equation],
-    design: Symmetries,
+    symmetries: Symmetries,
 ) -> list[Equation]:
     """The equations that restrict the model, where others only choose an origin."""
-    model, in_use = design.model, set(map(id, active))
+    model, in_use = symmetries.model, set(map(id, active))
     additive = [eq for eq in stated if _is_additive(eq, model.parameters)]
     if not additive and _has_intercept(schema):
         return []
     origins = [eq for eq in default.origins if id(eq) in in_use]
     unstated = solve(model.parameters, default.steps).constraints
     left = solve(model.parameters, default.steps + additive + origins).constraints.free
-    if len(unstated.free) - len(left) <= design.null_space(unstated).shape[1]:
+    if len(unstated.free) - len(left) <= symmetries.null_space(unstated).shape[1]:
         return []
-    needed = _needed(additive + origins, design.null_space(unstated, slopes_alike=True))
+    needed = _needed(additive + origins, symmetries.null_space(unstated, slopes_alike=True))
     # Sums in two directions always hold one that follows from the rest.
     spare = [eq for i, eq in enumerate(origins, len(additive)) if i not in needed]
     return additive + [eq for eq in spare if " over " not in eq.rule]

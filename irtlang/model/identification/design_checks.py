@@ -35,11 +35,11 @@ class Identification:
     schema: Schema
     graph: ModelGraph
     cells: Sequence[Cell]
-    design: Symmetries
+    symmetries: Symmetries
 
     def check(self) -> None:
         """Runs all the checks but that of the groups' sizes."""
-        refuse_two_spellings(self.schema, self.cells, self.design.sample.responses)
+        refuse_two_spellings(self.schema, self.cells, self.symmetries.sample.responses)
         self._check_dimensions()
         self.check_scale()
         self._check_extreme_groups()
@@ -50,14 +50,14 @@ class Identification:
     def check_scale(self) -> None:
         """Refuses undetermined parameters. A stated prior determines one that some data touch."""
         graph, stated = self.graph, {folded(p.parameter.kind[0]) for p in self.spec.priors}
-        refuse_untouched(self.spec, graph, self.design.sample)
+        refuse_untouched(self.spec, graph, self.symmetries.sample)
         with_prior = [p.parameter for p in graph.priors]
         with_prior = [i for i in with_prior if graph.roles[i] != "slope" or "slope" in stated]
-        if not (changes := self.design.undetermined(graph.constraints, with_prior)).size:
+        if not (changes := self.symmetries.undetermined(graph.constraints, with_prior)).size:
             return
         if np.isin(graph.roles[changes.any(axis=1)], ADDITIVE).any():
             raise self._confounded(np.flatnonzero(moved_by(changes)))
-        raise unset_scale(self.spec, self.schema, graph, self.design, changes)
+        raise unset_scale(self.spec, self.schema, graph, self.symmetries, changes)
 
     def _check_dimensions(self) -> None:
         for d in np.flatnonzero(~self.graph.cells.loads.any(axis=0)).tolist():
@@ -71,7 +71,7 @@ class Identification:
 
     def check_group_sizes(self, place: Callable[[int], str]) -> None:
         """Refuses a group too small for its variance. `place` tells where one first occurs."""
-        graph, sample, groups = self.graph, self.design.sample, self.schema.groups
+        graph, sample, groups = self.graph, self.symmetries.sample, self.schema.groups
         weights = sample.weights if self.schema.rows.frequencies else None
         sizes = np.bincount(sample.group, weights, sample.n_groups)
         depends = graph.constraints.matrix[np.einsum("gdd->gd", graph.latent.factor_index).ravel()]
@@ -98,7 +98,7 @@ class Identification:
 
     def _check_extreme_groups(self) -> None:
         """Refuses a group in which everyone has full or no marks: its mean is infinite."""
-        graph, sample, tally = self.graph, self.design.sample, self.design.sample.tally
+        graph, sample, tally = self.graph, self.symmetries.sample, self.symmetries.sample.tally
         if sample.n_groups == 1 or graph.priors or self.spec.equals:
             return
         top = graph.cells.n_categories[tally.cell] - 1
@@ -118,7 +118,7 @@ class Identification:
 
     def links(self) -> list[Note]:
         """Cautions on what holds the items together: few persons, or only an assumption."""
-        n_persons, n_items = self.design.sample.responses.shape[0], len(self.schema.items)
+        n_persons, n_items = self.symmetries.sample.responses.shape[0], len(self.schema.items)
         notes = []
         is_estimated = any(self.graph.parameters[i].item for i in self.graph.constraints.free)
         if is_estimated and n_items > 3 * n_persons and n_persons < 100:
@@ -190,7 +190,7 @@ class Identification:
 
     def _linked(self, of_cell: Ints, count: int) -> Ints:
         """A label for each of `count` things, shared by those that persons join."""
-        responses = self.design.sample.responses
+        responses = self.symmetries.sample.responses
         for rows in (responses[:: 1 + responses.shape[0] // 5000], responses):
             first = np.repeat(rows.indices[rows.indptr[:-1]], np.diff(rows.indptr))
             label = components(count, of_cell[first], of_cell[rows.indices])
@@ -215,7 +215,7 @@ class Identification:
 
     def _check_covariate_links(self) -> None:
         """Refuses a covariate that only tells who took which of the unlinked sets of items."""
-        spec, sample = self.spec, self.design.sample
+        spec, sample = self.spec, self.symmetries.sample
         is_tied = spec.equals or spec.priors or any(fix.terms[1:] for fix in spec.fixes)
         has_items = any(term.kind == "item" for term in self.schema.terms)
         if not self.schema.covariates or is_tied or not has_items or not self._unlinked:
@@ -255,11 +255,11 @@ class Identification:
 
     def _confounded(self, involved: Ints) -> Refusal:
         """The refusal for locations and means that can move together."""
-        spec, tally = self.spec, self.design.sample.tally
+        spec, tally = self.spec, self.symmetries.sample.tally
         by_kind: dict[str, list[int]] = {}
         for i in involved:
             by_kind.setdefault(self.graph.parameters[i].key.kind, []).append(i)
-        n_items, n_groups = len(self.schema.items), self.design.sample.n_groups
+        n_items, n_groups = len(self.schema.items), self.symmetries.sample.n_groups
         label = components(n_items + n_groups, self._item_of[tally.cell], n_items + tally.group)
         sets = self._item_sets(label)
         if "mean" in by_kind and len(sets) > 1:
@@ -309,7 +309,7 @@ class Identification:
         )
 
     def _check_degrees_of_freedom(self) -> None:
-        graph, sample = self.graph, self.design.sample
+        graph, sample = self.graph, self.symmetries.sample
         free = np.setdiff1d(graph.constraints.free, [prior.parameter for prior in graph.priors])
         if len(graph.cells) <= 20 and not sample.covariates.shape[1]:
             patterns = sample.n_groups * (math.prod(graph.cells.n_categories.tolist()) - 1)

@@ -119,10 +119,10 @@ def _untested(spec: Spec, skills: Sequence[str], group: str | None) -> Refusal:
 
 
 def unset_scale(
-    spec: Spec, schema: Schema, graph: ModelGraph, design: Symmetries, changes: Floats
+    spec: Spec, schema: Schema, graph: ModelGraph, symmetries: Symmetries, changes: Floats
 ) -> Refusal:
     """The refusal for `changes` (parameters, nullity) of the scale that no data could show."""
-    if not (exact := design.keeping_variances(graph.constraints, changes)).size:
+    if not (exact := symmetries.keeping_variances(graph.constraints, changes)).size:
         return _too_few_items(spec, schema, graph, moved_by(changes))
     variances = exact[graph.roles == "variance"]
     turns = exact @ null_space(variances.T @ variances)

@@ -27,9 +27,10 @@ _COVARIATES_TRIED = 3
 
 @dataclass(frozen=True)
 class Symmetries:
-    """A model, and who answered what. Each method gives a (parameters, nullity) basis.
+    """The changes that a model and who answered what leave undetermined.
 
-    Its changes keep the `constraints`, and leave the `held` parameters where they are.
+    Each method gives a (parameters, nullity) basis. Its changes keep the `constraints`, and leave
+    the `fixed` parameters where they are.
     """
 
     model: Predictors
