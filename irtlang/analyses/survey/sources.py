@@ -188,7 +188,7 @@ def _levels(persons: Persons, name: str, fit: Fit | None) -> Levels:
             if text.folded(fitted.name) == text.folded(name):
                 column = Column(name, fitted.missing, fitted.recode)
     levels = weights.levels_of(persons, column)
-    column_contents.refuse_as_levels(name, levels.labels, np.bincount(levels.index), None)
+    column_contents.refuse_as_levels(name, levels, None)
     return levels
 
 

@@ -283,7 +283,7 @@ def _item_versions(b: _Builder, cell: Cell, mastery: Flags, rising: list[tuple[i
     ordered = sorted(patterns, key=lambda mastered: (len(mastered), mastered))
 
     def parameter(kind: str, *levels: str) -> int:
-        return b.add(role, Key(kind, (item.name, *levels), cell.own_level), item.name)
+        return b.add(role, Key(kind, (item.name, *levels), cell.own), item.name)
 
     def version(mastered: tuple[int, ...]) -> int:
         weights = rule.predictor(item.skills, mastered, ordered).items()
