@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,6 +69,12 @@ class Bound:
     def has_sampling_weights(self) -> bool:
         """Whether the weights are sampling weights, and not all equal."""
         return not self.schema.rows.frequencies and bool(np.ptp(self.sample.weights) > 1e-12)
+
+    def without_table(self) -> Bound:
+        """A copy to send to a cluster, which lacks the ids and all other columns of the file."""
+        persons = self.encoded.persons
+        persons = replace(persons, table=replace(persons.table, cells={}))
+        return replace(self, encoded=replace(self.encoded, persons=persons))
 
 
 def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
