@@ -1,6 +1,8 @@
 """A cluster gives the results of one machine."""
 
 import os
+import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -68,6 +70,41 @@ def test_workers_take_independent_fits(client, data, statements, backend):
         fit = irtlang.fit(RASCH + statements, data, backend=backend, progress=steps.append)
     assert SIDE_BY_SIDE in steps
     assert_as_alone(fit, RASCH + statements, data, backend)
+
+
+@pytest.fixture
+def sent(client, monkeypatch):
+    """The bytes of the tasks that the client submits."""
+    tasks, submit = [], client.submit
+
+    def recorded(function, *inputs, **options):
+        tasks.append(pickle.dumps(function))
+        return submit(function, *inputs, **options)
+
+    monkeypatch.setattr(client, "submit", recorded)
+    return tasks
+
+
+def test_workers_take_the_columns_of_a_dif_study_and_get_no_ids(client, data, sent):
+    data = data.assign(id=[f"pupil{k}" for k in data.index], half=data["school"] % 2)
+    data.loc[:30, "half"] = None  # this column's model is bound anew
+    study, steps = partial(irtlang.dif, RASCH + "id id;", data, ["g", "half"]), []
+    with irtlang.machines(client):
+        shared = study(progress=steps.append)
+    assert SIDE_BY_SIDE in steps and sent and not any(b"pupil" in task for task in sent)
+    alone = study()
+    pd.testing.assert_frame_equal(shared.items, alone.items, atol=1e-5)
+    pd.testing.assert_frame_equal(shared.models, alone.models, atol=1e-5)
+
+
+def test_workers_take_numbers_of_classes_and_their_bootstrap(client, data, sent):
+    data = data.assign(id=[f"pupil{k}" for k in data.index])
+    spec, steps = RASCH + "id id; classes 1 to 2 ! bootstrap=19; estimate ! starts=2;", []
+    with irtlang.machines(client):
+        shared = irtlang.fit(spec, data, progress=steps.append)
+    assert steps.count(SIDE_BY_SIDE) == 1 and "2 classes, 19 finished on the cluster" in steps
+    assert sent and not any(b"pupil" in task for task in sent)
+    pd.testing.assert_frame_equal(shared.enumeration, irtlang.fit(spec, data).enumeration)
 
 
 def test_workers_read_the_files_of_a_data_set(client, data, tmp_path, monkeypatch):

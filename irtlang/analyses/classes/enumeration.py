@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from irtlang.backends import BackendName
+from irtlang.cluster.workers import side_by_side
 from irtlang.data.table import Table
 from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import Refusal, counted, refusal
+from irtlang.graph.sample import Sample
 from irtlang.model.build import Bound, bind
 from irtlang.results.discrete.tables import COLUMNS
 from irtlang.results.fit import Fit
@@ -38,30 +40,23 @@ def enumerate_classes(
     """The fit with the lowest BIC. A larger number that cannot be fitted has a note in its row."""
     rows, fits = [], dict[int, Fit]()
     previous: tuple[Bound, Maximum] | None = None
-    for count in range(classes.least, classes.most + 1):
+    for count, outcome in _maxima(spec, classes, table, fitter, say):
         row: dict[str, Any] = dict.fromkeys(COLUMNS["enumeration"]) | {"classes": count}
         rows.append(row)
-
-        def tell(words: str, count: int = count) -> None:
-            say(f"{counted(count, 'class', 'classes')}, {words}")
-
         smaller, previous = previous, None
-        try:
-            bound = bind(replace(spec, classes=replace(classes, least=count, most=count)), table)
-            if classes.bootstrap:
-                _refuse_untestable(bound, classes)
-            maximum = fitter.estimate(bound, fitter.backend, tell)
-        except Refusal as refused:
+        if isinstance(outcome, Refusal):
             if not fits:
-                raise
-            row["note"] = refused.diagnostics[0].message
+                raise outcome
+            row["note"] = outcome.diagnostics[0].message
             continue
+        bound, maximum = outcome
         if maximum.failure and fits:
             row["note"] = f"not converged: {maximum.failure}"
             continue
         fits[count], previous = fitter.conclude(bound, maximum, fitter.backend), (bound, maximum)
         row |= _enumeration_row(fits[count])
         if classes.bootstrap and smaller:
+            tell = _labelled(count, say)
             ratios = list(_bootstrap_ratios(smaller, bound, classes.bootstrap, fitter, tell))
             reached = sum(x >= smaller[1].deviance - maximum.deviance - 1e-6 for x in ratios)
             p = (1 + reached) / (1 + len(ratios)) if ratios else None
@@ -69,6 +64,40 @@ def enumerate_classes(
     best = min(fits, key=lambda count: fits[count].bic)
     rows = [row | {"chosen": row["classes"] == best} for row in rows]
     return replace(fits[best], summary=fits[best].summary | {"enumeration": rows})
+
+
+def _maxima(
+    spec: Spec, classes: Classes, table: Table, fitter: Fitter, say: Progress
+) -> Iterator[tuple[int, tuple[Bound, Maximum] | Refusal]]:
+    """Each number of classes, with its model and maximum or the reason why it has none."""
+    counts, bounds = range(classes.least, classes.most + 1), dict[int, Bound]()
+
+    def tasks() -> Iterator[tuple[int, Bound | Refusal]]:
+        for count in counts:
+            try:
+                fixed = replace(classes, least=count, most=count)
+                bounds[count] = bind(replace(spec, classes=fixed), table)
+                if classes.bootstrap:
+                    _refuse_untestable(bounds[count], classes)
+                yield count, bounds[count].without_table()
+            except Refusal as refused:
+                yield count, refused
+
+    def search(task: tuple[int, Bound | Refusal], report: Progress) -> Maximum | Refusal:
+        count, bound = task
+        if isinstance(bound, Refusal):
+            return bound
+        try:
+            return fitter.estimate(bound, fitter.backend, _labelled(count, report))
+        except Refusal as refused:
+            return refused
+
+    for count, maximum in zip(counts, side_by_side(search, tasks(), say)):
+        yield count, maximum if isinstance(maximum, Refusal) else (bounds[count], maximum)
+
+
+def _labelled(count: int, say: Progress) -> Progress:
+    return lambda words: say(f"{counted(count, 'class', 'classes')}, {words}")
 
 
 def _enumeration_row(fit: Fit) -> dict[str, Any]:
@@ -109,16 +138,24 @@ def _bootstrap_ratios(
         sample = sample.take(np.repeat(np.arange(len(sample)), sample.weights.astype(int)))
     settings = replace(null.spec.settings, stderr="none")
     rng = np.random.default_rng([settings.seed, larger.schema.n_classes])
-    for k in range(count):
-        say(f"bootstrap replicate {k + 1} of {count}")
-        states, u = draw_states(graph, point, sample.group, sample.covariates, rng)
-        responses = draw_responses(graph, point, states, u, sample.responses, rng)
-        drawn = replace(sample, responses=responses, weights=np.ones(len(sample)))
-        models = (
-            replace(bound, sample=drawn, spec=replace(bound.spec, settings=settings))
-            for bound in (null, larger)
-        )
+    models = [
+        replace(bound.without_table(), spec=replace(bound.spec, settings=settings))
+        for bound in (null, larger)
+    ]
+
+    def replicates() -> Iterator[Sample]:
+        for k in range(count):
+            say(f"bootstrap replicate {k + 1} of {count}")
+            states, u = draw_states(graph, point, sample.group, sample.covariates, rng)
+            responses = draw_responses(graph, point, states, u, sample.responses, rng)
+            yield replace(sample, responses=responses, weights=np.ones(len(sample)))
+
+    def ratio(drawn: Sample, _: Progress) -> float | None:
         with suppress(Refusal):
-            fewer, more = (fitter.estimate(x, fitter.backend, lambda _: None) for x in models)
+            bounds = (replace(model, sample=drawn) for model in models)
+            fewer, more = (fitter.estimate(x, fitter.backend, lambda _: None) for x in bounds)
             if not (fewer.failure or more.failure):
-                yield fewer.deviance - more.deviance
+                return fewer.deviance - more.deviance
+        return None
+
+    return (x for x in side_by_side(ratio, replicates(), say) if x is not None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -24,6 +24,7 @@ from irtlang.analyses.dif.relative_invariance import relative_differences
 from irtlang.analyses.dif.result import Dif, Rows, rows_of
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.backends import BackendName
+from irtlang.cluster.workers import side_by_side
 from irtlang.coding import names
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
@@ -38,6 +39,7 @@ from irtlang.spec.values import Spec
 from irtlang.threads import serial_blas
 
 Start = Mapping[str, float]  # estimates by name
+Task = tuple[Grouping, GroupedModel | Refusal]  # a column, and its model or why it has none
 
 
 def dif(
@@ -53,7 +55,7 @@ def dif(
     backend: BackendName = "jax",
     progress: Progress | None = None,
 ) -> Dif:
-    """Runs a DIF study for each column of `by`, in turn.
+    """Runs a DIF study for each column of `by`.
 
     The `anchor` items are taken to be free of DIF; without any, the items are so on average, and
     the `purified` columns measure against those that show none. Each difference is tested against 0
@@ -125,10 +127,22 @@ def study(
         start = {str(p.key): x for p, x in zip(bound.graph.parameters, maximum.values.tolist())}
     else:
         start = base().values
+    everyone, silent = bound.without_table(), replace(options, say=lambda _: None)
+
+    def tasks() -> Iterator[Task]:
+        for groups in groupings:
+            anchored = anchors or stated_anchors(spec, groups.column, items)
+            try:
+                yield groups, GroupedModel(*_within_levels(bound, groups), anchored)
+            except Refusal as refused:
+                yield groups, refused
+
+    def rows(task: Task, report: Progress) -> list[tuple[str, Mapping[str, Any]]]:
+        return list(_variable_rows(everyone, *task, start, replace(silent, say=report)))
+
     tables: dict[str, list[Mapping[str, Any]]] = {}
-    for groups in groupings:
-        anchored = anchors or stated_anchors(spec, groups.column, items)
-        for name, row in _variable_rows(bound, groups, anchored, start, options):
+    for groups, variable_rows in zip(groupings, side_by_side(rows, tasks(), say)):
+        for name, row in variable_rows:
             tables.setdefault(name, []).append({"variable": groups.column, **row})
     return Dif.of(tables, spec, negligible)
 
@@ -139,7 +153,11 @@ def _matching_names(wanted: str | Sequence[str], candidates: Sequence[str], noun
 
 
 def _variable_rows(
-    everyone: Bound, groups: Grouping, anchors: Sequence[str], start: Start, options: Options
+    everyone: Bound,
+    groups: Grouping,
+    grouped: GroupedModel | Refusal,
+    start: Start,
+    options: Options,
 ) -> Rows:
     """The study of one column. If it fails, only its groups and the reason are given."""
     for level, size in zip(groups.levels, groups.sizes):
@@ -152,7 +170,8 @@ def _variable_rows(
         "n_in_small_levels": sum(size for size, _ in groups.small.values()),
     }
     try:
-        grouped = GroupedModel(*_within_levels(everyone, groups), anchors)
+        if isinstance(grouped, Refusal):
+            raise grouped
         yield from list(_ability_rows(everyone, grouped, start, options))
     except Refusal as refused:
         row |= {"failure": _in_words(refused), "code": refused.diagnostics[0].code}
@@ -174,7 +193,7 @@ def _within_levels(bound: Bound, groups: Grouping) -> tuple[Bound, Grouping]:
         )
     is_robust = bound.spec.settings.stderr == "sandwich" or bound.has_sampling_weights
     stderr = "sandwich" if is_robust or bound.design else "observed"
-    return with_settings(bound, stderr=stderr, starts=1), groups
+    return with_settings(bound.without_table(), stderr=stderr, starts=1), groups
 
 
 def _ability_rows(everyone: Bound, grouped: GroupedModel, start: Start, options: Options) -> Rows:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -124,7 +125,8 @@ class BackgroundFits:
         self._resources.enter_context(serial_blas())
         pool = self._resources.enter_context(ThreadPoolExecutor(1))
         for name, bound in bounds.items():
-            self._searches[name] = pool.submit(self._search, bound, fit.values)
+            context = copy_context()  # which names the cluster, if one is in use
+            self._searches[name] = pool.submit(context.run, self._search, bound, fit.values)
 
     def results(self, say: Progress) -> Rivals:
         for name, search in self._searches.items():
