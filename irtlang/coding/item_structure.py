@@ -14,18 +14,22 @@ from irtlang.coding.schema import DesignRow, Dimension, Factor, Schema, Term
 from irtlang.coding.validation.missing_names import names_in
 from irtlang.data.reading import read_rows, read_table
 from irtlang.data.table import Table
+from irtlang.families import FAMILIES
+from irtlang.families.diagnostic import GDINA
+from irtlang.families.family import Family
+from irtlang.families.partial_credit import RASCH
 from irtlang.grammar.diagnostics import Span, listed, refusal, suggestion
-from irtlang.spec.values import FamilyName, File, Property, Spec, Variable
+from irtlang.spec.values import File, Property, Spec, Variable
 
 ONLY_DIMENSION = "ability"
 MOST_CORRELATED = 12
 _ITEM, _STEP = Factor("item", "item"), Factor("step", "step")
 
 
-def families(spec: Spec, items: Sequence[str]) -> dict[str, FamilyName]:
-    stated = names.governing(spec.families, items, lambda s: repeat(s.name.replace("gpcm", "2pl")))
-    default: FamilyName = "gdina" if spec.kind == "diagnostic" else "rasch"
-    return {item: stated[item][1].name if item in stated else default for item in items}
+def families(spec: Spec, items: Sequence[str]) -> dict[str, Family]:
+    stated = names.governing(spec.families, items, lambda s: repeat(FAMILIES[s.name]))
+    default = GDINA if spec.kind == "diagnostic" else RASCH
+    return {item: FAMILIES[stated[item][1].name] if item in stated else default for item in items}
 
 
 def dimensions(
@@ -277,10 +281,10 @@ def check_design(file: File | None, schema: Schema, cells: Sequence[Cell]) -> No
                 file.span,
                 "number them from 0 whatever their codes; list in `codes` any that nobody reached",
             )
-        if rows and item.family == "nominal":
+        if rows and item.model.has_category_slopes:
             message = f"`{item.name}` is nominal, and has its own intercepts in place of a design"
             raise refusal("unsupported", message, file.span, "take its rows out of the file")
-        if not rows and not schema.terms and item.family != "nominal":
+        if not rows and not schema.terms and not item.model.has_category_slopes:
             facets = schema.design[0].levels
             where = listed(f"{name} is {cell.levels[name]}" for name in facets)
             raise refusal(

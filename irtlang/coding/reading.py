@@ -32,9 +32,11 @@ from irtlang.coding.schema import (
     Term,
 )
 from irtlang.data.table import Levels, Table
+from irtlang.families.family import Family
+from irtlang.families.partial_credit import NOMINAL
 from irtlang.grammar.diagnostics import counted, refusal
 from irtlang.graph.arrays import Flags, Floats, distinct_rows
-from irtlang.spec.values import FamilyName, Spec
+from irtlang.spec.values import Spec
 
 MOST_GROUPS = 1000
 
@@ -55,7 +57,7 @@ class CodedTable:
     codings: dict[str, Coding]
     known: dict[str, KnownCategories]
     with_codes: frozenset[str]  # the items whose codes the spec lists
-    families: dict[str, FamilyName]
+    families: dict[str, Family]
     dimensions: tuple[Dimension, ...]
     dimensions_of: dict[str, tuple[str, ...]]
     properties: dict[str, dict[str, str]]
@@ -142,7 +144,7 @@ def read_responses(spec: Spec, table: Table, for_model: bool = True) -> CodedTab
         counts = {item: a.counts(row_counts) for item, a in answers.items()}
     for item in items if spec.kind == "classes" else ():
         if any(text.number(value) is None for value in recoded[item].values.values()):
-            families[item] = "nominal"  # classes need no order of categories
+            families[item] = NOMINAL  # classes need no order of categories
     share_steps = any(term.has_steps and "item" not in term.sources for term in terms)
     known = known_categories(spec, items, terms, properties)
     listed = {item for item in items if recoded[item].complete}

@@ -25,11 +25,8 @@ from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.constraints.references import Finder, Pattern
-from irtlang.spec.values import DIAGNOSTIC_FAMILIES
 
 _FILLED = 5  # responses that an empty category would be expected to have
-# The kinds of parameter that say how masters and others answer a diagnostic item.
-_BOTH_STATES = ({"guess", "slip"}, {"intercept", "effect"}, {"prob"})
 
 Observed = Sequence[tuple[Cell, frozenset[int]]]
 
@@ -51,13 +48,13 @@ class Stated:
         item = cell.item
         if (known := self.known.get(item.name)) is None or cell.own_location is not None:
             return set(seen)
-        if item.family == "nominal":
+        if item.model.has_category_slopes:
             return {*seen, *(range(len(item.coding.labels)) if known.named else ())}
         if item.model.of_classes:
             named = {k for k, code in enumerate(item.coding.labels) if code in known.named}
             return set(_at_least_two(named | seen) if named else seen)
-        if item.family in DIAGNOSTIC_FAMILIES:
-            return {*seen, *((0, 1) if any(map(known.kinds.issuperset, _BOTH_STATES)) else ())}
+        if rule := item.model.rule:
+            return {*seen, *((0, 1) if known.kinds.issuperset(rule.kinds) else ())}
         # A table cannot show that its two categories had an empty one between them.
         has_gap = known.earlier is None and len(seen) == 2 and max(seen) - min(seen) > 1
         pair = known.pair if item.name in self._owners and not has_gap else ()
@@ -168,7 +165,7 @@ def _longest(schema: Schema, term: Term, observed: Observed) -> dict[str, tuple[
     sets: dict[str, tuple[int, ...]] = {}
     for cell, seen in observed:
         name = str(cell.key(term))
-        if cell.item.family != "nominal" and len(seen) > len(sets.get(name, ())):
+        if not cell.item.model.has_category_slopes and len(seen) > len(sets.get(name, ())):
             lower = (schema.step_sets[str(cell.key(parent))] for parent in schema.parents[term])
             sets[name] = next((x for x in lower if len(x) == len(seen)), tuple(sorted(seen)))
     return sets
@@ -210,7 +207,7 @@ def _extremes(
         return {}
     ends: dict[Key, set[str]] = {}
     for cell, seen in observed:
-        if cell.item.family != "nominal":
+        if not cell.item.model.has_category_slopes:
             end = "mixed"
             if len(seen) == 1:
                 possible = steps_of(schema, cell).categories
@@ -241,26 +238,28 @@ def _check_steps(
     for cell, _ in observed:
         item, steps = cell.item, steps_of(schema, cell)
         totals[item.name] = totals.get(item.name, 0) + counts[id(cell)]
-        if item.family == "3pl" and len(steps.categories) > 2:
+        if item.model.asymptotes and len(steps.categories) > 2:
             raise refusal(
                 "wrong-categories",
-                f"`{item.name}` has {len(steps.categories)} categories, but 3PL items have two",
+                f"`{item.name}` has {len(steps.categories)} categories, but "
+                f"{item.model.title} items have two",
                 hint=f"write `family gpcm ! items({item.name});`, or recode it",
             )
-        if item.family in DIAGNOSTIC_FAMILIES and steps.categories != (0, 1):
+        if item.model.diagnostic and steps.categories != (0, 1):
             codes = listed(item.coding.labels[k] for k in steps.categories)
             raise refusal(
                 "wrong-categories",
                 f"`{item.name}` has the codes {codes}, but `{item.family}` items are 0 or 1",
                 hint="score it so with `key` or `recode`",
             )
-        if item.family == "graded" and design_rows(schema, cell):
+        if item.model.link.per_step and design_rows(schema, cell):
             raise refusal(
-                "unsupported", f"`{item.name}` is graded, and a design cannot give its thresholds"
+                "unsupported",
+                f"`{item.name}` is {item.family}, and a design cannot give its thresholds",
             )
         is_short = any(categories != steps.categories for categories in steps.sets.values())
-        if item.family == "graded" and schema.by_cell and is_short:
-            message = f"`{item.name}` is graded, so it cannot share steps by their position"
+        if item.model.link.per_step and schema.by_cell and is_short:
+            message = f"`{item.name}` is {item.family}, so it cannot share steps by their position"
             raise refusal("unsupported", message, model, "take out `categories=observed`")
         free = not item.has_terms or design_rows(schema, cell)
         if len(steps.categories) > 2 and not steps.sets and not free:

@@ -50,7 +50,7 @@ def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
         item.name
         for item in schema.items
         for freed_by in [facets.get(item.own_column or "", set())]
-        if item.name in scope and (has_term or item.family != "rasch") and not item.own_slopes_only
+        if item.name in scope and (has_term or item.model.has_slopes) and not item.own_slopes_only
         if freed_by <= {*columns} or freed_by >= {*columns}
     )
     if not items:

@@ -128,7 +128,7 @@ def _initial_schema(read: CodedTable, calibrating: Flags) -> tuple[Schema, tuple
 
     def item(name: str) -> Item:
         properties = {p: values[name] for p, values in read.properties.items() if p in in_terms}
-        family, dimensions = read.families[name], read.dimensions_of[name]
+        family, dimensions = read.families[name].name, read.dimensions_of[name]
         return Item(name, family, dimensions, properties, read.codings[name])
 
     schema = Schema(
@@ -235,14 +235,16 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
     where = span_of(spec.model)
     freeing = next((statement.span for statement in (*spec.frees, *spec.anchors)), None)
     for item in schema.items:
-        if item.family == "nominal" and any("column" in term.sources for term in schema.terms):
+        if item.model.has_category_slopes and any(
+            "column" in term.sources for term in schema.terms
+        ):
             raise refusal(
                 "unsupported",
                 f"`{item.name}` is nominal, so it has no order of categories for a facet to shift",
                 where,
                 "compare groups with `population`, and with `free` for single items",
             )
-        has_own = item.family != "rasch" or any("item" in term.sources for term in schema.terms)
+        has_own = item.model.has_slopes or any("item" in term.sources for term in schema.terms)
         if item.own_slopes_only and not (item.model.has_slopes and item.model.ordered):
             message = f"`{item.name}` is {item.family}, and has no single slope to free"
             raise refusal("unsupported", message, freeing, "limit this with `! items(...)`")
@@ -263,6 +265,6 @@ def _ineffective_statements(spec: Spec, schema: Schema, unused: Collection[str])
     for facet in (f for f in schema.facets if len(f.levels) == 1 and f.name in in_terms):
         words = f"The facet `{facet.name}` has the single level `{facet.levels[0]}`"
         yield Note("caution", f"{words}, so it adds nothing to the model.", "single-level")
-    if spec.model and all(item.family == "nominal" for item in schema.items):
+    if spec.model and all(item.model.has_category_slopes for item in schema.items):
         words = "`model` has no effect: nominal items have their own intercepts in place of terms."
         yield Note("caution", words)

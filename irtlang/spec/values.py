@@ -12,8 +12,6 @@ from typing import Literal
 
 from irtlang.grammar.diagnostics import Span
 
-FamilyName = str
-DIAGNOSTIC_FAMILIES: tuple[FamilyName, ...] = ("dina", "dino", "acdm", "gdina", "lcdm")
 StructureName = Literal["saturated", "independent", "higher_order", "blocks", "correlated"]
 WITH_TRAIT = "higher_order", "correlated"  # the structures in which a trait joins the skills
 ModelKind = Literal["irt", "classes", "mixture", "diagnostic"]
@@ -213,7 +211,7 @@ class Score(Scoped):
 
 @dataclass(frozen=True, slots=True)
 class Family(Scoped):
-    name: FamilyName
+    name: str
 
 
 @dataclass(frozen=True, slots=True)

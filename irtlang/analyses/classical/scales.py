@@ -98,7 +98,7 @@ def _fitted_scales(
     for name in reversed(scales(schema.dimensions)):
         scores = responses.scores.copy()
         for c, (cell, steps) in enumerate(zip(encoded.cells, encoded.steps)):
-            if name in cell.item.dimensions and cell.item.family != "nominal":
+            if name in cell.item.dimensions and not cell.item.model.has_category_slopes:
                 on_scale = cell.item.coding.dimension_scores.get(name, cell.item.coding.scores)
                 scores[c, : len(steps.categories)] = [on_scale[k] for k in steps.categories]
         members = np.array([name in item.dimensions for item in schema.items])
@@ -169,7 +169,7 @@ def _lines(read: CodedTable, dimension: str | None) -> Iterator[Line]:
         if dimension is not None and dimension not in read.dimensions_of[item]:
             continue
         scores = coding.dimension_scores.get(dimension or "", coding.scores)
-        if read.families[item] == "nominal":
+        if not read.families[item].ordered:
             scores = ()
         elif not coding.stated:  # its categories run as far as those of the longest item
             shown = (coding.categories.get(code, 0) for code in read.observed.counts[item])

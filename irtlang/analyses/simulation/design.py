@@ -398,12 +398,11 @@ def _codes(
     """Each column's codes: those that the spec lists, or 0, 1, ... as far as its steps reach."""
     items, sources = lineup.items, lineup.sources
     tops = mentioned.tops | item_structure.top_categories(spec.design, items)
-    guessing = {
-        item for item, name in item_structure.families(spec, items).items() if name == "3pl"
-    }
+    families = item_structure.families(spec, items)
     codes = {name: ["0", "1"] for name in sources}
     for item in items:
-        top = 1 if item in guessing else max(tops.get(item, tops.get(None, 1)), n_categories - 1)
+        top = max(tops.get(item, tops.get(None, 1)), n_categories - 1)
+        top = 1 if families[item].asymptotes else top
         codes[item] = [str(k) for k in range(top + 1)]
         # In latent classes a binary item's parameter names its upper code; others name them all.
         named = text.in_level_order(set(mentioned.categories.get(item, ())))

@@ -23,8 +23,9 @@ from irtlang.coding.responses.collapsing import collapsed, merged_as, score_stat
 from irtlang.coding.responses.known_categories import KnownCategories
 from irtlang.coding.schema import Coding, Note
 from irtlang.coding.validation.missing_codes import SHORT, missing_codes, outlying_codes
+from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import Diagnostic, counted, refusal, refuse_any
-from irtlang.spec.values import Collapse, FamilyName, Score, Spec
+from irtlang.spec.values import Collapse, Score, Spec
 
 MOST_CATEGORIES = 101
 _MOST_SCORES_SUGGESTED = 21
@@ -36,7 +37,7 @@ def codings(
     observed: ObservedCodes,
     recodings: Mapping[str, Recoding],
     counts: Mapping[str, Counter[str]],
-    families: Mapping[str, FamilyName],
+    families: Mapping[str, Family],
     known: Mapping[str, KnownCategories],
     share_steps: bool,
 ) -> tuple[dict[str, Coding], list[Note]]:
@@ -51,7 +52,7 @@ def codings(
         if item not in collapses
     }
     unlisted = {i: recodings[i] for i in items if not listing.get(i)}
-    ordered = {i: recoding for i, recoding in unlisted.items() if families[i] != "nominal"}
+    ordered = {i: recoding for i, recoding in unlisted.items() if families[i].ordered}
     # The anchors of latent classes name codes, where others count the categories from 0.
     named = {i: known[i].named for i in known if spec.kind == "classes" and known[i].named}
     calibrated = {
@@ -115,7 +116,7 @@ def codings(
         scores = tuple(map(float, range(len(labels))))
         result = Coding(categories, recoding.missing, scores, labels, stated=item in own_range)
         lowest = [code for code in recoding.wrong if code not in recoding.values]
-        if lowest and families[item] == "nominal":
+        if lowest and not families[item].ordered:
             raise refusal(
                 "unsupported",
                 f"`{item}` is nominal, so it has no lowest category for `missing ... ! wrong`",
@@ -229,7 +230,7 @@ def _by_value(recoding: Recoding, counts: Counter[str]) -> Counter[str]:
 def _refuse_undeclared(
     observed: ObservedCodes,
     recodings: Mapping[str, Recoding],
-    families: Mapping[str, FamilyName],
+    families: Mapping[str, Family],
     calibrated: Mapping[str, range],
 ) -> None:
     """Refuses undeclared codes that are words, fractions, negative or far from the others."""
@@ -254,7 +255,7 @@ def _refuse_undeclared(
     for item, code, value in present:
         number = whole(value)
         declared = value in recodings[item].declared or number in calibrated.get(item, ())
-        if number is None and families[item] == "nominal" and (declared or not wholes[item]):
+        if number is None and not families[item].ordered and (declared or not wholes[item]):
             continue
         if number is None:
             (words if text.number(value) is None else fractions).append((item, code))

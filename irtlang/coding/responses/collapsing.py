@@ -10,8 +10,9 @@ from itertools import repeat
 from irtlang.coding import names
 from irtlang.coding.responses.codes import codes_of
 from irtlang.coding.schema import Coding, Note
+from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import listed, refusal
-from irtlang.spec.values import Collapse, FamilyName, Score, Spec
+from irtlang.spec.values import Collapse, Score, Spec
 
 Scorings = Mapping[str | None, Score]  # by dimension; None is the item's own score
 
@@ -98,7 +99,7 @@ def score_statements(spec: Spec, items: Sequence[str]) -> dict[str, dict[str | N
 
 
 def scored(
-    item: str, coding: Coding, scorings: Scorings, family: FamilyName, counts: Counter[str]
+    item: str, coding: Coding, scorings: Scorings, family: Family, counts: Counter[str]
 ) -> Coding:
     """Applies `score`: orders the categories by their scores, and merges those of one score.
 
@@ -140,10 +141,11 @@ def scored(
             statement.span,
             "drop the item",
         )
-    if family in ("graded", "nominal") and (table or any(p[0] != k for k, p in enumerate(order))):
+    is_unscored = family.link.per_step or not family.ordered
+    if is_unscored and (table or any(p[0] != k for k, p in enumerate(order))):
         raise refusal(
             "unsupported",
-            f"`{item}` is {family}, and that family has no category scores",
+            f"`{item}` is {family.name}, and that family has no category scores",
             statement.span,
             "limit this statement with `! items(...)`; `recode` merges or reorders categories",
         )

@@ -17,6 +17,7 @@ from irtlang.coding.schema import Coding, Note, Schema
 from irtlang.coding.schema_json import read_schema
 from irtlang.data.reading import read_rows, read_table
 from irtlang.data.table import Table
+from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
 from irtlang.grammar.diagnostics import Source, Span, counted, listed, refusal, suggestion
 from irtlang.graph.parameters import Parameter
 from irtlang.model import facets
@@ -28,13 +29,14 @@ from irtlang.spec.values import File, Free, ModelKind, Reference
 
 _NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
 OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
-OF_ONE_ITEM = ("slope", "guess", "intercept")
+OF_ONE_ITEM = ("slope", *ASYMPTOTES, "intercept")
 _OF_CLASSES = ("share", "logit", "odds_ratio")
 _OF_SKILLS = ("share", "prevalence", "mastery", "attribute", "slope", "association")
 _OF_STATES = ("prob", "slip", "effect")  # of one item, in a class or a pattern of skills
 _WIDEST = 50  # logits between two items
 _NO_ESTIMATES = ("not estimable", "derived")
-_DERIVED_FROM = {"difficulty": "item", "threshold": "item", "correlation": "covariance"}
+_DERIVED_FROM = {"difficulty": "item", "correlation": "covariance"}
+_DERIVED_FROM |= dict.fromkeys(STEP_LOCATIONS, "item")
 
 Value = tuple[Reference, float, str]  # with its place in the file
 
@@ -308,7 +310,7 @@ def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
 def _anchor(schema: Schema, reference: Reference, item: str | None, origin: str) -> Pattern:
     """The pattern of an anchor. A slope named with its dimension suits a model with only one."""
     result = replace(pattern(schema, reference), origin=origin, owner=item)
-    is_nominal = any(x.name == item and x.family == "nominal" for x in schema.items)
+    is_nominal = any(x.name == item and x.model.has_category_slopes for x in schema.items)
     if result.kind == "slope" and len(schema.dimensions) == 1 and not is_nominal:
         return replace(result, levels=result.levels[:1])
     return result
@@ -316,7 +318,7 @@ def _anchor(schema: Schema, reference: Reference, item: str | None, origin: str)
 
 def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> None:
     """Refuses locations too far apart for logits: points of a scale, or a code for no value."""
-    rasch = {item.name: item for item in schema.items if item.family == "rasch"}
+    rasch = {item.name: item for item in schema.items if not item.model.has_slopes}
     by_dimensions: dict[tuple[str, ...], list[tuple[float, Pattern]]] = {}
     for named, value in anchors:
         if named.kind == "item" and named.owner in rasch:
@@ -341,13 +343,13 @@ def _check_logits(schema: Schema, anchors: Sequence[tuple[Pattern, float]]) -> N
 def _check_families(
     schema: Schema, file: File, anchors: Sequence[tuple[Pattern, float]], result: Schema | None
 ) -> None:
-    """Refuses graded steps for a partial credit item, and the reverse: only their names agree."""
+    """Refuses the steps of another kind of model, such as graded ones under partial credit."""
     earlier = {item.name: item.family for item in result.items} if result else {}
     step_kinds = {term.kind for term in schema.step_terms}
     stepped = {level for p, _ in anchors if p.kind in step_kinds for level in p.levels}
     for item in (item for item in schema.items if item.name in stepped):
         family = earlier.get(item.name, item.family)
-        if (family == "graded") != (item.family == "graded"):
+        if not item.model.link.shares_steps(FAMILIES[family].link):
             raise refusal(
                 "anchor-mismatch",
                 f"`{item.name}` was calibrated as {family}, and its steps mean something else "

@@ -9,13 +9,14 @@ from functools import cached_property
 from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.schema import Schema
+from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
 from irtlang.grammar.diagnostics import Span, refusal, suggestion
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.discrete.class_names import join_group, split_group
 from irtlang.spec.values import Reference, Scoped
 
 _KINDS = (
-    *("slope", "guess", "intercept", "design"),
+    *("slope", *ASYMPTOTES, "intercept", "design"),
     *("mean", "regression", "variance", "covariance", "correlation"),
 )
 _DISCRETE_KINDS = {
@@ -26,10 +27,14 @@ _DISCRETE_KINDS = {
         *("share", "prevalence", "mastery", "attribute", "slope", "association"),
     ),
 }
-DERIVED = ("difficulty", "threshold")
+DERIVED = ("difficulty", *STEP_LOCATIONS)
 _WHERE_FROM = {
     "slope": "slopes are parameters under `family 2pl;`, and `score` gives Rasch items fixed ones",
-    "guess": "it belongs to `family 3pl;`",
+    **{
+        asymptote.name: f"it belongs to `family {family.name};`"
+        for family in reversed(FAMILIES.values())
+        for asymptote in family.asymptotes
+    },
     "intercept": "it belongs to `family nominal;`",
     "covariance": "it needs two `dimension`s that are not `independent`",
     "regression": "it needs a `regression` statement",
