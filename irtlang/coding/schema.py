@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from irtlang.coding.scale import Scale
+import numpy as np
+
 from irtlang.families import FAMILIES
 from irtlang.families.family import Family
 from irtlang.grammar.diagnostics import refusal
+from irtlang.graph.arrays import Floats, Ints
 from irtlang.spec.values import (
     Comparison,
     FacetRole,
@@ -23,6 +25,8 @@ from irtlang.spec.values import (
 
 Source = Literal["item", "step", "property", "column"]
 MISSING_LEVEL = "missing"
+RESPONSE_PROBABILITY = 0.62
+SCALE_ROWS = "scale_intercept", "scale_slope"  # the names of a `Scale` in `parameters.csv`
 MODEL_NAMES = {
     "classes": "latent class analysis",
     "mixture": "a mixture",
@@ -325,6 +329,26 @@ class DesignRow:
     category: int
     levels: dict[str, str]
     weights: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """The reporting scale of one dimension: score points = `intercept` + `slope` × logits."""
+
+    dimension: str
+    intercept: float
+    slope: float
+    cuts: tuple[float, ...] = ()  # in score points, rising
+    levels: tuple[str, ...] = ()  # one more than the cuts, or none
+    probability: float = RESPONSE_PROBABILITY  # at which items are located
+    standard: tuple[float, ...] = ()  # the mean and SD that first set it; none if it was given
+
+    def points(self, logits: Floats) -> Floats:
+        return self.intercept + self.slope * logits
+
+    def level_of(self, points: Floats) -> Ints:
+        """Positions in `levels`, and -1 for NaN. A cut point belongs to the level above it."""
+        return np.where(np.isnan(points), -1, np.searchsorted(self.cuts, points, side="right"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 from irtlang import text
 from irtlang.coding import names
-from irtlang.coding.scale import Scale
-from irtlang.coding.schema import Groups, Note, Schema
+from irtlang.coding.schema import Groups, Note, Scale, Schema
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal, suggestion
 from irtlang.graph.model import ModelGraph
 from irtlang.model import facets

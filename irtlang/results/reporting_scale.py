@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from irtlang.coding.scale import Scale
-from irtlang.coding.schema import Schema
+from irtlang.coding.schema import Scale, Schema
 from irtlang.data.deferred import pd
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, membership

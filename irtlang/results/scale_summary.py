@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from irtlang.coding.scale import SCALE_ROWS
-from irtlang.coding.schema import Schema
+from irtlang.coding.schema import SCALE_ROWS, Schema
 from irtlang.graph.arrays import Floats, distinct_rows
 from irtlang.graph.parameters import Key
 from irtlang.model.build import Bound

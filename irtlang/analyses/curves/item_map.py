@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from irtlang.analyses.curves.expected import thresholds
-from irtlang.coding.scale import RESPONSE_PROBABILITY
-from irtlang.coding.schema import Schema
+from irtlang.coding.schema import RESPONSE_PROBABILITY, Schema
 from irtlang.data.deferred import pd
 from irtlang.render.text import number, section, table
 from irtlang.results.bank import Bank

@@ -14,7 +14,7 @@ import pandas as pd
 from irtlang import text
 from irtlang.analyses.linking.constants import Curve
 from irtlang.analyses.linking.facets import Severities, severities_of
-from irtlang.coding.scale import SCALE_ROWS, Scale
+from irtlang.coding.schema import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
 from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
 from irtlang.families.family import Family

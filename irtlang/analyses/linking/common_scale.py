@@ -15,7 +15,7 @@ from irtlang import text
 from irtlang.analyses.linking.calibrations import calibration_of
 from irtlang.analyses.linking.result import Link, load_link
 from irtlang.analyses.linking.routes import Route, routes
-from irtlang.coding.scale import Scale
+from irtlang.coding.schema import Scale
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.arrays import Floats
 from irtlang.results.fit import Fit

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import pandas as pd
 
 from irtlang.analyses.linking.text import link_text
-from irtlang.coding.scale import Scale
+from irtlang.coding.schema import Scale
 from irtlang.coding.schema_json import validated
 from irtlang.files import recover
 from irtlang.grammar.diagnostics import Refusal, refusal

@@ -12,8 +12,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import names
-from irtlang.coding.scale import SCALE_ROWS, Scale
-from irtlang.coding.schema import Coding, Note, Schema
+from irtlang.coding.schema import SCALE_ROWS, Coding, Note, Scale, Schema
 from irtlang.coding.schema_json import read_schema
 from irtlang.data.reading import read_rows, read_table
 from irtlang.data.table import Table

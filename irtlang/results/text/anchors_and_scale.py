@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irtlang.coding.scale import Scale
-from irtlang.coding.schema import Schema
+from irtlang.coding.schema import Scale, Schema
 from irtlang.grammar.diagnostics import counted, listed, printable
 from irtlang.model.facets import terms_of
 from irtlang.model.reporting_scale import formula
