@@ -202,6 +202,7 @@ def row_positions(table: Table, column: Column) -> Ints:
 
 
 def refuse_new_level(table: Table, column: Column, rows: Flags) -> None:
+    """Refuses a level in these rows that the fit does not have."""
     labelled = labels(table, column)
     if (new := (positions(labelled, column.levels) == -2) & rows).any():
         label = labelled.labels[labelled.index[new.argmax()]]

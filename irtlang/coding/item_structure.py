@@ -27,6 +27,7 @@ _ITEM, _STEP = Factor("item", "item"), Factor("step", "step")
 
 
 def families(spec: Spec, items: Sequence[str]) -> dict[str, Family]:
+    """Each item's family, as stated or by default."""
     stated = names.governing(spec.families, items, lambda s: repeat(FAMILIES[s.name]))
     default = GDINA if spec.kind == "diagnostic" else RASCH
     return {item: FAMILIES[stated[item][1].name] if item in stated else default for item in items}

@@ -94,8 +94,9 @@ class Sampling:
 
     @property
     def columns(self) -> list[str]:
-        described = (*self.samples, *self.strata, *self.clusters, *filter(None, [self.weight]))
-        return [*(column.name for column in described), *self.replicates]
+        """The names of all the design's columns."""
+        named = (*self.samples, *self.strata, *self.clusters, *filter(None, [self.weight]))
+        return [*(column.name for column in named), *self.replicates]
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,10 +226,12 @@ class Term:
 
     @cached_property
     def kind(self) -> str:
+        """The term as written, which starts the name of each of its parameters."""
         return "*".join(map(str, self.factors))
 
     @cached_property
     def sources(self) -> frozenset[Source]:
+        """Where its factors' levels come from: the item, the step, a property or a column."""
         return frozenset(factor.source for factor in self.factors)
 
     @property
@@ -318,6 +321,7 @@ class Groups:
 
     @property
     def names(self) -> tuple[str | None, ...]:
+        """Each group's levels joined by `*`; None for the only group of a single population."""
         return tuple("*".join(cell) if cell else None for cell in self.cells)
 
 
@@ -373,6 +377,8 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Schema:
+    """All that a spec learned from its calibration data."""
+
     rows: Rows
     items: tuple[Item, ...]
     dimensions: tuple[Dimension, ...]

@@ -19,7 +19,7 @@ from irtlang.coding.schema import Schema, Term
 from irtlang.families import ASYMPTOTES, LINKS
 from irtlang.graph.arrays import Ints
 from irtlang.graph.model import Cells, LatentSpace
-from irtlang.graph.parameters import Key, Parameter
+from irtlang.graph.parameters import Key, Parameter, Role
 
 # A parameter (None for a constant), the predictor, the term of (1, θ), and the multiplier.
 Entry = tuple[Parameter | None, int, int, float]
@@ -27,17 +27,20 @@ Entry = tuple[Parameter | None, int, int, float]
 
 @dataclass(frozen=True, slots=True)
 class Predictors:
+    """A model before its constraints: the parameters, and how cells and population use them."""
+
     parameters: tuple[Parameter, ...]
     cells: Cells
     latent: LatentSpace
 
 
 def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> Predictors:
+    """Names the parameters of an item response model, and builds its design matrix."""
     schema.require_abilities("this analysis")
     number: dict[Parameter | None, int] = {None: -1}
     entries, latest, at = [], None, -1
-    for c, (own, its_steps) in enumerate(zip(cells, steps)):
-        for parameter, w, f, multiplier in _entries(schema, own, its_steps):
+    for c, (model_cell, cell_steps) in enumerate(zip(cells, steps)):
+        for parameter, w, f, multiplier in _entries(schema, model_cell, cell_steps):
             if parameter is not latest:  # one serves several entries in a row, and is slow to hash
                 latest, at = parameter, number.setdefault(parameter, len(number) - 1)
             entries.append((c, at, w, f, multiplier))
@@ -48,7 +51,7 @@ def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) ->
 
     families = [cell.item.model for cell in cells]
     link = np.array([LINKS.index(family.link) for family in families], np.int32)
-    n_categories = np.array([len(own.categories) for own in steps])
+    n_categories = np.array([len(cell_steps.categories) for cell_steps in steps])
     n_predictors = max(n_categories.max() - 1, 1 + max(len(f.asymptotes) for f in families))
     constant = np.zeros((len(cells), n_predictors, 1 + len(schema.dimensions)))
     *positions, values = np.array(entries).T
@@ -66,16 +69,18 @@ def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) ->
 
 
 def term_parameter(cell: Cell, term: Term, step: str = "") -> Parameter:
-    role = "step" if term.has_steps else "location"
-    return Parameter(cell.key(term, step), role, cell.item.name if "item" in term.sources else None)  # type: ignore[arg-type]
+    """The parameter that a term gives a cell."""
+    role: Role = "step" if term.has_steps else "location"
+    return Parameter(cell.key(term, step), role, cell.item.name if "item" in term.sources else None)
 
 
 def dimension_levels(schema: Schema, *dimensions: str) -> tuple[str, ...]:
-    """A name holds its dimension only where there are several."""
+    """The dimensions as levels of a parameter's name: none if the model has only one."""
     return dimensions if len(schema.dimensions) > 1 else ()
 
 
 def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
+    """What each parameter adds to the predictors of one cell."""
     item, coding = cell.item, cell.item.coding
     base, *others = steps.categories
     per_step = item.model.link.per_step
@@ -83,33 +88,38 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
         (1 + d, x.name) for d, x in enumerate(schema.dimensions) if x.name in item.dimensions
     ]
 
-    def own(kind: str, *levels: str) -> Parameter:
+    def item_parameter(kind: Role, *levels: str) -> Parameter:
         group = cell.own if kind == "slope" else cell.own_location
-        return Parameter(Key(kind, (item.name, *levels), group), kind, item.name)  # type: ignore[arg-type]
+        return Parameter(Key(kind, (item.name, *levels), group), kind, item.name)
 
     if item.model.has_category_slopes:
         for w, k in enumerate(others):
-            yield own("intercept", coding.labels[k]), w, 0, 1.0
+            yield item_parameter("intercept", coding.labels[k]), w, 0, 1.0
             for term, name in loadings:
-                yield own("slope", coding.labels[k], *dimension_levels(schema, name)), w, term, 1.0
+                yield (
+                    item_parameter("slope", coding.labels[k], *dimension_levels(schema, name)),
+                    w,
+                    term,
+                    1.0,
+                )
         return
     for w, asymptote in enumerate(item.model.asymptotes, 1):
         key = Key(asymptote.name, (item.name,), cell.own_location)
         yield Parameter(key, "asymptote", item.name), w, 0, 1.0
     for term, name in loadings:
         scores = coding.dimension_scores.get(name, coding.scores)
-        slope = own("slope", *dimension_levels(schema, name)) if item.model.has_slopes else None
+        slope = (
+            item_parameter("slope", *dimension_levels(schema, name))
+            if item.model.has_slopes
+            else None
+        )
         for w, k in enumerate(others):
             yield slope, w, term, 1.0 if per_step else scores[k] - scores[base]
     for effect in schema.location_terms:
         parameter, multiplier = term_parameter(cell, effect), cell.multiplier(effect)
         for w, k in enumerate(others):
-            yield (
-                parameter,
-                w,
-                0,
-                -multiplier * (1.0 if per_step else coding.scores[k] - coding.scores[base]),
-            )
+            score = 1.0 if per_step else coding.scores[k] - coding.scores[base]
+            yield parameter, w, 0, -multiplier * score
     for effect, categories in steps.sets.items():
         pairs = itertools.pairwise(categories) if len(categories) > 2 else ()
         for place, (low, high) in enumerate(pairs):
@@ -128,7 +138,7 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
 
 
 def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Parameter]:
-    """Terms as the model has them, then slopes and the like; levels in their own order."""
+    """Sorts parameters: terms as the model has them, then slopes and the like, each by level."""
     kinds = [term.kind for term in schema.terms] + ["design", "slope", "intercept", *ASYMPTOTES]
     levels = {
         "item": schema.item_names,
@@ -139,7 +149,7 @@ def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Pa
             for name in schema.items[0].properties
         },
     }
-    rank = {name: {level: k for k, level in enumerate(found)} for name, found in levels.items()}
+    rank = {name: {level: k for k, level in enumerate(ordered)} for name, ordered in levels.items()}
     factors = {t.kind: [f.name for f in t.factors if not f.numeric] for t in schema.terms}
     factors["design"] = ["design"]
     groups = {level: k for facet in schema.facets for k, level in enumerate(facet.levels)}
@@ -155,12 +165,15 @@ def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Pa
 
 
 def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], LatentSpace]:
-    """Covariances come entry by entry across groups, the order in which `Coordinates` works."""
+    """The population's parameters, numbered from `first`.
+
+    Covariances come entry by entry across groups, the order in which `Coordinates` works.
+    """
     groups, dimensions = schema.groups, schema.dimensions
     index: dict[Parameter, int] = {}
 
-    def number(kind: str, levels: tuple[str, ...], group: str | None) -> int:
-        return index.setdefault(Parameter(Key(kind, levels, group), kind), first + len(index))  # type: ignore[arg-type]
+    def number(kind: Role, levels: tuple[str, ...], group: str | None) -> int:
+        return index.setdefault(Parameter(Key(kind, levels, group), kind), first + len(index))
 
     shape = len(groups.cells), 1 + len(schema.covariates), len(dimensions)
     mean_index: Ints = np.full(shape, -1)
@@ -181,8 +194,7 @@ def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], LatentSp
     for d, e in np.transpose(np.tril_indices(len(dimensions), -1)).tolist():
         if not (dimensions[d].independent or dimensions[e].independent):
             for g, group in enumerate(groups.names):
-                factor_index[g, d, e] = number(
-                    "covariance", (dimensions[e].name, dimensions[d].name), group
-                )
+                pair = dimensions[e].name, dimensions[d].name
+                factor_index[g, d, e] = number("covariance", pair, group)
     specific = tuple(d for d, dimension in enumerate(dimensions) if dimension.nested)
     return list(index), LatentSpace(mean_index, factor_index, specific)

@@ -41,7 +41,7 @@ class Stated:
 
     @cached_property
     def _owners(self) -> set[str | None]:
-        return {wanted.owner for wanted in self.pinned}
+        return {pattern.owner for pattern in self.pinned}
 
     def categories(self, cell: Cell, seen: frozenset[int], term: Term | None = None) -> set[int]:
         """The categories `seen`, and those that the known values imply without naming them."""

@@ -45,6 +45,7 @@ class Formula:
 
 
 def read_formula(spec: Spec, table: Table) -> Formula:
+    """The terms of all `regression` statements, with each column taken as a number or a factor."""
     by_name: dict[str, Column] = {}
     terms: list[tuple[tuple[str, ...], Regression]] = []
     factors: set[str] = set()

@@ -76,6 +76,7 @@ class Wording:
     span: Span | None = None
 
     def option(self, name: str, value: str = "") -> str:
+        """An option as the user would write it."""
         if not self.in_spec:
             return f"`--{name} {value}`" if value else f"`--{name}`"
         if name == "weight":

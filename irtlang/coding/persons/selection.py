@@ -23,6 +23,8 @@ ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 
 @dataclass(frozen=True, slots=True)
 class Selected:
+    """The rows that `select` leaves."""
+
     table: Table
     rows: Ints | None  # among those of the whole table; None without a condition
     notes: list[Note]

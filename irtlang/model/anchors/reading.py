@@ -56,6 +56,7 @@ class Anchors:
 
     @property
     def name(self) -> str:
+        """The result folder or the file, as messages call it."""
         path = self.file.path
         return path.parent.name or path.name if self.earlier and path.is_file() else path.name
 

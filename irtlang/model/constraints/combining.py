@@ -32,6 +32,8 @@ _NO_INTERCEPT = (
 
 @dataclass(frozen=True, slots=True)
 class Constrained:
+    """A graph with its constraints, and what they make of each parameter."""
+
     graph: ModelGraph
     statuses: tuple[Status, ...]
     notes: list[Note]
@@ -41,6 +43,8 @@ class Constrained:
 
 @dataclass(frozen=True, slots=True)
 class Defaults:
+    """The default equations, by what they set."""
+
     steps: list[Equation]  # these define what a location means, and never give way
     origins: list[Equation]
     units: list[Equation]
