@@ -21,7 +21,7 @@ from irtlang.model.anchors.reading import anchored_values
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.constraints.references import Finder, Pattern, pattern
 from irtlang.model.group_parameters import shared_values
-from irtlang.spec.values import Equal, Reference, Spec, span_of
+from irtlang.spec.values import Equal, Reference, Scoped, Spec, span_of
 
 Meaning = TypeVar("Meaning")
 
@@ -44,9 +44,10 @@ class Restrictions:
 
 def constrained_patterns(spec: Spec, schema: Schema) -> list[Pattern]:
     """The patterns of `fix`, `equal` and `prior`, which keep a parameter finite."""
-    references = [(r, fix) for fix in spec.fixes for _, r in fix.terms]
-    references += [(r, equal) for equal in spec.equals for r in equal.parameters]  # type: ignore[misc]
-    references += [(p.parameter, p) for p in spec.priors if p.distribution != "flat"]  # type: ignore[misc]
+    references: list[tuple[Reference, Scoped]] = []
+    references += [(r, fix) for fix in spec.fixes for _, r in fix.terms]
+    references += [(r, equal) for equal in spec.equals for r in equal.parameters]
+    references += [(p.parameter, p) for p in spec.priors if p.distribution != "flat"]
     return names.each(lambda pair: pattern(schema, *pair), references)
 
 

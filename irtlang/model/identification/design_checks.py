@@ -19,7 +19,12 @@ from irtlang.graph.arrays import Ints, components
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.model.identification.collinearity import dependent_within
-from irtlang.model.identification.explaining import moved_by, refuse_untouched, unset_scale
+from irtlang.model.identification.explaining import (
+    moved_by,
+    parameter_names,
+    refuse_untouched,
+    unset_scale,
+)
 from irtlang.model.identification.symmetries import Symmetries
 from irtlang.spec.values import Spec, Written, span_of
 from irtlang.text import folded
@@ -250,9 +255,6 @@ class Identification:
         items = self.schema.item_names
         return listed(f"({names.runs(members, items)})" for members in sets)
 
-    def _names(self, indices: Sequence[int] | Ints) -> str:
-        return listed((f"`{self.graph.parameters[i].key}`" for i in indices), 5)
-
     def _confounded(self, involved: Ints) -> Refusal:
         """The refusal for locations and means that can move together."""
         spec, tally = self.spec, self.symmetries.sample.tally
@@ -266,14 +268,15 @@ class Identification:
             return refusal(
                 "not-linked",
                 f"no group links these sets of items: {self._sets_in_words(sets)}, so "
-                f"{self._names(by_kind['mean'])} cannot be told from their difficulty",
+                f"{parameter_names(self.graph, by_kind['mean'])} cannot be told from their "
+                "difficulty",
                 span_of(spec.population),
                 "give the groups common items, `anchor` items of each set, or assume equivalent "
                 "groups with `equal mean;`",
             )
         of_persons = [f.name for f in self.schema.facets if f.of_person and f.name in by_kind]
         if of_persons and "item" in by_kind and len(by_kind) == 2 and self._unlinked:
-            return self._not_linked(self._names(by_kind[of_persons[0]]), spec.model)
+            return self._not_linked(parameter_names(self.graph, by_kind[of_persons[0]]), spec.model)
         hint = "take one of these terms out of `model`, or `fix` some of their values"
         written: Written | None = spec.model
         cause: Cause | None = None
@@ -295,7 +298,7 @@ class Identification:
                     "too few levels show the same categories for the term that they share; "
                     "collapse rare categories, or take one of these terms out of `model`"
                 )
-        parts = [self._names(positions) for positions in by_kind.values()]
+        parts = [parameter_names(self.graph, positions) for positions in by_kind.values()]
         confused = (
             " from ".join([parts[0], listed(parts[1:])]) if parts[1:] else f"{parts[0]} apart"
         )

@@ -24,7 +24,7 @@ def refuse_untouched(spec: Spec, graph: ModelGraph, sample: Sample) -> None:
     """Refuses parameters on which no data bear. Scores would rest on them, so the spec must say."""
     if not (untouched := _untouched(graph, sample)).size:
         return
-    names = _names(graph, np.isin(np.arange(len(graph.parameters)), untouched))
+    names = parameter_names(graph, untouched)
     keys = [graph.parameters[i].key for i in untouched]
     who = "nobody" if keys[0].group is None else f"nobody in the group `{keys[0].group}`"
     if keys[0].kind == "covariance":
@@ -136,8 +136,9 @@ def moved_by(changes: Floats) -> Flags:
     return np.asarray(np.abs(changes[:, 0]) > 1e-6 * np.abs(changes[:, 0]).max())
 
 
-def _names(graph: ModelGraph, moved: Flags) -> str:
-    return listed((f"`{graph.parameters[i].key}`" for i in np.flatnonzero(moved)), 5)
+def parameter_names(graph: ModelGraph, positions: Sequence[int] | Ints) -> str:
+    """The first few of these parameters, for a message."""
+    return listed((f"`{graph.parameters[i].key}`" for i in positions), 5)
 
 
 def _slopes(graph: ModelGraph, dimension: int) -> Ints:
@@ -201,16 +202,17 @@ def _rotation(spec: Spec, schema: Schema, graph: ModelGraph, turns: Floats) -> R
             hint,
             cause="rotation",
         )
+    involved = parameter_names(graph, np.flatnonzero(moved))
     if moved.sum() == 1:
         return refusal(
             "not-identified",
-            f"the model is not identified: {_names(graph, moved)} has no effect",
+            f"the model is not identified: {involved} has no effect",
             span_of(spec.fixes[0] if spec.fixes else None),
             "`fix` it too, or free the slopes or the variance that are held at 0",
         )
     return refusal(
         "not-identified",
-        f"the model is not identified: no data can tell {_names(graph, moved)} apart",
+        f"the model is not identified: no data can tell {involved} apart",
         span_of(spec.dimensions[0] if spec.dimensions else None),
         "give each dimension items of its own, or `fix` one of these",
     )
@@ -232,7 +234,7 @@ def _too_few_items(spec: Spec, schema: Schema, graph: ModelGraph, moved: Flags) 
         "not-identified",
         f"{f'the dimension `{name}`' if spec.dimensions else 'the test'} has "
         f"{counted(count, 'item')}, and too few are answered together to identify "
-        f"{_names(graph, moved)}",
+        f"{parameter_names(graph, np.flatnonzero(moved))}",
         span_of(spec.dimensions[d] if spec.dimensions else None),
         f"add items, or write {remedy}",
         cause="too-few-items",
