@@ -126,12 +126,37 @@ def test_the_default_priors_of_the_4pl_treat_right_and_wrong_alike():
         assert mirror[f"item[{item}]"] == pytest.approx(-fit[f"item[{item}]"], abs=2e-3)
 
 
+@pytest.mark.parametrize("spec, draw", [(SEQUENTIAL, sequential_data), (FOUR_PL, four_pl_data)])
+def test_a_link_finds_the_shift_from_fits_and_from_their_tables(spec, draw):
+    base, new = irtlang.fit(spec, draw()), irtlang.fit(spec, draw(seed=1, mean=0.5))
+    of_fits, of_tables = irtlang.link(base, new), irtlang.link(base.parameters, new.parameters)
+    lines = [link.constants[["slope", "shift"]].to_numpy() for link in (of_fits, of_tables)]
+    assert lines[0] == pytest.approx(np.tile([1.0, 0.5], (4, 1)), abs=0.12)
+    assert lines[1] == pytest.approx(lines[0], abs=1e-6)
+
+
+def test_sequential_steps_do_not_anchor_a_graded_item(tmp_path):
+    data = sequential_data(n=300)
+    irtlang.fit(SEQUENTIAL, data).save(tmp_path / "old")
+    with pytest.raises(irtlang.Refusal, match="calibrated as sequential"):
+        irtlang.check(f'items q1 to q5; family graded; anchor "{tmp_path}/old";', data)
+
+
+def test_an_upper_asymptote_of_1_is_a_boundary_for_a_comparison():
+    spec = FOUR_PL + "equal guess; equal upper;"
+    spec += "".join(f"prior {kind} ~ flat;" for kind in ("slope", "guess", "upper"))
+    data = four_pl_data(n=800)
+    test = irtlang.compare(irtlang.fit(spec + "fix upper = 1;", data), irtlang.fit(spec, data))
+    assert test.df[1] == 1 and "conservative" in test.note[1]
+
+
 @pytest.mark.parametrize(
     "spec, message",
     [
         ("family 4pl;", "4PL items have two"),
         ("family sequential; score (0, 1, 2) (0, 1, 3) ! items(q3);", "has no category scores"),
         ("family 4pl ! items(q4); fix upper = 0;", "cannot be 0"),
+        ("family 4pl ! items(q4); fix guess = 0.6; fix upper = 0.4;", "must lie above"),
         ("family 3pl ! items(q4); fix upper = 0.9;", "no parameter"),
     ],
 )

@@ -171,9 +171,11 @@ def test_mistakes(spec, message):
         irtlang.check(spec, two_groups())
 
 
-@pytest.mark.parametrize("family", ["rasch", "gpcm", "graded", "nominal", "2pl", "3pl"])
+@pytest.mark.parametrize(
+    "family", ["rasch", "gpcm", "graded", "sequential", "nominal", "2pl", "3pl", "4pl"]
+)
 def test_a_fit_anchored_on_itself_keeps_its_values(tmp_path, family):
-    data = base_data() if family in ("2pl", "3pl") else polytomous_data()
+    data = base_data() if family in ("2pl", "3pl", "4pl") else polytomous_data()
     spec = f"items q1 to {data.columns[-1]}; family {family};"
     first = irtlang.fit(spec, data)
     first.save(tmp_path / "old")
@@ -181,7 +183,7 @@ def test_a_fit_anchored_on_itself_keeps_its_values(tmp_path, family):
     of_items = {name: value for name, value in first.values.items() if "[" in name}
     assert {name: again.values[name] for name in of_items} == pytest.approx(of_items, abs=1e-9)
     assert again.n_parameters == 2
-    if family != "3pl":  # its priors leave the population a little to gain
+    if family not in ("3pl", "4pl"):  # their priors leave the population a little to gain
         assert again.deviance == pytest.approx(first.deviance, abs=0.005)
         assert again.values == pytest.approx(first.values, abs=2e-3)
 

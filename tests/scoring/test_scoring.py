@@ -22,20 +22,24 @@ def probabilities(fit, family, item, theta):
         ]
         return softmax(np.column_stack([0 * theta, *parts]), axis=1)
     slope, location = values.get(f"slope[{item}]", 1.0), values[f"item[{item}]"]
-    if family == "3pl":
-        right = values[f"guess[{item}]"] + (1 - values[f"guess[{item}]"]) * expit(
-            slope * theta - location
-        )
+    if family in ("3pl", "4pl"):
+        guess, upper = values[f"guess[{item}]"], values.get(f"upper[{item}]", 1.0)
+        right = guess + (upper - guess) * expit(slope * theta - location)
         return np.column_stack([1 - right, right])
     thresholds = location + np.array([values[f"item*step[{item},{k}]"] for k in (1, 2, 3)])
     if family == "graded":
         return -np.diff(expit(slope * theta[:, None] - thresholds), prepend=1, append=0)
+    if family == "sequential":
+        reaches = expit(slope * theta[:, None] - thresholds).cumprod(axis=1)
+        return -np.diff(reaches, prepend=1, append=0)
     return softmax(exponents(theta, thresholds, slope), axis=1)
 
 
-@pytest.mark.parametrize("family", ["rasch", "gpcm", "graded", "nominal", "3pl"])
+@pytest.mark.parametrize(
+    "family", ["rasch", "gpcm", "graded", "sequential", "nominal", "3pl", "4pl"]
+)
 def test_one_dimensional_scores_meet_their_definitions(family):
-    data = base_data() if family == "3pl" else polytomous_data()
+    data = base_data() if family in ("3pl", "4pl") else polytomous_data()
     fit = irtlang.fit(f"items q1 to {data.columns[-1]}; family {family};", data)
     some = data.head(40).mask(np.random.default_rng(0).random((40, data.shape[1])) < 0.2)
     some.iloc[0], some.iloc[1], some.iloc[2, 1:], some.iloc[2, 0] = 0, data.max(), np.nan, 1
@@ -50,7 +54,7 @@ def test_one_dimensional_scores_meet_their_definitions(family):
             (slopes[i] * np.gradient(slopes[i], GRID, axis=0) / tables[i]).sum(axis=1)
             for i in given.index
         )
-        weighted = log_likelihood + np.cumsum(warm / information) * 0.001 / 2
+        weighted = log_likelihood + np.cumsum(warm / (information + 1e-300)) * 0.001 / 2
         peaks = (
             np.flatnonzero((weighted[1:-1] > weighted[:-2]) & (weighted[1:-1] >= weighted[2:])) + 1
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from irtlang.coding import names
 from irtlang.coding.schema import Note, Schema
 from irtlang.families import ASYMPTOTES
 from irtlang.families.family import Family
-from irtlang.grammar.diagnostics import listed, refusal
+from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Flags, Floats
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE, Constraints, Distribution, Key, Parameter, Prior
@@ -149,6 +149,7 @@ def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
             message = f"`{key}` cannot be negative, as these constraints would make it"
             raise refusal("impossible-values", message, spans[i], "correct the values")
     known = np.append(np.where(graph.varies, np.nan, constraints.offset), 0.0)
+    _check_asymptotes(graph, known, spans)
     for lower in graph.latent.factor_index:
         index = np.maximum(lower, lower.T)
         written = [i for i in lower[np.tril_indices(len(lower), -1)] if i in spans]
@@ -159,6 +160,18 @@ def check_possible(graph: ModelGraph, stated: Sequence[Equation]) -> None:
                 spans[written[-1]],
                 "choose correlations from -1 to 1 that are possible together",
             )
+
+
+def _check_asymptotes(graph: ModelGraph, known: Floats, spans: Mapping[int, Span | None]) -> None:
+    """Refuses fixed asymptotes that meet or cross. An item's are listed from the lowest up."""
+    latest: dict[tuple[str | None, str | None], int] = {}
+    for i in np.flatnonzero(graph.roles == "asymptote").tolist():
+        parameter = graph.parameters[i]
+        below = latest.get(curve := (parameter.item, parameter.key.group))
+        if below is not None and known[i] <= known[below]:
+            message = f"`{parameter.key}` must lie above `{graph.parameters[below].key}`"
+            raise refusal("impossible-values", message, spans.get(i), "correct the values")
+        latest[curve] = i
 
 
 def _is_possible(covariance: Floats, is_correlation: Flags) -> bool:

@@ -190,10 +190,10 @@ def test_a_rasch_study_warns_of_unequal_variances(plain):
     assert "population g;" in str(wide) and "population g;" not in str(plain)
 
 
-@pytest.mark.parametrize("family", ["3pl", "graded", "nominal ! items(q10)"])
+@pytest.mark.parametrize("family", ["3pl", "4pl", "graded", "sequential", "nominal ! items(q10)"])
 def test_other_families(family):
     data = sample(n=3000, gap=1.2, slopes=np.full(10, 1.3))
-    if family == "graded":
+    if family in ("graded", "sequential"):
         data["q10"] += sample(n=3000, seed=0, gap=0, slopes=np.full(10, 0.5)).q10
     found = items(dif(f"{ITEMS} family {family};", data, "g"))
     assert found.z.idxmax() == "q3" and found.difference["q3"] > 0.8
