@@ -23,7 +23,7 @@ _DISCRETE_KINDS = {
     "classes": ("prob", "share", "logit", "regression"),
     "mixture": (*_KINDS, "share", "logit"),
     "diagnostic": (
-        *("guess", "slip", "prob", "intercept", "effect"),
+        *dict.fromkeys(kind for f in FAMILIES.values() if f.rule for kind in f.rule.kinds),
         *("share", "prevalence", "mastery", "attribute", "slope", "association"),
     ),
 }
