@@ -24,7 +24,7 @@ _CHEAP = 30_000_000  # cases × nodes, for which one more pass takes no time to 
 
 
 def grid_of(analysis: Analysis) -> FixedGrid | None:
-    """None for Monte Carlo nodes, which cannot be drawn again."""
+    """The grid that the script names; None for Monte Carlo nodes, which cannot be drawn again."""
     asked = analysis.estimation
     if asked.method == "montecarlo":
         return None
@@ -43,6 +43,7 @@ def check_grid(analysis: Analysis) -> None:
 
 
 def solve(lowered: Lowered, conquest_grid: bool, say: Progress) -> tuple[Solution, Maximum]:
+    """Fits an analysis, and gathers what its outputs need and what to tell the user."""
     lowered, maximum = maximised(lowered, say)
     analysis, bound, grid = lowered.analysis, lowered.bound, grid_of(lowered.analysis)
     method, ending, remarks = _accurate_method(maximum), _CONVERGED, []
@@ -63,13 +64,13 @@ def solve(lowered: Lowered, conquest_grid: bool, say: Progress) -> tuple[Solutio
         remarks += _about_grid(lowered, maximum, grid)
     remarks += _about_estimates(lowered, maximum)
 
-    found = maximum.point, maximum.rule, maximum.posterior
+    at_maximum = maximum.point, maximum.rule, maximum.posterior
     fitted = Calibration(
-        bound.schema, bound.encoded, bound.graph, bound.sample, bound.calibrating, *found
+        bound.schema, bound.encoded, bound.graph, bound.sample, bound.calibrating, *at_maximum
     )
     notices = [str(Notice(words, span=analysis.span)) for words in remarks]
     values, errors = maximum.values.tolist(), standard_errors(lowered, maximum, fitted)
-    history = [(deviance, own.tolist()) for deviance, own in maximum.history]
+    history = [(deviance, iterate.tolist()) for deviance, iterate in maximum.history]
     estimates = Estimates(
         values, errors, maximum.deviance, maximum.iterations, method, ending, notices, history
     )

@@ -87,10 +87,7 @@ def subject(statement: Statement[Definition], options: Options, _: Context) -> v
         raise refusal(
             "wrong-length", message, statement.span, "give a cut between each level and the next"
         )
-    for again, _first in lists.repeats(levels, lambda level: folded(level.text)):
-        raise refusal(
-            "duplicate", f"the level `{again.text}` is named twice", again.span, "name it once"
-        )
+    lists.named_once(levels, "the level `{}` is named twice")
     members = lists.selection(lists.flat(statement.body.listing))
     return values.Subject(lists.name(statement.body.name), members, span=statement.span, **options)
 
