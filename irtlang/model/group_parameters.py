@@ -19,6 +19,12 @@ SHARING = "levels share a value"
 Freeing = tuple[Free, Column]  # with the facet that it goes by
 
 
+def can_be_freed(schema: Schema, item: Item) -> bool:
+    """Whether the item has any parameter that is its alone. A Rasch item needs a term for that."""
+    is_rasch = item.model.has_terms and not item.model.has_slopes
+    return not is_rasch or any("item" in term.sources for term in schema.terms)
+
+
 def with_own_levels(schema: Schema, freeings: Sequence[Freeing]) -> tuple[Item, ...]:
     """The items, each with the levels in which `free` gives it parameters of its own."""
     items = schema.item_names

@@ -9,6 +9,7 @@ from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.schema import Note, Schema
 from irtlang.grammar.diagnostics import listed, refusal
+from irtlang.model.group_parameters import can_be_freed
 from irtlang.spec.values import Misfit, Spec
 
 
@@ -43,14 +44,13 @@ def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
     labels = ["*".join(cell[grouping.index(c)] for c in columns) for cell in schema.groups.cells]
     levels = tuple(dict.fromkeys(labels))
     chosen = [names.level(word.text, levels, "group", word.span) for word in statement.levels]
-    has_term = any("item" in term.sources for term in schema.terms)
     scope = names.scope(statement, schema.item_names)
     facets = {facet.name: {*facet.sources} for facet in schema.facets}
     items = frozenset(
         item.name
         for item in schema.items
         for freed_by in [facets.get(item.own_column or "", set())]
-        if item.name in scope and (has_term or item.model.has_slopes) and not item.own_slopes_only
+        if item.name in scope and can_be_freed(schema, item) and not item.own_slopes_only
         if freed_by <= {*columns} or freed_by >= {*columns}
     )
     if not items:

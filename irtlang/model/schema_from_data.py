@@ -244,11 +244,10 @@ def _refuse_unsupported(spec: Spec, schema: Schema) -> None:
                 where,
                 "compare groups with `population`, and with `free` for single items",
             )
-        has_own = item.model.has_slopes or any("item" in term.sources for term in schema.terms)
         if item.own_slopes_only and not (item.model.has_slopes and item.model.ordered):
             message = f"`{item.name}` is {item.family}, and has no single slope to free"
             raise refusal("unsupported", message, freeing, "limit this with `! items(...)`")
-        if item.own_levels and not has_own:
+        if item.own_levels and not group_parameters.can_be_freed(schema, item):
             message = f"`{item.name}` has no parameter of its own to free"
             raise refusal("unsupported", message, freeing, "add `item` to `model`")
 
