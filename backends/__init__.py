@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal, get_args
+
+import numpy as np
 
 from irtlang.backends.queries import Part, Query
 from irtlang.backends.scores import ScoreWeights
@@ -17,36 +20,21 @@ from irtlang.graph.sample import Sample
 BackendName = Literal["jax", "numpy"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Evaluation:
     log_likelihood: float
     gradient: Floats  # with respect to the point
-    posterior: Posterior
+    find_posterior: Callable[[], Posterior]  # called late, as most passes have no use for it
+    lattice_nodes: int = 0  # the most that a person had, where a lattice placed them
 
-
-class Deferred(Evaluation):
-    """Finds its posterior when that is first read, as most passes have no use for it."""
-
-    _posterior: Callable[[], Posterior] | Posterior
-
-    def __init__(
-        self,
-        log_likelihood: float,
-        gradient: Floats,
-        posterior: Callable[[], Posterior] | Posterior,  # itself, from `dataclasses.replace`
-    ) -> None:
-        object.__setattr__(self, "log_likelihood", log_likelihood)
-        object.__setattr__(self, "gradient", gradient)
-        object.__setattr__(self, "_posterior", posterior)
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.find_posterior()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Evaluation, (self.log_likelihood, self.gradient, self.posterior)
-
-    @property
-    def posterior(self) -> Posterior:
-        if callable(found := self._posterior):
-            object.__setattr__(self, "_posterior", found := found())
-        return found
+        """It travels without the backend that made it."""
+        known = partial(replace, self.posterior)
+        return Evaluation, (self.log_likelihood, self.gradient, known, self.lattice_nodes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,35 +46,50 @@ class Information:
     score_sums: Floats | None
 
 
-class Backend(Protocol):
+class Backend(ABC):
+    """The log-likelihood of one graph on one sample."""
+
+    @abstractmethod
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation: ...
 
+    @abstractmethod
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information: ...
 
+    def posterior(self, point: Floats, rule: Rule) -> Posterior:
+        """That of `evaluate`. A backend may have a way that needs no derivatives."""
+        return self.evaluate(point, rule).posterior
 
-class FullBackend(Backend, Protocol):
-    """The fitter needs only a `Backend`. Statistics need posterior means as well."""
+    def score_products(self, point: Floats, rule: Rule, weights: Floats) -> Floats:
+        """The `score_sums` of `information`. A backend may have a cheaper way to them."""
+        return np.asarray(self.information(point, rule, weights).score_sums)
 
-    def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]: ...
+    def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
+        """Posterior means, for statistics."""
+        raise NotImplementedError(f"{type(self).__name__} answers no queries")
 
 
-def load(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
-    """The backend of this name, on the workers of a cluster if one is in use."""
+def load(name: BackendName, graph: ModelGraph, sample: Sample, lattice: bool = False) -> Backend:
+    """The E-step that suits the model, on the workers of a cluster if one is in use."""
     from irtlang.backends.distributed import distribute
 
-    return distribute(partial(_load_here, name, graph), sample)
+    if name not in get_args(BackendName):
+        raise ValueError(f"the backend is 'jax' or 'numpy', not {name!r}")
+    return distribute(partial(_load_here, name, graph, lattice), sample)
 
 
-def _load_here(name: BackendName, graph: ModelGraph, sample: Sample) -> FullBackend:
-    """Imports late, so that the NumPy backend runs without JAX."""
-    if name == "jax":
-        from irtlang.backends.compiled.backend import JaxBackend
-
-        return JaxBackend(graph, sample)
+def _load_here(name: BackendName, graph: ModelGraph, lattice: bool, sample: Sample) -> Backend:
+    """Imports late, since each of them imports this module."""
     if name == "numpy":
-        from irtlang.backends.reference import NumpyBackend
+        from irtlang.backends.reference.discrete import DiscreteReference
+        from irtlang.backends.reference.normal import NormalReference
 
-        return NumpyBackend(graph, sample)
-    raise ValueError(f"the backend is 'jax' or 'numpy', not {name!r}")
+        return (DiscreteReference if graph.discrete else NormalReference)(graph, sample)
+    from irtlang.backends.estep.discrete.backend import DiscreteBackend
+    from irtlang.backends.estep.factorised.backend import FactorisedBackend
+    from irtlang.backends.estep.quadrature.backend import QuadratureBackend
+
+    if graph.discrete:
+        return DiscreteBackend(graph, sample)
+    return FactorisedBackend(graph, sample) if lattice else QuadratureBackend(graph, sample)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irtlang.backends import Deferred, Evaluation, FullBackend, Information
+from irtlang.backends import Backend, Evaluation, Information
 from irtlang.backends.queries import Part, Query
 from irtlang.backends.scores import ScoreWeights
 from irtlang.cluster.workers import Result, Workers, active
@@ -24,12 +24,12 @@ from irtlang.graph.sample import Sample
 if TYPE_CHECKING:
     from distributed import Future
 
-Loader = Callable[[Sample], FullBackend]
+Loader = Callable[[Sample], Backend]
 
 _PERSON_COST = 20  # a person's posterior costs about as much as this many responses
 
 
-def distribute(load: Loader, sample: Sample) -> FullBackend:
+def distribute(load: Loader, sample: Sample) -> Backend:
     """The backend that `load` gives: on the workers of the cluster in use, or else here."""
     workers = active.get()
     if workers is None or len(sample) < len(workers):
@@ -50,7 +50,7 @@ def deal(sample: Sample, count: int) -> list[Ints]:
     return [np.sort(persons) for persons in np.split(order, ends)]
 
 
-class DistributedBackend:
+class DistributedBackend(Backend):
     """Deals at its first pass. Once the cluster is out of use, as for a later Q3, it works here."""
 
     def __init__(self, workers: Workers, load: Loader, sample: Sample) -> None:
@@ -65,9 +65,10 @@ class DistributedBackend:
         if active.get() is not self._workers:
             return self._local.evaluate(point, rule)
         point = point.copy()  # the posterior is asked for later
-        values, gradients = zip(*self._ask(rule, lambda _: partial(_Share.sums, point=point)))
-        posterior = partial(self._posterior, point, rule)
-        return Deferred(sum(values), reduce(np.add, gradients), posterior)
+        shares = self._ask(rule, lambda _: partial(_Share.sums, point=point))
+        values, gradients, n_nodes = zip(*shares)
+        posterior = partial(self.posterior, point, rule)
+        return Evaluation(sum(values), reduce(np.add, gradients), posterior, max(n_nodes))
 
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
@@ -84,6 +85,16 @@ class DistributedBackend:
         sums = [share.score_sums for share in shares if share.score_sums is not None]
         return Information(observed, reduce(np.add, sums) if sums else None)
 
+    def score_products(self, point: Floats, rule: Rule, weights: Floats) -> Floats:
+        if active.get() is not self._workers:
+            return self._local.score_products(point, rule, weights)
+
+        def task(persons: Ints) -> Callable[..., Floats]:
+            of_share = weights[persons]
+            return lambda share, rule: share.backend.score_products(point, rule, of_share)
+
+        return reduce(np.add, self._ask(rule, task))
+
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
         """Only sums are shared: a value for each response or person is dearer to send than find."""
         if active.get() is not self._workers or query.keep in ("response", "person"):
@@ -99,7 +110,7 @@ class DistributedBackend:
             yield from (replace(part, persons=persons[part.persons]) for part in parts)
 
     @cached_property
-    def _local(self) -> FullBackend:
+    def _local(self) -> Backend:
         return self._load(self._sample)
 
     @cached_property
@@ -110,9 +121,9 @@ class DistributedBackend:
     def _shares(self) -> list[Future[Any]]:
         return self._workers.hold(_Share(self._load, self._sample.take(x)) for x in self._persons)
 
-    def _posterior(self, point: Floats, rule: Rule) -> Posterior:
+    def posterior(self, point: Floats, rule: Rule) -> Posterior:
         if active.get() is not self._workers:
-            return self._local.evaluate(point, rule).posterior
+            return self._local.posterior(point, rule)
         shares = self._ask(rule, lambda _: partial(_Share.posterior, point=point))
         back = np.argsort(np.concatenate(self._persons))
         moments = ([getattr(share, field.name) for share in shares] for field in fields(Posterior))
@@ -135,18 +146,18 @@ class _Share:
     latest: tuple[Floats, Rule, Evaluation] | None = None
 
     @cached_property
-    def backend(self) -> FullBackend:
+    def backend(self) -> Backend:
         return self.load(self.sample)
 
-    def sums(self, rule: Rule, point: Floats) -> tuple[float, Floats]:
+    def sums(self, rule: Rule, point: Floats) -> tuple[float, Floats, int]:
         evaluation = self.backend.evaluate(point, rule)
         self.latest = point, rule, evaluation
-        return evaluation.log_likelihood, evaluation.gradient
+        return evaluation.log_likelihood, evaluation.gradient, evaluation.lattice_nodes
 
     def posterior(self, rule: Rule, point: Floats) -> Posterior:
         if (latest := self.latest) and latest[1] is rule and np.array_equal(latest[0], point):
             return latest[2].posterior
-        return self.backend.evaluate(point, rule).posterior
+        return self.backend.posterior(point, rule)
 
 
 def _take(rule: Rule, persons: Ints) -> Rule:

@@ -51,6 +51,17 @@ class Part:
     values: Floats
 
 
+def by_outcome(query: Query, cells: Ints, log_p: Floats) -> Floats:
+    """From these cells' (cells, categories, nodes) to the statistic for each possible response.
+
+    That is (cells, categories, values, nodes).
+    """
+    assert query.statistic is not None and query.scores is not None
+    scores, p = query.scores[cells].T[:, :, None], np.exp(log_p).swapaxes(0, 1)
+    tables = np.broadcast_arrays(p, *query.statistic(np, list(p), list(scores), scores))[1:]
+    return np.ascontiguousarray(np.transpose(tables, (2, 1, 0, 3)))
+
+
 def placed(
     latent: LatentSpace, sample: Sample, point: Floats, rule: Rule, persons: Ints
 ) -> tuple[Floats, Floats, Floats]:

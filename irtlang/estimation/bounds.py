@@ -13,12 +13,12 @@ from typing import Literal
 import numpy as np
 from scipy import linalg, sparse
 
+from irtlang.backends.estep.discrete.tables import StateSpace
 from irtlang.estimation.units import units
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, membership
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.sample import Sample
-from irtlang.graph.states import Space
 
 LARGEST_LOGIT = 15.0
 _STEEPEST = 8.0  # logits for one SD of θ: of an item within a class, or of mastery
@@ -26,6 +26,7 @@ REACHED = 1e-8
 _ROUNDING = 1e-9
 _LEAP = 1e-5  # from here a probability may go to 0 at once, and from above only to a tenth
 _STRIDE = 1.5  # logits towards a limit in one step: the way back from too far is slow
+_LEAST_GAP = 1e-6  # between graded thresholds, where a class never uses a category
 _PIVOTS = 5
 
 Solve = Callable[[Floats], Floats]  # an inverse Hessian, times a vector or a matrix
@@ -116,7 +117,7 @@ def _surely(gram: Floats, excess: Floats, pushes: Flags) -> Floats:
         pushes = pushes & (found >= 0)
 
 
-def bounds_of(graph: ModelGraph, space: Space, sample: Sample) -> Bounds:
+def bounds_of(graph: ModelGraph, space: StateSpace, sample: Sample) -> Bounds:
     constraints, parts = graph.constraints, list(_inequalities(graph, space, sample))
     on_values = sparse.vstack([matrix for _, matrix, _ in parts], format="csr")
     offset = np.concatenate([constant for constant, *_ in parts]) + on_values @ constraints.offset
@@ -130,23 +131,23 @@ def bounds_of(graph: ModelGraph, space: Space, sample: Sample) -> Bounds:
     return Bounds(offset[kept], matrix[kept], kind[kept], on_values[kept], possible)
 
 
-def _inequalities(graph: ModelGraph, space: Space, sample: Sample) -> Iterator[_Rows]:
+def _inequalities(graph: ModelGraph, space: StateSpace, sample: Sample) -> Iterator[_Rows]:
     """Without those that monotonicity implies, since each would slow every step."""
     cells, every = graph.cells, np.arange(len(graph.cells))
     low, high = space.discrete.rising.T
     links = sparse.csr_array((np.ones(len(low)), (low, high)), shape=(len(cells),) * 2)
     low, high = np.nonzero((links > 0) > (links @ links > 0))
-    below, above = _coefficient(cells, low, 0), _coefficient(cells, high, 0)
+    below, above = _step(cells, low, 0), _step(cells, high, 0)
     yield above[0] - below[0], above[1] - below[1], "order"
     yield from _of_cells(cells, ~np.isin(every, high), ~np.isin(every, low))
-    gates = np.ones(len(space.gates), bool)
-    yield from _of_cells(space.gates.cells, gates, gates)
-    if space.gates.sloped:
-        slopes = space.gates.cells.design[1::2]
-        yield from _either_way(slopes, _STEEPEST)
-    if graph.latent.n_dimensions:
-        slopes = cells.design[1 :: cells.constant[0].size]
-        yield from _either_way(slopes * units(graph)[0], _STEEPEST)
+    factors = np.ones(len(space.priors), bool)
+    yield from _of_cells(space.priors.cells, factors, factors)
+    if space.priors.n_dimensions:
+        yield from _either_way(space.priors.cells.design[1::2], _STEEPEST)
+    for d, unit in enumerate(units(graph)):
+        for predictor in range(cells.width - 1):
+            steps = np.flatnonzero(predictor + 1 < cells.n_categories)
+            yield from _either_way(_step(cells, steps, predictor, 1 + d)[1] * unit, _STEEPEST)
     if space.logits is not None:
         for index, x in zip(space.logits[1:], sample.covariates.T):
             size = np.ptp(x) if np.isin(x, (x.min(), x.max())).all() else x.std()
@@ -155,31 +156,35 @@ def _inequalities(graph: ModelGraph, space: Space, sample: Sample) -> Iterator[_
 
 
 def _of_cells(cells: Cells, lowest: Flags, highest: Flags) -> Iterator[_Rows]:
-    every = np.arange(len(cells))
-    identity, adjacent = cells.identity, cells.multinomial
-    left: Floats = np.ones(len(cells))
+    """Lower bounds for the cells that are `lowest`, and upper ones for the `highest`."""
+    left: Floats = np.ones(len(cells))  # the probability of category 0
     taken = sparse.csr_array((len(cells), cells.design.shape[1]))
-    below: Floats = 0 * left
-    matrix_below = taken
     for predictor in range(cells.width - 1):
-        constant, matrix = _coefficient(cells, every, predictor)
+        constant, matrix = _step(cells, np.arange(len(cells)), predictor)
         exists = predictor + 1 < cells.n_categories
-        own = np.flatnonzero(identity & exists & lowest)
-        yield constant[own], matrix[own], "probability"
+        chosen = np.flatnonzero(cells.identity & exists & lowest)
+        yield constant[chosen], matrix[chosen], "probability"
         left, taken = left - constant, taken + matrix
-        logit = constant - adjacent * below
-        step = matrix - sparse.diags_array(1.0 * adjacent) @ matrix_below
         for sign, extreme in ((1, lowest), (-1, highest)):
-            own = np.flatnonzero(~identity & exists & extreme)
-            yield LARGEST_LOGIT + sign * logit[own], sign * step[own], "limit"
-        below, matrix_below = constant, matrix
-    yield left[identity & highest], -taken[every[identity & highest]], "probability"
+            chosen = np.flatnonzero(~cells.identity & exists & extreme)
+            yield LARGEST_LOGIT + sign * constant[chosen], sign * matrix[chosen], "limit"
+        if predictor and len(chosen := np.flatnonzero(cells.decreasing & exists)):
+            before = _step(cells, chosen, predictor - 1)
+            gap = before[0] - constant[chosen] - _LEAST_GAP
+            yield gap, before[1] - matrix[chosen], "probability"
+    chosen = np.flatnonzero(cells.identity & highest)
+    yield left[chosen], -taken[chosen], "probability"
 
 
-def _coefficient(cells: Cells, which: Ints, predictor: int) -> tuple[Floats, Sparse]:
-    """The predictor at θ = 0."""
-    entries = np.ravel_multi_index((which, predictor, 0), cells.constant.shape)
-    return cells.constant.ravel()[entries], cells.design[entries]
+def _step(cells: Cells, which: Ints, predictor: int, term: int = 0) -> tuple[Floats, Sparse]:
+    """The logit or probability of one step at θ = 0, or its slope, as a constant and a matrix."""
+    entries = np.ravel_multi_index((which, predictor, term), cells.constant.shape)
+    constant, matrix = cells.constant.ravel()[entries], cells.design[entries]
+    if predictor:
+        summed, before = 1.0 * cells.multinomial[which], entries - cells.constant.shape[2]
+        constant = constant - summed * cells.constant.ravel()[before]
+        matrix = matrix - sparse.diags_array(summed) @ cells.design[before]
+    return constant, matrix
 
 
 def _either_way(matrix: Sparse, limit: float) -> Iterator[_Rows]:

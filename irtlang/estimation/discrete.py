@@ -3,47 +3,48 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
+from irtlang import backends
 from irtlang.backends import BackendName
-from irtlang.backends.discrete import louis
-from irtlang.backends.discrete.backend import DiscreteBackend, load_discrete
+from irtlang.backends.curves import Curves
+from irtlang.backends.estep.discrete import louis
+from irtlang.backends.estep.discrete.tables import StateSpace, Tables, class_shares
+from irtlang.estimation import quadrature
 from irtlang.estimation.bounds import LARGEST_LOGIT, REACHED, Bounds, Solve, bounds_of
-from irtlang.estimation.integration import Integration
+from irtlang.estimation.integration import Integration, principal_axes
 from irtlang.estimation.objective import Metric, Objective, State
-from irtlang.estimation.quadrature import hermite
 from irtlang.estimation.transforms import Coordinates, Position
 from irtlang.graph.arrays import Flags, Floats, Sparse
-from irtlang.graph.curves import Traced
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.rule import Nodes, Posterior, Rule
+from irtlang.graph.rule import NO_NODES, Posterior, Rule, unmoved
 from irtlang.graph.sample import Sample
-from irtlang.graph.states import NO_TRAIT, Tables
 
-_PROBES = hermite(11)
-_MOST_POINTS = 5000
+_MOST_POINTS = 20_000
 _DAMPING = 0.02  # of the complete-data information, added to the products of scores
 _EMPTY = 1e-6  # the share of a cell's responses, below which a version has none
 
 
 @dataclass(frozen=True)
 class TraitIntegration(Integration):
-    """Everyone shares the nodes of the one trait. Without a trait, the sum is exact."""
+    """Everyone shares the nodes of a mixture's abilities, or of the trait above the skills."""
 
     @property
     def exact(self) -> bool:
-        assert self.graph.discrete is not None
-        return not (self.graph.latent.n_dimensions or self.graph.discrete.higher_order)
+        return not self._dimensions[0]
 
     def rule(
         self, precision: Floats, posterior: Posterior | None, adaptive: bool | None = None
     ) -> Rule | None:
-        nodes = NO_TRAIT if self.exact else self._axis(float(precision.max()))
-        return None if len(nodes) > _MOST_POINTS else shared(nodes)
+        if self.exact:
+            return unmoved(NO_NODES)
+        axes = principal_axes(precision)
+        nodes = quadrature.product(self._axis_rules(precision, axes), self._reach, _MOST_POINTS)
+        return None if nodes is None else unmoved(nodes, axes[0])
 
     def outgrown(self, rule: Rule, precision: Floats) -> Rule | None:
         needed = self.rule(precision, None)
@@ -51,33 +52,46 @@ class TraitIntegration(Integration):
 
     @property
     def _dimensions(self) -> tuple[int, int]:
-        return 1, 1
+        assert self.graph.discrete is not None
+        return (self.graph.latent.n_dimensions + self.graph.discrete.higher_order,) * 2
 
 
-def shared(nodes: Nodes) -> Rule:
-    return Rule(nodes, NO_TRAIT, False, np.zeros((1, 1)), np.ones((1, 1, 1)), np.zeros(1))
+@cache
+def probes(n_dimensions: int) -> Rule:
+    """A coarse rule, for what only steers the search."""
+    axis = quadrature.hermite({1: 11, 2: 5}.get(n_dimensions, 3))
+    nodes = quadrature.product([axis] * n_dimensions, 3.0 if n_dimensions > 3 else 9.0, 10**6)
+    assert nodes is not None
+    return unmoved(nodes)
 
 
-def precision_of(tables: Tables, answered: Floats) -> float:
-    """The most information on u at any node, when each cell is `answered` this often."""
-    if tables.space.answers.sloped:
-        by_class = tables.answers.information_on_u[tables.space.curve_of]
-        return float(np.tensordot(answered, by_class, 1).max())
-    if tables.space.gates.sloped:
-        passed = tables.space.passes @ tables.gates.information_on_u.repeat(2, axis=0)
-        by_group = passed.reshape(*tables.space.shape, -1).max(axis=2).sum(axis=1).mean(axis=0)
-        steepest = np.abs(tables.gates.coefficients[:, 0, 1]).max()
-        return float(max(by_group.max(), steepest**2 / 2))
-    return 0.0
+def precision_of(space: StateSpace, point: Floats, rule: Rule, answered: Floats) -> Floats:
+    """(1, some, dimensions, dimensions): the information on u, at the rule's nodes in each class.
+
+    Each cell is `answered` this often.
+    """
+    grid, size = space.grid(rule), space.n_dimensions
+    if space.responses.n_dimensions:
+        by_class = space.responses.information_on_u(point, grid.inner)[space.curve_of]
+        return np.tensordot(answered, by_class, 1).reshape(1, -1, size, size)
+    if not size:
+        return np.zeros((1, 1, 0, 0))
+    by_factor = space.priors.information_on_u(point, grid.outer)[:, :, 0, 0]
+    by_state = (space.outcomes @ by_factor.repeat(2, axis=0)).reshape(*space.shape, -1)
+    steepest = np.abs(space.priors.cells.coefficients(point)[:, 0, 1]).max()
+    most = by_state.max(axis=2).sum(axis=1).mean(axis=0).max()
+    return np.full((1, 1, 1, 1), max(most, steepest**2 / 2))
 
 
 @dataclass(frozen=True)
 class DiscreteObjective(Objective):
-    backend: DiscreteBackend
+    @cached_property
+    def space(self) -> StateSpace:
+        return StateSpace.of(self.graph)
 
     @cached_property
     def bounds(self) -> Bounds:
-        return bounds_of(self.graph, self.backend.space, self.sample)
+        return bounds_of(self.graph, self.space, self.sample)
 
     def allows(self, position: Position) -> bool:
         free = position.values[self.graph.constraints.free]  # no bound is on a curved coordinate
@@ -104,9 +118,8 @@ class DiscreteObjective(Objective):
         Unlike the complete-data information, they know how uncertain the states are.
         """
         position = state.position
-        tables = self.backend.space.tables(position.point, state.rule.outer)
         complete, precision = self._complete(position)
-        if 2 * spent * (tables.log_p.size + tables.log_prior[0].size) < max(1, len(state.x) ** 2):
+        if 2 * spent * self._pass_size(state.rule) < max(1, len(state.x) ** 2):
             return self._metric(position, complete, precision)
         products = self.backend.score_products(position.point, state.rule, self.sample.weights)
         matrix = position.d_point.T @ products @ position.d_point + _DAMPING * complete
@@ -146,20 +159,20 @@ class DiscreteObjective(Objective):
 
         These are versions for profiles with no share, and slopes where a class answers all alike.
         """
-        space, n_free = self.backend.space, len(state.x)
-        if not (space.discrete.n_skills or space.answers.sloped):
+        space, n_free = self.space, len(state.x)
+        if not (space.discrete.n_skills or space.n_dimensions):
             return np.zeros((n_free, 0))
-        tables = space.tables(state.position.point, _PROBES)
+        tables = space.tables(state.position.point, probes(space.n_dimensions))
         counts = self._counts(tables)[0]
         totals = np.zeros(len(counts))
         totals[space.curve_of] = self._answered.sum(axis=0)[:, None]
-        empty = np.zeros(space.answers.cells.constant.shape, bool)
+        empty = np.zeros(space.responses.cells.constant.shape, bool)
         if space.discrete.n_skills:
             empty[counts.sum(axis=(1, 2)) < _EMPTY * totals] = True
         else:
-            unusual = np.sort(counts.sum(axis=1))[:, :-1].sum(axis=1)
-            empty[unusual < 10 * _EMPTY * totals, :, 1] = True
-        design = space.answers.cells.design @ self.graph.constraints.matrix
+            unusual = np.sort(counts.sum(axis=2))[:, :-1].sum(axis=1)
+            empty[unusual < 10 * _EMPTY * totals, :, 1:] = True
+        design = space.responses.cells.design @ self.graph.constraints.matrix
         touched = np.unique(design[np.flatnonzero(empty)].indices)
         sharing = np.flatnonzero(abs(design[:, touched]).sum(axis=1))
         touched = np.unique(design[sharing].indices)  # an interaction can make up for an effect
@@ -169,53 +182,57 @@ class DiscreteObjective(Objective):
         directions[touched] = found / np.linalg.norm(found, axis=0)
         return directions
 
+    def _pass_size(self, rule: Rule) -> int:
+        """The entries of the tables that a pass reads for each person."""
+        space, grid = self.space, self.space.grid(rule)
+        per_node = len(space.curve_of) * space.responses.cells.width
+        return space.shape[2] * len(grid.inner) * (per_node + space.shape[1] * len(grid.outer))
+
     def _complete(self, position: Position) -> tuple[Floats, Floats]:
-        tables = self.backend.space.tables(position.point, _PROBES)
-        answers, gates = self._counts(tables)
-        matrix = (_fisher(tables.answers, answers) + _fisher(tables.gates, gates)).toarray()
-        matrix += louis.of_logits(tables, self.sample)
+        """The complete-data information that the model expects, and the precision on u."""
+        space, point, rule = self.space, position.point, probes(self.space.n_dimensions)
+        tables = space.tables(point, rule)
+        responses, priors = self._counts(tables)
+        matrix = _fisher(space.responses, point, tables.grid.inner, responses)
+        matrix = (matrix + _fisher(space.priors, point, tables.grid.outer, priors)).toarray()
+        matrix += louis.of_logits(space, tables, self.sample)
         answered = self._answered / np.maximum(self._group_sizes, 1e-300)[:, None]
-        precision = np.full((1, 1, 1, 1), precision_of(tables, answered.max(axis=0)))
+        precision = precision_of(space, point, rule, answered.max(axis=0))
         return position.d_point.T @ matrix @ position.d_point, precision
 
     def _counts(self, tables: Tables) -> tuple[Floats, Floats]:
-        """What the model expects of the answers and of the gates."""
-        prior = np.exp(tables.log_prior + tables.outer)
-        if tables.logits is not None:
-            shares = tables.of_covariates(self.sample.covariates)[0] @ self.sample.weights
-            prior *= np.repeat(shares / shares.sum(), tables.n_points)[:, None]
-        at_nodes = prior.sum(axis=3)[:, tables.space.discrete.block_of]
+        """What the model expects of each response curve, and of each factor of the priors."""
+        space, prior = self.space, np.exp(tables.log_prior + tables.grid.outer_log_weights)
+        if space.logits is not None:
+            shares = class_shares(tables, self.sample) @ self.sample.weights
+            prior *= np.repeat(shares / shares.sum(), len(tables.grid.inner))[:, None]
+        at_nodes = prior.sum(axis=3)[:, space.discrete.block_of]
         counts = np.einsum("gc,gct->ct", self._answered, at_nodes)[:, None] * np.exp(tables.log_p)
-        passing = self._group_sizes[:, None, None, None] * prior
-        return tables.answer_counts(counts), tables.gate_counts(passing)
+        mass = self._group_sizes[:, None, None, None] * prior
+        return space.curve_counts(counts), space.factor_counts(mass)
 
     @cached_property
     def _answered(self) -> Floats:
         """(groups of the prior, cells)."""
-        space, tally = self.backend.space, self.sample.tally
+        space, tally = self.space, self.sample.tally
         found = np.zeros((space.shape[0], len(space.curve_of)))
         np.add.at(found, (space.row(tally.group), tally.cell), tally.counts.sum(axis=1))
         return found
 
     @cached_property
     def _group_sizes(self) -> Floats:
-        space, sample = self.backend.space, self.sample
+        space, sample = self.space, self.sample
         return np.bincount(space.row(sample.group), sample.weights, space.shape[0]).astype(float)
 
 
 def discrete_objective(graph: ModelGraph, sample: Sample, name: BackendName) -> DiscreteObjective:
-    return DiscreteObjective(
-        graph,
-        sample,
-        load_discrete(name, graph, sample),
-        Coordinates(graph),
-    )
+    return DiscreteObjective(graph, sample, backends.load(name, graph, sample), Coordinates(graph))
 
 
-def _fisher(curves: Traced, counts: Floats) -> Sparse:
+def _fisher(curves: Curves, point: Floats, u: Floats, counts: Floats) -> Sparse:
     """As if from one more person, and finite at a probability of 0, so that a step can leave it."""
-    p = np.exp(curves.log_p)
-    size = (counts / np.maximum(p, 1e-300)).max(axis=2, keepdims=True)
-    linear = curves.curves.cells.identity[:, None, None]
-    weights = (counts + p / p.shape[1]) * np.where(linear, p / (p + 2 / (size + 20)), 1.0)
-    return curves.jacobian.T @ (sparse.diags_array(weights.ravel()) @ curves.jacobian)
+    p, jacobian = np.exp(curves.log_p(point, u)), curves.jacobian(point, u)
+    size = (counts / np.maximum(p, 1e-300)).max(axis=1, keepdims=True)
+    linear = curves.cells.identity[:, None, None]
+    weights = (counts + p / p.shape[2]) * np.where(linear, p / (p + 2 / (size + 20)), 1.0)
+    return jacobian.T @ (sparse.diags_array(weights.ravel()) @ jacobian)

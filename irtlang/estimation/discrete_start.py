@@ -16,6 +16,7 @@ from irtlang.graph.arrays import Floats, Sparse
 from irtlang.graph.discrete import Shares
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.parameters import ADDITIVE
 
 _CLASS_STARTS, _SPARSE_STARTS = 20, 5
 _AMPLE = 20  # persons for each parameter, from which skills seldom have a second maximum
@@ -23,7 +24,7 @@ _MARGIN = 0.01  # between a start and any bound
 
 
 def usual_count(objective: DiscreteObjective) -> int:
-    space, n_free = objective.backend.space, len(objective.graph.constraints.free)
+    space, n_free = objective.space, len(objective.graph.constraints.free)
     if not space.discrete.n_skills:
         return _CLASS_STARTS if space.shape[2] > 1 else 1
     sparse_data = objective.sample.weights.sum() < _AMPLE * n_free
@@ -63,18 +64,19 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
 
     A start is the same however many follow it.
     """
-    graph, space = objective.graph, objective.backend.space
+    graph, space = objective.graph, objective.space
     constraints, rng = graph.constraints, np.random.default_rng(seed)
     usual = np.array([parameter.usual_value for parameter in graph.parameters])
     usual = constraints.offset + constraints.matrix @ usual[constraints.free]
-    solved = ~np.isin(graph.roles[constraints.free], ("slope", "asymptote", "variance"))
+    usual = _with_category_slopes(graph, usual)
+    solved = np.isin(graph.roles[constraints.free], (*ADDITIVE, "probability", "share", "effect"))
     moves = constraints.matrix[:, np.flatnonzero(solved)]
-    parts = space.answers.cells, space.gates.cells
+    parts = space.responses.cells, space.priors.cells
     design = sparse.vstack([c.design[:: c.constant.shape[2]] for c in parts], format="csr") @ moves
     now = np.concatenate([cells.coefficients(usual)[:, :, 0].ravel() for cells in parts])
     height = np.arange(parts[0].width) / np.maximum(parts[0].n_categories[:, None] - 1, 1)
     rising = 3 * (_levels(objective)[:, None] - 0.5) * np.minimum(height, 1)
-    margin, gates = min(_MARGIN, 0.2 / space.shape[2]), _even_gates(objective)
+    margin, priors = min(_MARGIN, 0.2 / space.shape[2]), _even_priors(objective)
     for k in range(count):
         noise = rng.normal(size=rising.shape)
         if k == 0:
@@ -83,17 +85,30 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
             tilt = rng.uniform(0.3, 1.3, (len(rising), 1)) * rising + 0.3 * noise
         else:
             tilt = rng.uniform(0, 0.7) * (k % 2) * rising + 0.6 * noise
-        target = np.append(_predictors(objective, tilt), gates)
+        target = np.append(_predictors(objective, tilt), priors)
         values = usual + moves @ least_squares(design, target - now)
+        if k == 0 and graph.warm is not None:
+            values = np.where(np.isnan(graph.warm), values, graph.warm)
         if k == 0:
             values[list(graph.starts)] = list(graph.starts.values())
         yield objective.bounds.nearest(objective.coordinates.of(values), margin)
 
 
+def _with_category_slopes(graph: ModelGraph, values: Floats) -> Floats:
+    """The slopes of a nominal item in a mixture start in the order of its categories."""
+    entries, values = graph.cells.design.tocoo(), values.copy()
+    cell, predictor, term = np.unravel_index(entries.row, graph.cells.constant.shape)
+    nominal = np.isin(cell, cell[graph.roles[entries.col] == "intercept"]) & (term > 0)
+    values[entries.col[nominal]] = 0.5 * (predictor[nominal] + 1)
+    return np.asarray(
+        graph.constraints.offset + graph.constraints.matrix @ values[graph.constraints.free]
+    )
+
+
 def _levels(objective: DiscreteObjective) -> Floats:
     """(curves,): from 0 for a cell's lowest version to 1 for its highest."""
-    space = objective.backend.space
-    level = np.zeros(len(space.answers))
+    space = objective.space
+    level = np.zeros(len(space.responses))
     for block in space.discrete.blocks:
         rank = block.mastery.sum(axis=1) if len(block.skills) else -np.arange(block.n_states)
         curves = space.curve_of[block.cells, : block.n_states]
@@ -106,8 +121,8 @@ def _levels(objective: DiscreteObjective) -> Floats:
 
 def _predictors(objective: DiscreteObjective, tilt: Floats) -> Floats:
     """(curves, predictors) for each cell's observed shares, with `tilt` added to their logs."""
-    space, tally = objective.backend.space, objective.sample.tally
-    cells = space.answers.cells
+    space, tally = objective.space, objective.sample.tally
+    cells = space.responses.cells
     observed, counts = np.zeros((len(space.curve_of), cells.width)), np.zeros(tilt.shape)
     np.add.at(observed, tally.cell, tally.counts)
     counts[space.curve_of] = observed[:, None] + 1.0
@@ -117,12 +132,12 @@ def _predictors(objective: DiscreteObjective, tilt: Floats) -> Floats:
     return np.asarray(cells.predictors_for(p) * exists[:, 1:])
 
 
-def _even_gates(objective: DiscreteObjective) -> Floats:
-    space = objective.backend.space
-    even = np.where(space.gates.cells.identity, 0.5, 0.0)
+def _even_priors(objective: DiscreteObjective) -> Floats:
+    space = objective.space
+    even = np.where(space.priors.cells.identity, 0.5, 0.0)
     for block in space.discrete.blocks:
         if isinstance(block.structure, Shares):
-            entries = space.gates.cells.design[:: space.gates.cells.constant.shape[2]].tocoo()
+            entries = space.priors.cells.design[:: space.priors.cells.constant.shape[2]].tocoo()
             even[entries.row[np.isin(entries.col, block.structure.index)]] = 1 / block.n_states
     return even
 

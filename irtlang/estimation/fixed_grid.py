@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from irtlang import backends
 from irtlang.backends import Backend, BackendName, Evaluation
-from irtlang.backends.tilted import by_population
+from irtlang.backends.estep.factorised.backend import population_gradient
 from irtlang.estimation import quadrature
 from irtlang.estimation.mml import Maximum
 from irtlang.estimation.objective import Objective, State
@@ -23,7 +23,7 @@ from irtlang.estimation.transforms import Coordinates
 from irtlang.graph.arrays import Floats, batches
 from irtlang.graph.linear import Factored
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.rule import Nodes, Rule
+from irtlang.graph.rule import Nodes, Rule, unmoved
 from irtlang.graph.sample import Sample
 
 MOST_GRID_NODES = 1_000_000
@@ -121,7 +121,7 @@ def _begin(
 
 
 @dataclass(frozen=True)
-class _OnGrid:
+class _OnGrid(Backend):
     """A backend that places its own nodes, and whose gradient is the score that EM solves."""
 
     graph: ModelGraph
@@ -145,9 +145,9 @@ class _OnGrid:
         standard = replace(found.posterior, mean=u, covariance=inverse @ spread @ inverse.T)
         gradient = np.append(found.gradient, 0.0)
         gradient[latent.mean_index] = gradient[latent.factor_index] = 0.0
-        gradient[:-1] += by_population(latent, sample, inverse[None], standard, len(point))
+        gradient[:-1] += population_gradient(latent, sample, point, standard)
         log_likelihood = found.log_likelihood - float(sample.weights @ log_totals)
-        return Evaluation(log_likelihood, gradient[:-1], found.posterior)
+        return Evaluation(log_likelihood, gradient[:-1], found.find_posterior)
 
     def information(self, *_: object, **__: object) -> backends.Information:
         raise NotImplementedError("standard errors come from the accurate rule")
@@ -173,8 +173,7 @@ class _OnGrid:
             parts = batches(len(distinct), 1 + 4_000_000 // len(nodes))
             totals = [logsumexp(nodes.log_weights + distinct[b] @ nodes.points.T, 1) for b in parts]
             log_totals = np.concatenate(totals)[which]
-        unmoved = np.zeros((1, n_dimensions)), np.eye(n_dimensions)[None], np.zeros(1)
-        return Rule(nodes, quadrature.NO_NODES, False, *unmoved, tilt), log_totals
+        return replace(unmoved(nodes), tilt=tilt), log_totals
 
     @cached_property
     def _items(self) -> Backend:

@@ -17,7 +17,7 @@ from scipy import special
 from irtlang.estimation import quadrature
 from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.rule import Nodes, Posterior, Rule
+from irtlang.graph.rule import NO_NODES, Nodes, Posterior, Rule
 from irtlang.graph.sample import Sample, indicators, person_batches
 
 MOST_NODES = 60_000
@@ -64,7 +64,7 @@ class Integration:
     ) -> Rule | None:
         """None where this level would pass `MOST_NODES`. `precision` is that of `Expected`."""
         marginal, inner = self._split(precision)
-        axes = np.linalg.eigh(marginal.mean(axis=1))[1][:, :, ::-1]
+        axes = principal_axes(marginal)
         shared = None
         if not adaptive:
             shared = quadrature.product(self._axis_rules(marginal, axes), self._reach, MOST_NODES)
@@ -127,7 +127,7 @@ class Integration:
         own = precision[:, :, specific, specific]
         cross = precision[:, :, primary][..., specific]
         marginal = precision[:, :, primary][..., primary] - cross / (1 + own[:, :, None]) @ cross.mT
-        return marginal, self._axis(float(own.max())) if specific else quadrature.NO_NODES
+        return marginal, self._axis(float(own.max())) if specific else NO_NODES
 
     def _adaptive_nodes(self) -> Nodes | None:
         n_primary = len(self.graph.latent.primary)
@@ -181,6 +181,11 @@ class Integration:
         ]
         turn: Ints = np.concatenate(parts).astype(int) % _TURNS
         return quadrature.rotations(n_primary, _TURNS, seed=self.level)[turn]
+
+
+def principal_axes(precision: Floats) -> Floats:
+    """(groups, dimensions, axes): from that on which a group's test is most precise."""
+    return np.asarray(np.linalg.eigh(precision.mean(axis=1))[1][:, :, ::-1])
 
 
 def tolerance(graph: ModelGraph, deviance: float) -> float:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.estimation.discrete import DiscreteObjective
 from irtlang.estimation.discrete_start import least_squares
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, membership
 from irtlang.graph.discrete import Block, Logits, Shares, Skills
 from irtlang.graph.model import ModelGraph
-from irtlang.graph.states import state_shares
 
 
 def relabelled(objective: DiscreteObjective, point: Floats, values: Floats) -> Floats | None:
@@ -21,7 +21,7 @@ def relabelled(objective: DiscreteObjective, point: Floats, values: Floats) -> F
     None where that holds already. Constraints may allow only something near; a search from there
     reaches the same deviance only if the labels were arbitrary.
     """
-    graph, space, sample = objective.graph, objective.backend.space, objective.sample
+    graph, space, sample = objective.graph, objective.space, objective.sample
     constraints = graph.constraints
     if space.discrete.n_skills:
         matrix, change = _turning(graph, space.discrete.blocks, values)
@@ -114,11 +114,14 @@ def _described(
     entries = np.arange(cells.constant.size).reshape(cells.constant.shape)[block.versions[:, order]]
     constants = [cells.constant.ravel()[entries[..., 0].ravel()]]
     parts = [cells.design[entries[..., 0].ravel()]]
+    for d in range(latent.n_dimensions):
+        means = np.broadcast_to(latent.mean_index[order, :, d], loadings.shape[:3])
+        parts[0] += chosen(means, loadings[..., d])
     if latent.n_dimensions:
-        parts[0] += chosen(np.broadcast_to(latent.mean_index[order], loadings.shape), loadings)
-        signs, own = np.broadcast_to(sign, loadings.shape).ravel(), entries[..., 1].ravel()
-        constants.append(signs * cells.constant.ravel()[own])
-        parts += [sparse.diags_array(signs) @ cells.design[own], chosen(latent.factor_index[order])]
+        signs, slopes = np.broadcast_to(sign, loadings.shape).ravel(), entries[..., 1:].ravel()
+        constants.append(signs * cells.constant.ravel()[slopes])
+        parts.append(sparse.diags_array(signs) @ cells.design[slopes])
+        parts.append(chosen(latent.factor_index[order], sign[0].mT * sign[0]))
     assert isinstance(block.structure, Shares | Logits)
     index = block.structure.index[:, order]
     parts.append(chosen(index))

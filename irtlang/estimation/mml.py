@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang import backends
-from irtlang.backends.lattice import TooFine, suits
+from irtlang.backends.estep.factorised.lattice import TooFine, suits
 from irtlang.backends.scores import ScoreWeights
 from irtlang.cluster.workers import side_by_side
 from irtlang.estimation import discrete_start, standard_errors
@@ -16,7 +16,7 @@ from irtlang.estimation.centring import Origin, choose_origin
 from irtlang.estimation.discrete import DiscreteObjective, TraitIntegration, discrete_objective
 from irtlang.estimation.integration import Integration
 from irtlang.estimation.label_switching import relabelled
-from irtlang.estimation.lattice import LatticeBackend, OnLattice, adaptive_rule
+from irtlang.estimation.lattice import LatticeSearch, OnLattice, adaptive_rule
 from irtlang.estimation.lbfgs import Descent
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.priors import check_pull
@@ -88,13 +88,13 @@ def maximise(
         search = Search(states, settings, progress, confirm, TraitIntegration)
         return _among_states(states, first, search, origin, score_weights)
     if backend == "jax" and not settings.nodes and suits(graph, sample):
-        objective = Objective(graph, sample, lattice := LatticeBackend(graph, sample), coordinates)
+        objective = Objective(graph, sample, LatticeSearch(graph, sample), coordinates)
         with suppress(TooFine):
             search = Search(objective, settings, progress, confirm, OnLattice)
             found = _warm_or_cold(search, origin, score_weights)
             if found.failure is None or found.iterations >= settings.iterations:
                 rule = adaptive_rule(graph, given, found.point, found.posterior)
-                return replace(found, rule=rule, lattice_nodes=lattice.n_nodes(found.rule))
+                return replace(found, rule=rule)
     objective = Objective(graph, sample, backends.load(backend, graph, sample), coordinates)
     search = Search(objective, settings, progress, confirm)
     if part := pilot_sample(graph, sample):
@@ -223,5 +223,6 @@ def _maximum(
         standard_errors.on_boundary(graph, state),
         origin.jacobian(values) @ state.position.d_values,
         None if search.settings.stderr == "none" else covariance,
+        lattice_nodes=state.evaluation.lattice_nodes,
         history=tuple((deviance, origin.reported(own)) for deviance, own in best.descent.trail),
     )

@@ -13,7 +13,6 @@ from scipy import linalg
 from irtlang.graph.arrays import Floats
 from irtlang.graph.rule import Nodes
 
-NO_NODES = Nodes(np.zeros((1, 1)), np.zeros(1))
 _MOST_HERMITE = 15  # beyond this, equal spacing needs fewer nodes or follows steep items better
 
 

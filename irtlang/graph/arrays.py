@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,32 @@ Sparse = Any  # a scipy.sparse array
 Tensor = Any  # a NumPy or a JAX array, in code that serves both
 
 COMPLEX_STEP = 1e-30
+
+
+def library(array: Tensor) -> Any:
+    """`numpy` or `jax.numpy`, whichever the array belongs to."""
+    return array.__array_namespace__()
+
+
+def times(matrix: Sparse, dense: Tensor) -> Tensor:
+    """`matrix @ dense`, for a SciPy matrix and either library."""
+    if isinstance(dense, np.ndarray):
+        return matrix @ dense
+    entries, zeros = matrix.tocoo(), library(dense).zeros((matrix.shape[0], *dense.shape[1:]))
+    return zeros.at[entries.row].add((dense[entries.col].T * entries.data).T)
+
+
+def put(array: Tensor, index: Any, values: Tensor) -> Tensor:
+    """The array with these values at the index. NumPy's is changed in place."""
+    if isinstance(array, np.ndarray):
+        array[index] = values
+        return array
+    return array.at[index].set(values)
+
+
+def complex_step(function: Callable[[Tensor], Tensor], at: Floats, direction: Tensor) -> Floats:
+    """The derivative of an analytic NumPy function along a direction, exact to rounding."""
+    return np.asarray(function(at + 1j * COMPLEX_STEP * direction).imag / COMPLEX_STEP)
 
 
 def batches(count: int, size: int) -> Iterator[slice]:

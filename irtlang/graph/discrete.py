@@ -5,8 +5,8 @@ trait u, where the model has a trait at all. Each cell belongs to one block, and
 for each of its states. `graph.cells` holds the versions, and the sample's columns are the cells.
 
 - Latent classes: one block, whose states are the classes. `graph.latent` is `NO_DIMENSIONS`.
-- Mixture IRT: the same block, and `graph.latent` has one dimension and a population for each
-  class (not for each group of the sample): θ = mean[class] + SD[class] × u.
+- Mixture IRT: the same block, and `graph.latent` has a population for each class (not for each
+  group of the sample): θ = mean[class] + factor[class] @ u.
 - Diagnostic models: the states are profiles, and `graph.latent` is `NO_DIMENSIONS`.
 
 Probabilities and shares are parameters on their own scale. Whatever must sum to 1 says so in
@@ -25,10 +25,32 @@ from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
 
 
 @dataclass(frozen=True, slots=True)
+class PriorFactors:
+    """A block's prior, as a product of the probabilities of yes-or-no outcomes.
+
+    Without a slope (-1), `level` is the probability of yes. With one, its logit is
+    slope × u − level, plus the `effects` on the factors that are `raised`.
+    """
+
+    level: Ints  # (groups, factors)
+    slope: Ints  # (groups, factors)
+    of_state: Ints  # (states, some): 2 × each factor of the state, + 1 for yes; -1 pads
+    raised: Ints = field(default_factory=lambda: np.zeros(0, int))
+    effects: Ints = field(default_factory=lambda: np.zeros((1, 0), int))  # (groups, those raised)
+
+
+Prerequisites = Sequence[tuple[int, int]]  # the earlier skill, and the one that needs it
+
+
+@dataclass(frozen=True, slots=True)
 class Shares:
     """Each state's share is a parameter: classes, or the saturated structure of skills."""
 
     index: Ints  # (groups, states); groups may name the same parameters
+
+    def factors(self, block: Block, prerequisites: Prerequisites) -> PriorFactors:
+        of_state = 2 * np.arange(block.n_states)[:, None] + 1
+        return PriorFactors(self.index, np.full_like(self.index, -1), of_state)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +58,11 @@ class Logits:
     """A multinomial logit on (1, the sample's covariates). Its block must be the only one."""
 
     index: Ints  # (1 + covariates, states); -1 for the constant 0, as in the reference class
+
+    def factors(self, block: Block, prerequisites: Prerequisites) -> PriorFactors:
+        """Each person has shares of their own, so no state uses the one factor."""
+        unused = np.full((1, 1), -1)
+        return PriorFactors(unused, unused, np.full((block.n_states, 1), -1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +78,27 @@ class Skills:
     slope: Ints | None = None  # (groups, the block's skills)
     pairs: tuple[tuple[int, int], ...] = ()  # of the block's skills; they run in no circle
     effects: Ints | None = None  # (groups, pairs)
+
+    def factors(self, block: Block, prerequisites: Prerequisites) -> PriorFactors:
+        """A skill has a factor for each pattern of the skills that have an effect on it."""
+        mastered = block.mastery > 0.5
+        place = {skill: k for k, skill in enumerate(block.skills.tolist())}
+        reached = np.ones_like(mastered)
+        for earlier, later in prerequisites:
+            if later in place:
+                reached[:, place[later]] &= mastered[:, place[earlier]]
+        state, skill = np.nonzero(reached)
+        source, target = np.array(self.pairs, int).reshape(-1, 2).T
+        acting = mastered[state][:, source] & (skill[:, None] == target)
+        factor, first = distinct_rows(skill, *acting.T.astype(int))
+        of_state = np.full(mastered.shape, -1)
+        of_state[state, skill] = 2 * factor + mastered[state, skill]
+        slope = np.full_like(self.level, -1) if self.slope is None else self.slope
+        factors = self.level[:, skill[first]], slope[:, skill[first]], of_state
+        if self.effects is None:
+            return PriorFactors(*factors)
+        raised, pair = np.nonzero(acting[first])
+        return PriorFactors(*factors, raised, self.effects[:, pair])
 
 
 @dataclass(frozen=True)

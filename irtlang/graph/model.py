@@ -17,7 +17,7 @@ import numpy as np
 
 from irtlang.families import LINKS, log_probabilities
 from irtlang.families.family import Link
-from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, members_of
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, library, members_of, put
 from irtlang.graph.discrete import Discrete
 from irtlang.graph.parameters import Constraints, Parameter, Prior
 
@@ -65,6 +65,11 @@ class Cells:
     def coefficients(self, point: Floats) -> Floats:
         return np.asarray(self.constant + (self.design @ point).reshape(self.constant.shape))
 
+    def take(self, cells: Ints) -> Cells:
+        size = self.constant[0].size
+        design = self.design[(cells[:, None] * size + np.arange(size)).ravel()]
+        return Cells(self.link[cells], self.n_categories[cells], self.constant[cells], design)
+
     def predictors_for(self, shares: Floats, cells: Ints | slice = slice(None)) -> Floats:
         """(cells, predictors) that roughly give these (cells, categories) shares."""
         predictors = np.zeros_like(shares[:, 1:])
@@ -104,22 +109,41 @@ class LatentSpace:
     def primary(self) -> tuple[int, ...]:
         return tuple(d for d in range(self.n_dimensions) if d not in self.specific)
 
-    def regression(self, point: Floats) -> Floats:
-        return np.append(point, 0.0)[self.mean_index]
+    def regression(self, point: Tensor) -> Floats:
+        """(groups, 1 + covariates, dimensions)."""
+        return gathered(point, self.mean_index)
 
-    def factors(self, point: Floats) -> Floats:
-        return np.append(point, 0.0)[self.factor_index]
+    def factors(self, point: Tensor) -> Floats:
+        """(groups, dimensions, dimensions): the Cholesky factors of the covariances."""
+        return gathered(point, self.factor_index)
+
+    @property
+    def affine_index(self) -> Ints:
+        """(groups, dimensions, 1 + dimensions): θ = point[this] @ (1, u), but for covariates."""
+        return np.concatenate([self.mean_index[:, 0, :, None], self.factor_index], axis=2)
+
+    def at_nodes(self, point: Floats, u: Floats) -> Floats:
+        """(groups, nodes, dimensions): θ at standard normal nodes, but for covariates."""
+        return np.asarray(self.regression(point)[:, :1] + u @ self.factors(point).mT)
 
     def means(self, point: Floats, group: Ints, covariates: Floats) -> Floats:
         """(persons, dimensions): the mean of each person's prior."""
-        regression = self.regression(point)
-        means: Floats = regression[group, 0]
-        if covariates.shape[1] and (regression[:, 1:] == regression[0, 1:]).all():
-            means += covariates @ regression[0, 1:]
-        elif covariates.shape[1]:
-            for own, members in zip(regression, members_of(group, self.n_groups)):
-                means[members] += covariates[members] @ own[1:]
-        return means
+        return np.asarray(self.regression(point)[group, 0] + self.shifts(point, group, covariates))
+
+    def shifts(self, point: Tensor, group: Ints, covariates: Floats) -> Floats:
+        """(persons, dimensions): the covariates' part of `means`."""
+        slopes = self.regression(point)[:, 1:]
+        if (self.mean_index[:, 1:] == self.mean_index[0, 1:]).all():
+            return covariates @ slopes[0]  # type: ignore[no-any-return]
+        shifts: Floats = library(point).zeros((len(group), self.n_dimensions))
+        for g, members in enumerate(members_of(group, self.n_groups)):
+            shifts = put(shifts, members, covariates[members] @ slopes[g])
+        return shifts
+
+
+def gathered(point: Tensor, index: Ints) -> Floats:
+    """`point[index]`, where -1 stands for the constant 0."""
+    return library(point).append(point, 0.0)[index]  # type: ignore[no-any-return]
 
 
 NO_DIMENSIONS = LatentSpace(np.zeros((1, 1, 0), int), np.zeros((1, 0, 0), int))
@@ -146,6 +170,10 @@ class ModelGraph:
         moved = np.diff(self.constraints.matrix.indptr) > 0
         spread = np.isin(self.roles, ("variance", "covariance"))
         return np.asarray(moved | (spread & moved[spread].any()))
+
+    @cached_property
+    def has_free_items(self) -> bool:
+        return bool(self.varies[self.cells.design.indices].any())
 
     @cached_property
     def testlet(self) -> Ints:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from irtlang.graph.arrays import Floats, Tensor
 
 
@@ -17,6 +19,9 @@ class Nodes:
 
     def __len__(self) -> int:
         return len(self.log_weights)
+
+
+NO_NODES = Nodes(np.zeros((1, 1)), np.zeros(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,7 @@ class Rule:
     spread: Floats  # (groups or persons, primary dimensions, primary dimensions)
     log_volume: Floats  # (groups or persons,): log |det spread|
     tilt: Floats | None = None  # (persons, primary dimensions)
+    level: int = 0  # of refinement, for a lattice, which places its nodes by itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +50,18 @@ class Posterior:
     mean: Floats  # (persons, dimensions)
     covariance: Floats  # (persons, primary dimensions, primary dimensions)
     specific_variance: Floats  # (persons, specific dimensions)
+
+    @classmethod
+    def without_dimensions(cls, n_persons: int) -> Posterior:
+        """For classes and skills, whose posteriors are not summed up by moments."""
+        return cls(none := np.zeros((n_persons, 0)), none[:, :, None], none)
+
+
+def unmoved(nodes: Nodes, axes: Floats | None = None) -> Rule:
+    """The same nodes for everyone, along these `axes`, in a model with one group."""
+    size = nodes.points.shape[1]
+    spread = np.eye(size) if axes is None else axes
+    return Rule(nodes, NO_NODES, False, np.zeros((1, size)), spread[None], np.zeros(1))
 
 
 def place(

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from irtlang import backends
-from irtlang.backends import BackendName, FullBackend
-from irtlang.backends.lattice import Lattice, TooFine, separates, suits
+from irtlang.backends import BackendName
+from irtlang.backends.estep.factorised.lattice import Lattice, TooFine, separates, suits
 from irtlang.backends.queries import Part, Query, Statistic
-from irtlang.backends.tilted import Tilted
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.persons.identifiers import counting
 from irtlang.coding.schema import Schema
@@ -31,7 +30,6 @@ from irtlang.scoring.posterior import integrate
 from irtlang.scoring.responses import Batch
 from irtlang.scoring.scorer import Scorer
 
-_COMPILING = 2e8  # about as many of NumPy's simplest operations as one compilation is worth
 _FEW_RESPONSES = 1_000_000
 _VALUES_AT_A_TIME = 120_000
 
@@ -114,21 +112,25 @@ class Calibration:
 
     @cached_property
     def wide_rule(self) -> Rule:
-        return widened(self.graph, self.point, self.rule)
+        return self.rule if self.graph.discrete else widened(self.graph, self.point, self.rule)
 
     @cached_property
     def lattice(self) -> Lattice | None:
         """The quicker way to each dimension's posterior, where the model allows it."""
-        usable = self.backend == "jax" and suits(self.graph, self.sample)
+        usable = (
+            self.backend == "jax" and not self.graph.discrete and suits(self.graph, self.sample)
+        )
         return Lattice(self.graph, self.sample) if usable else None
 
     def expect(self, query: Query, rule: Rule | None = None) -> Iterator[Part]:
         """The backend's answer, on the `wide_rule` unless another is given."""
-        if rule is None and query.keep == "cell" and (lattice := self._lattice_for_sums()):
+        load = partial(backends.load, graph=self.graph, sample=self.sample)
+        if rule is None and query.keep == "cell" and self._prefers_lattice():
             with suppress(TooFine):
-                return iter(list(Tilted(lattice).cell_sums(self.point, query)))
-        rule = rule or self.wide_rule
-        return self._backend(rule).expect(self.point, rule, query)
+                return iter(list(load("jax", lattice=True).expect(self.point, self.rule, query)))
+        # The reference has no queries for classes and skills, which NumPy answers anyway.
+        backend = load("jax" if self.graph.discrete else self.backend)
+        return backend.expect(self.point, rule or self.wide_rule, query)
 
     def at_wle(self, statistic: Statistic) -> Iterator[Part]:
         """As a query by response, at each WLE, one booklet after another.
@@ -150,22 +152,12 @@ class Calibration:
                 persons, which, values = persons[kept], which[kept], values[kept]
             yield Part(persons, which, values)
 
-    def _lattice_for_sums(self) -> Lattice | None:
+    def _prefers_lattice(self) -> bool:
         """On one dimension it beats a kernel unless many responses share their nodes."""
         graph, sample = self.graph, self.sample
         quicker = self.rule.adaptive or sample.responses.nnz <= _FEW_RESPONSES
         usable = self.backend == "jax" and graph.latent.n_dimensions == 1 and separates(graph)
-        return self.lattice or (Lattice(graph, sample) if quicker and usable else None)
-
-    def _backend(self, rule: Rule) -> FullBackend:
-        """NumPy, where it is done before a kernel has compiled."""
-        sample = self.sample
-        values = sample.responses.nnz * len(rule.outer) * len(rule.inner)
-        n_tables = int((sample.group if rule.adaptive else sample.priors).max()) + 1
-        n_tables *= len(self.graph.cells) * (1 + len(sample) * len(self.point) // 4_000_000)
-        work = values * (20 * sample.width if rule.adaptive else 2) + 1e5 * n_tables
-        name = "numpy" if work < _COMPILING else self.backend
-        return backends.load(name, self.graph, sample)
+        return self.lattice is not None or (quicker and usable and not graph.discrete)
 
 
 def calibrated(bound: Bound, values: Floats, backend: BackendName = "jax") -> Calibration:

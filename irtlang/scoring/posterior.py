@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from irtlang import backends
-from irtlang.backends.lattice import suits
+from irtlang.backends.estep.discrete.tables import StateSpace
+from irtlang.backends.estep.factorised.lattice import suits
 from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import MOST_MOVES, Integration, follow
 from irtlang.estimation.lattice import lattice_posterior
@@ -18,8 +19,8 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
 from irtlang.scoring.line import line_posterior
+from irtlang.scoring.states import fine_rule
 
-_FEW_RESPONSES = 20_000  # the NumPy backend has finished these before JAX has been imported
 _MANY_PERSONS = 50_000  # for these, a series of rules costs too much
 _TAILS = 8  # degrees of freedom of the proposal, whose tails must outlast the posterior's
 
@@ -43,6 +44,8 @@ def integrate(
     graph: ModelGraph, sample: Sample, point: Floats, name: backends.BackendName = "jax"
 ) -> tuple[Rule, Posterior]:
     """A rule and the posteriors, refined until no person's moments depend on the nodes."""
+    if graph.discrete is not None:
+        return fine_rule(StateSpace.of(graph), point), Posterior.without_dimensions(len(sample))
     is_worthwhile = name == "jax" and (len(sample) > _MANY_PERSONS or suits(graph, sample))
     if is_worthwhile and (posterior := _without_rules(graph, sample, point)):
         precision = expected(graph, sample, point).precision
@@ -60,18 +63,17 @@ def _on_rules(
     graph: ModelGraph, sample: Sample, point: Floats, name: backends.BackendName
 ) -> tuple[Rule, Posterior]:
     n_primary = len(graph.latent.primary)
-    small = sample.responses.nnz * n_primary**3 < _FEW_RESPONSES
-    backend = backends.load("numpy" if small else name, graph, sample)
+    backend = backends.load(name, graph, sample)
     precision = expected(graph, sample, point).precision
     allowed = {1: 1e-6, 2: 1e-5, 3: 1e-3}.get(n_primary, 0.03)  # the finer rule errs far less
 
     def settled(rule: Rule) -> tuple[Rule, Posterior]:
-        posterior = backend.evaluate(point, rule).posterior
+        posterior = backend.posterior(point, rule)
         for _ in range(MOST_MOVES if rule.adaptive else 0):
             moved, drift = follow(rule, posterior, graph.latent.primary)
             if drift < 0.01:
                 break
-            rule, posterior = moved, backend.evaluate(point, moved).posterior
+            rule, posterior = moved, backend.posterior(point, moved)
         return rule, posterior
 
     integration = Integration(graph, sample, 0.005)

@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
-from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, batches, rows_of
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches, complex_step, rows_of
 from irtlang.graph.model import Cells
 from irtlang.graph.sample import Sample, indicators
 from irtlang.threads import WORKERS, serial_blas
@@ -112,9 +112,7 @@ def _rows(responses: Sparse, rows: Ints) -> Sparse:
 
 def slope(cells: Cells, which: Ints | slice, predictors: Floats, direction: Floats) -> Floats:
     """The derivative of every category's log-probability, along a direction of the predictors."""
-    return np.asarray(
-        cells.table(predictors + 1j * COMPLEX_STEP * direction, which).imag / COMPLEX_STEP
-    )
+    return complex_step(lambda x: cells.table(x, which), predictors, direction)
 
 
 def bend(

@@ -15,8 +15,8 @@ import pytest
 import irtlang
 from irtlang import backends
 from irtlang.analyses.inputs import read_spec
-from irtlang.backends.compiled import backend as compiled
-from irtlang.backends.compiled import layout
+from irtlang.backends.estep.quadrature import backend as compiled
+from irtlang.backends.estep.quadrature import layout
 from irtlang.data.reading import read_table
 from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import Integration
@@ -148,6 +148,8 @@ def test_backends_agree(model):
     for moment in ("mean", "covariance", "specific_variance"):
         ours, theirs = (getattr(state.evaluation.posterior, moment) for state in (first, second))
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
+        without_jax = getattr(fast.backend.posterior(first.position.point, rule), moment)
+        np.testing.assert_allclose(without_jax, theirs, atol=1e-9)
 
 
 def test_derivatives_match_finite_differences(model):
@@ -166,10 +168,10 @@ def test_derivatives_match_finite_differences(model):
 
     cluster, one = np.arange(len(weights)) % 7, np.zeros(7, int)
     products, totals = 0.0, np.zeros((7, len(x)))
-    for persons in plain.backend._passes(state.position.point, rule):
-        scores = persons.scores @ state.position.d_point
-        products = products + (scores.T * weights[persons.index]) @ scores
-        np.add.at(totals, cluster[persons.index], scores * fast.sample.weights[persons.index, None])
+    for persons, by_point in plain.backend.scores(state.position.point, rule):
+        scores = by_point @ state.position.d_point
+        products = products + (scores.T * weights[persons]) @ scores
+        np.add.at(totals, cluster[persons], scores * fast.sample.weights[persons, None])
     found = fast.curvature(state, Clustered("", cluster, one, one, 1.0 + one)).meat.between
     expected = (totals - totals.mean(axis=0)) * np.sqrt(7 / 6)
     np.testing.assert_allclose(found, expected, atol=1e-9 * np.abs(expected).max())

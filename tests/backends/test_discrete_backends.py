@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from scipy import special
 
+from irtlang import backends
 from irtlang.analyses.inputs import read_spec
-from irtlang.backends.discrete.backend import load_discrete
+from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.data.reading import read_table
 from irtlang.estimation import discrete_start, quadrature
-from irtlang.estimation.discrete import DiscreteObjective, shared
+from irtlang.estimation.discrete import DiscreteObjective
 from irtlang.estimation.transforms import Coordinates
 from irtlang.graph.discrete import Logits, Shares
-from irtlang.graph.states import state_shares
+from irtlang.graph.rule import unmoved
 from irtlang.model.build import bind
 from irtlang.scoring import states as scoring
 from irtlang.scoring.drawing import draw_posterior_states, draw_responses, draw_states
@@ -48,7 +49,7 @@ def sizes_of(graph):
 
 def objectives(graph, sample):
     return (
-        DiscreteObjective(graph, sample, load_discrete(b, graph, sample), Coordinates(graph))
+        DiscreteObjective(graph, sample, backends.load(b, graph, sample), Coordinates(graph))
         for b in ("jax", "numpy")
     )
 
@@ -66,7 +67,7 @@ def model(request):
     x = next(discrete_start.starts(fast, 1, 0))
     bounded = np.isin(graph.roles[graph.constraints.free], ("probability", "share"))
     x = fast.bounds.nearest(x + rng.normal(0, np.where(bounded, 0.05, 0.2)), 0.03)
-    return fast, plain, x, shared(NODES)
+    return fast, plain, x, unmoved(NODES)
 
 
 def enumerated(graph, sample, point, person, nodes=NODES):
@@ -127,7 +128,7 @@ def test_backends_agree_on_the_examples(spec):
     bound = bind(read_spec(path), read_table(path.parent / "data.csv"))
     fast, plain = objectives(bound.graph, bound.sample)
     x = next(discrete_start.starts(fast, 1, 0))
-    first, second = fast.at(x, shared(NODES)), plain.at(x, shared(NODES))
+    first, second = fast.at(x, unmoved(NODES)), plain.at(x, unmoved(NODES))
     assert first.value == pytest.approx(second.value, rel=1e-9)
     np.testing.assert_allclose(first.gradient, second.gradient, rtol=1e-6, atol=1e-6)
 
@@ -156,7 +157,7 @@ def test_derivatives_match_finite_differences(model):
 def alone(objective, sample, person):
     """The NumPy backend for one person, with weight 1."""
     own = replace(sample.take(np.array([person])), weights=np.ones(1))
-    return load_discrete("numpy", objective.graph, own)
+    return backends.load("numpy", objective.graph, own)
 
 
 def test_score_products_are_those_of_each_persons_gradient(model):
@@ -193,12 +194,10 @@ def test_patterns_sum_to_one_and_are_drawn_as_often_as_they_should(model):
     )
 
 
-@pytest.mark.parametrize("backend", ["jax", "numpy"])
-def test_posteriors_are_those_of_every_state(model, backend, monkeypatch):
-    monkeypatch.setattr(scoring, "_FEW_VALUES", 0)
+def test_posteriors_are_those_of_every_state(model):
     fast, _, x, _ = model
     graph, sample, point = fast.graph, fast.sample, fast.coordinates.at(x).point
-    found, fine = scoring.classify(graph, sample, point, backend), quadrature.hermite(90)
+    found, fine = scoring.classify(graph, sample, point), quadrature.hermite(90)
     for person in range(8):
         joint = enumerated(graph, sample, point, person, fine)
         joint /= joint.sum()
@@ -216,12 +215,12 @@ def test_posteriors_are_those_of_every_state(model, backend, monkeypatch):
         if graph.latent.n_dimensions:
             theta = graph.latent.factors(point)[:, 0] * theta
             np.testing.assert_allclose(
-                found.within[person, :, 0], (joint * theta).sum(axis=1) / mass, atol=1e-7
+                found.within[person, :, 0, 0], (joint * theta).sum(axis=1) / mass, atol=1e-7
             )
         if found.trait is not None:
             mean = (joint * theta).sum()
             sd = np.sqrt((joint * (theta - mean) ** 2).sum())
-            np.testing.assert_allclose(found.trait[person], [mean, sd], atol=1e-7)
+            np.testing.assert_allclose(found.trait[person, 0], [mean, sd], atol=1e-7)
 
 
 def test_the_likeliest_of_many_blocks_under_a_trait_is_the_best_of_all_profiles():
@@ -257,7 +256,7 @@ def test_posterior_draws_follow_the_joint_posterior(model):
     graph, point, n = fast.graph, fast.coordinates.at(x).point, 4000
     mass = enumerated(graph, fast.sample, point, 1).sum(axis=-1)
     copies = fast.sample.take(np.ones(n, int))
-    drawn = draw_posterior_states(graph, copies, point, np.random.default_rng(4), "numpy")
+    drawn = draw_posterior_states(graph, copies, point, np.random.default_rng(4))
     counts = np.bincount(np.ravel_multi_index(drawn.T, mass.shape), minlength=mass.size)
     p = mass.ravel() / mass.sum()
     assert (np.abs(counts - n * p) < 4.5 * np.sqrt(n * p * (1 - p)) + 2).all()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from irtlang.analyses.item_fit.mean_squares import response_terms
+from irtlang.backends.estep.quadrature import backend
 from irtlang.backends.queries import Query
 from tests.backends.test_backends import EXTRA, booklet_data, prepared
 from tests.support import ROOT
@@ -35,8 +36,10 @@ def gathered(objective, point, rule, query):
     return total
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("case", CASES)
-def test_backends_agree(case):
+def test_backends_agree(case, compiled, monkeypatch):
+    monkeypatch.setattr(backend, "_COMPILING", 0 if compiled else np.inf)
     fast, plain, x, rule = prepared(*CASES[case])
     sample, point, rng = fast.sample, fast.coordinates.at(x).point, np.random.default_rng(0)
     scores = np.cumsum(1 + rng.random((len(fast.graph.cells), sample.width)), axis=1)

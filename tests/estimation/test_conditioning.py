@@ -8,11 +8,9 @@ from scipy.special import logsumexp
 import irtlang
 from irtlang import backends
 from irtlang.analyses.inputs import read_spec
-from irtlang.backends.lattice import Lattice
-from irtlang.backends.tilted import Tilted
 from irtlang.data.reading import read_table
 from irtlang.estimation import submodels
-from irtlang.estimation.lattice import adaptive_rule
+from irtlang.estimation.lattice import adaptive_rule, at_level
 from irtlang.graph.parts import find_parts, whole
 from irtlang.model.build import bind
 from irtlang.results import calibration
@@ -148,7 +146,7 @@ def test_the_lattice_equals_a_dense_grid(conditioned):
     fit, data, _ = conditioned
     graph, point = fit.calibration.graph, fit.calibration.point
     sample = fit.calibration.sample.take(np.arange(0, 24, 2))
-    found = Tilted(Lattice(graph, sample)).evaluate(point, 1)
+    found = backends.load("jax", graph, sample, lattice=True).evaluate(point, at_level(1))
     u = np.stack(np.meshgrid(*[np.linspace(-7, 7, 57)] * 3), axis=-1).reshape(-1, 3)
     total, means = 0.0, graph.latent.means(point, sample.group, sample.covariates)
     for p, given in enumerate(data.filter(regex="^q").to_numpy()[0:24:2]):
@@ -169,8 +167,8 @@ def test_derivatives_equal_those_of_the_numpy_backend():
     bound = bound_on(text, data)
     graph, sample = bound.graph, bound.sample
     point = np.random.default_rng(0).uniform(0.2, 0.9, len(graph.parameters))
-    tilted = Tilted(Lattice(graph, sample))
-    found = tilted.evaluate(point, 3, of_items=True)
+    factorised = backends.load("jax", graph, sample, lattice=True)
+    found = factorised.evaluate(point, at_level(3))
     rule, plain = (
         adaptive_rule(graph, sample, point, found.posterior, 90),
         backends.load("numpy", graph, sample),
@@ -180,7 +178,7 @@ def test_derivatives_equal_those_of_the_numpy_backend():
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-5)
     np.testing.assert_allclose(found.posterior.covariance, expected.posterior.covariance, atol=1e-5)
     own = np.ix_(*[np.isin(graph.roles, ("regression", "variance", "covariance"))] * 2)
-    ours = tilted.information(point, 3, sample.weights**2)
+    ours = factorised.information(point, at_level(3), sample.weights**2)
     theirs = plain.information(point, rule, sample.weights**2)
     np.testing.assert_allclose(ours.observed[own], theirs.observed[own], atol=1e-4)
     np.testing.assert_allclose(ours.score_sums[own], theirs.score_sums[own], atol=1e-4)

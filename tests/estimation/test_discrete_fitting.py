@@ -140,7 +140,7 @@ def test_a_failed_start_does_not_end_the_run(monkeypatch):
         if next(calls) == 0:
             raise refusal("impossible-values", "this start went astray")
 
-    monkeypatch.setattr(fitter.inference, "check_slopes", fails_once)
+    monkeypatch.setattr(fitter.standard_errors, "check_slopes", fails_once)
     graph = class_graph([2] * 5, 2)
     found = fitted(graph, population(graph, [0.3, 0.7], RIGHT), starts=3)
     assert found.starts[0] is None and found.recurred == 2

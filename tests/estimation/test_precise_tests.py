@@ -6,7 +6,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 import irtlang
-from irtlang.backends.compiled import layout
+from irtlang.backends.estep.quadrature import layout
 from irtlang.results import calibration
 
 

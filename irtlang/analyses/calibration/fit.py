@@ -115,7 +115,7 @@ def conclude(
     calibration = _calibration(bound, maximum, backend)
     if graph.discrete:
         say("scoring")
-        persons = state_columns(bound.schema, encoded, graph, maximum.point, backend)
+        persons = state_columns(bound.schema, encoded, graph, maximum.point)
         summary = summarise(bound, maximum, _stderr(bound), [])
         summary = state_summary(bound, maximum, summary, persons)
         return Fit(summary, bound.schema, bound.spec.text, partial(dict, persons), calibration)

@@ -94,7 +94,7 @@ def score_columns(
     conditioning += [facet.name for facet in schema.facets if facet.of_person]
     conditions, derived = None, list[str]()
     if graph.discrete:
-        persons = state_columns(schema, encoded, graph, point, "jax")
+        persons = state_columns(schema, encoded, graph, point)
     else:
         if plausible:
             conditions, used, derived = for_columns(schema, encoded, table, [*kept], (graph, point))

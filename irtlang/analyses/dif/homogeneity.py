@@ -16,13 +16,13 @@ from irtlang.analyses.comparison.wald import Estimates, two_sided
 from irtlang.analyses.dif.fitting import Options, information_criteria
 from irtlang.analyses.dif.groups import GroupedModel
 from irtlang.analyses.dif.result import Rows, caution
+from irtlang.backends.estep.discrete.tables import StateSpace
 from irtlang.coding.schema import Groups, Schema
 from irtlang.estimation.mml import Maximum
 from irtlang.families.categorical import CATEGORICAL
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, membership
 from irtlang.graph.discrete import Block, Shares
-from irtlang.graph.states import space_of
 from irtlang.model.build import Bound
 from irtlang.model.discrete import constraints
 from irtlang.model.discrete.identification import check_identified
@@ -58,9 +58,10 @@ class _Classes:
     @cached_property
     def probabilities(self) -> Floats:
         """(cells, classes, categories); in a mixture, over the abilities within each class."""
-        space = space_of(self.bound.graph)
-        traced = space.answers.at(self.maximum.point, np.linspace(-6, 6, 61))
-        table = special.softmax(-(traced.u**2) / 2) @ np.exp(traced.log_p)
+        space, rule = StateSpace.of(self.bound.graph), self.maximum.rule
+        grid = space.grid(rule)
+        log_p = space.responses.log_p(self.maximum.point, grid.inner)
+        table = np.exp(log_p) @ np.exp(grid.inner_log_weights)
         padding = (0, 0), (0, 0), (0, self.bound.sample.width - table.shape[1])
         return np.pad(table[space.curve_of], padding)
 

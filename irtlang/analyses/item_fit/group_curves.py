@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse, special
 
 from irtlang.analyses.curves.observed import bin_edges, bin_shares, cell_axes, fine_rule
-from irtlang.backends.lattice import TooFine
+from irtlang.backends.estep.factorised.lattice import TooFine
 from irtlang.backends.queries import Query, placed
 from irtlang.estimation import quadrature
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows, membership

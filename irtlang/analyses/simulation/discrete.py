@@ -106,12 +106,12 @@ def draw(
         for block, state in zip(graph.discrete.blocks, drawn_states.T):
             mastered[:, block.skills] = np.asarray(block.profiles)[_profile_in(block, state, rng)]
         true |= {f"true_{x}": values for x, values in zip(schema.diagnosis.skills, mastered.T)}
-        true |= {"theta": u} if graph.discrete.higher_order else {}
+        true |= {"theta": u[:, 0]} if graph.discrete.higher_order else {}
     else:
         true["true_class"] = drawn_states[:, 0] + 1
     if schema.kind == "mixture":
         mean, sd = graph.latent.regression(point)[:, 0, 0], graph.latent.factors(point)[:, 0, 0]
-        true["theta"] = mean[drawn_states[:, 0]] + sd[drawn_states[:, 0]] * u
+        true["theta"] = mean[drawn_states[:, 0]] + sd[drawn_states[:, 0]] * u[:, 0]
     return drawn.data - 1, {name: values[of_row] for name, values in true.items()}
 
 

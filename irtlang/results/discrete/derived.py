@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.coding.schema import Diagnosis
 from irtlang.graph.arrays import Flags, Floats, Ints
 from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key
-from irtlang.graph.states import state_shares
 from irtlang.model.build import Bound
 from irtlang.model.discrete.design import digits
 

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from irtlang.backends import BackendName
 from irtlang.coding import names
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Diagnosis, Schema
@@ -44,13 +43,11 @@ COLUMNS = {
 _Z = float(special.ndtri(0.975))
 
 
-def state_columns(
-    schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats, backend: BackendName
-) -> Columns:
+def state_columns(schema: Schema, encoded: Encoded, graph: ModelGraph, point: Floats) -> Columns:
     """One row for each person. Whoever has no responses gets the prior, and is assigned nothing."""
     assert graph.discrete is not None
     everyone = replace(encoded.everyone, weights=np.ones(len(encoded.everyone)))
-    posterior = classify(graph, everyone, point, backend, states=schema.diagnosis is None)
+    posterior = classify(graph, everyone, point, states=schema.diagnosis is None)
     if schema.diagnosis:
         columns = _mastery(schema.diagnosis, graph.discrete, posterior)
     else:
@@ -58,9 +55,9 @@ def state_columns(
         columns = {"class": posterior.states.argmax(axis=1) + 1}
         columns |= {f"p_{name}": p for name, p in zip(schema.classes, posterior.states.T)}
     if posterior.trait is not None:
-        columns |= {"eap": posterior.trait[:, 0], "eap_se": posterior.trait[:, 1]}
+        columns |= {"eap": posterior.trait[:, 0, 0], "eap_se": posterior.trait[:, 0, 1]}
     for c, name in enumerate(schema.classes) if posterior.within is not None else ():
-        eap, se = np.asarray(posterior.within)[:, c].T
+        eap, se = np.asarray(posterior.within)[:, c, 0].T
         columns |= {f"eap_{name}": eap, f"eap_se_{name}": se}
     unanswered = everyone.lengths == 0
     for name, values in columns.items():

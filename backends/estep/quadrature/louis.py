@@ -3,7 +3,7 @@
     information = E[−∂² complete log-likelihood] − Cov[complete score]
 
 Both are over each person's posterior, on the nodes of the likelihood itself, so the result is the
-Hessian of what was maximised. Axes are those of `kernels`, and m runs over a testlet's local
+Hessian of what was maximised. Axes are those of `sums`, and m runs over a testlet's local
 parameters: its slots n (the coefficients that can vary), then its entries of the affine map.
 """
 
@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from irtlang.backends.compile_cache import cached_jit
-from irtlang.backends.compiled import kernels, spreads
-from irtlang.backends.compiled.kernels import Block, Grid, Integrand, Placing, Values
-from irtlang.backends.compiled.spreads import Form, Scores, Slots, affine_entries
+from irtlang.backends.estep.quadrature import score_covariance, sums
+from irtlang.backends.estep.quadrature.layout import Form, Slots, affine_entries
+from irtlang.backends.estep.quadrature.score_covariance import Scores
+from irtlang.backends.estep.quadrature.sums import Block, Grid, Integrand, Placing, Values
 from irtlang.families.family import Link
 from irtlang.graph.arrays import Tensor
 
@@ -34,53 +34,60 @@ class Options(NamedTuple):
     keeps_scores: bool = False
 
 
-class Found(NamedTuple):
+class BlockInformation(NamedTuple):
     observed: Form
     score_products: Form | None
     missed: Tensor  # by an expansion, in units where a person's information is about 1
     scores: Tensor | None = None  # (s, m, u, v): each person's
 
 
-def _information(
+def information(
     options: Options,
+    grid: Grid,
     values: Values,
     block: Block,
     placing: Placing,
     slots: Slots,
     score_weights: Array | None,
-    grid: Grid,
-) -> Found:
-    at = kernels.integrand(values, placing, grid)
-    family = kernels.family(block, options.links)
+) -> BlockInformation:
+    """The observed information, and the products of the persons' scores."""
+    at = sums.integrand(values, placing, grid)
+    family = sums.family(block, options.links)
     loadings = values.coefficients[..., 1:]
-    likelihood = kernels.chosen_sum(block.responses, family(at.predictors))
-    _, outer, inner = kernels.posterior(likelihood, at.log_weights, grid)
-    counts = kernels.counts(block.responses, (outer * block.weights)[:, None] * inner)
+    likelihood = sums.chosen_sum(block.responses, family(at.predictors))
+    _, outer, inner = sums.posterior(likelihood, at.log_weights, grid)
+    counts = sums.counts(block.responses, (outer * block.weights)[:, None] * inner)
 
     def residuals(predictors: list[Array]) -> list[Array]:
         return list(jax.vjp(family, predictors)[1](counts)[0])
 
     _, first = _jacobian(family, at.predictors)
     residual, second = _jacobian(residuals, at.predictors)
-    own = _complete(at, loadings, slots, jnp.stack(residual, 1), jnp.stack(second, 3), options)
+    complete = _complete(at, loadings, slots, jnp.stack(residual, 1), jnp.stack(second, 3), options)
 
     scores = _scores(at, loadings, slots, block, first, options)
     missed, adjacent = jnp.zeros(()), all(link.multinomial for link in options.links)
     if options.way == "pairs":
-        by_cells = partial(spreads.among_cells, n_loadings=options.size)
-        among = by_cells if adjacent else spreads.among_outcomes
-        mean, spread = spreads.by_pairs(scores, outer, block.weights, among, options.of_population)
+        by_cells = partial(score_covariance.among_cells, n_loadings=options.size)
+        among = by_cells if adjacent else score_covariance.among_outcomes
+        mean, spread = score_covariance.by_pairs(
+            scores, outer, block.weights, among, options.of_population
+        )
     elif options.way == "expansion":
-        mean, spread, missed = spreads.by_expansion(
+        mean, spread, missed = score_covariance.by_expansion(
             scores, outer, block.weights, options.size, adjacent
         )
         missed *= values.affine[0, 0, 1] ** 2
     else:
-        mean, spread = spreads.over_nodes(scores, outer, inner, block.weights, options.size)
-    observed = jax.tree.map(lambda a, b: -a - b, spread, spreads.side_by_side(own))
+        mean, spread = score_covariance.over_nodes(
+            scores, outer, inner, block.weights, options.size
+        )
+    observed = jax.tree.map(lambda a, b: -a - b, spread, score_covariance.side_by_side(complete))
     if score_weights is None:
-        return Found(observed, None, missed, mean if options.keeps_scores else None)
-    return Found(observed, spreads.square(scores, mean * jnp.sqrt(score_weights)), missed)
+        return BlockInformation(observed, None, missed, mean if options.keeps_scores else None)
+    return BlockInformation(
+        observed, score_covariance.square(scores, mean * jnp.sqrt(score_weights)), missed
+    )
 
 
 def _jacobian(
@@ -101,9 +108,9 @@ def _scores(
     s = jnp.arange(len(loadings))[:, None]
     table = [x[s, slots.cell, slots.predictor] * at.terms[s, slots.term] for x in first]
 
-    def by_theta(loading: Array) -> Array:
+    def by_theta(loading: Array) -> Tensor:
         along = [(x * loading[..., None, None, None]).sum(axis=2) for x in first]
-        return kernels.chosen_sum(block.responses, along)
+        return sums.chosen_sum(block.responses, along)
 
     slopes = [by_theta(loading) for loading in jnp.unstack(loadings, axis=3)]
     return Scores(at, block.responses, slots, table, slopes, options.regressed)
@@ -158,18 +165,3 @@ def _complete(
     slot_mean = slot_theta(curved.sum(axis=(-3, -2)), slot_residual.sum(axis=(-3, -2)))
     rows = [jnp.einsum("sndu->sudn", slot_mean), jnp.einsum("sdmqtu->sudm", theta_affine)]
     return Form(matrix, jnp.concat(rows, axis=-1))
-
-
-@cached_jit("options")
-def information(
-    values: Values,
-    blocks: Block,
-    placing: Placing,
-    slots: Slots,
-    score_weights: Tensor | None,
-    grid: Grid,
-    options: Options,
-) -> Found:
-    """The observed information, and the products of persons' scores, for each of several blocks."""
-    one = partial(_information, options)
-    return kernels.over_blocks(one, grid, values, blocks, placing, slots, score_weights)  # type: ignore[no-any-return]

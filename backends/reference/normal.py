@@ -1,9 +1,6 @@
-"""The NumPy backend: the likelihood as a plain sum, cell by cell, to check the fast one against.
+"""The reference for normal abilities, cell by cell.
 
-    log L = Σ_persons weight · log Σ_nodes prior · Π_testlets Σ_inner prior · Π_responses P
-
-Its gradient is the posterior mean of the complete-data score, with each table differentiated by
-the complex step. Its information is a central difference of that gradient.
+log L = Σ_persons weight · log Σ_nodes prior · Π_testlets Σ_inner prior · Π_responses P
 """
 
 from __future__ import annotations
@@ -14,13 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from irtlang.backends import Evaluation, Information
+from irtlang.backends import Evaluation
 from irtlang.backends.queries import Part, Query, placed
-from irtlang.backends.scores import ScoreSums, ScoreWeights
+from irtlang.backends.reference.differences import Reference
 from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, batches
-from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
-from irtlang.graph.sample import Sample
 
 _VALUES_AT_A_TIME = 4_000_000
 
@@ -57,11 +52,7 @@ class _Integrand:
             yield cell, who, np.tensordot(self.coefficients[cell], at, 1), (category, row)
 
 
-@dataclass(frozen=True)
-class NumpyBackend:
-    graph: ModelGraph
-    sample: Sample
-
+class NormalReference(Reference):
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation:
         log_likelihood, gradient, parts, order = 0.0, np.zeros(len(point)), [], []
         for persons in self._passes(point, rule):
@@ -76,27 +67,14 @@ class NumpyBackend:
             np.concatenate([part.covariance for part in parts])[back],
             np.concatenate([part.specific_variance for part in parts])[back],
         )
-        return Evaluation(log_likelihood, gradient, posterior)
+        return Evaluation(log_likelihood, gradient, lambda: posterior)
 
-    def information(
-        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
-    ) -> Information:
-        observed = np.zeros((len(point), len(point)))
-        steps = np.full(len(point), 1e-5)
-        for j, covariate in enumerate(self.sample.covariates.T, start=1):
-            index = self.graph.latent.mean_index[:, j]
-            steps[index[index >= 0]] = 1e-5 / np.abs(covariate).max()
-        for i in np.flatnonzero(self.graph.varies):
-            step = steps[i] * (np.arange(len(point)) == i)
-            below, above = (self.evaluate(point + s, rule).gradient for s in (-step, step))
-            observed[i] = (below - above) / (2 * steps[i])
-        observed[:, ~self.graph.varies] = 0.0
-        if score_weights is None:
-            return Information((observed + observed.T) / 2, None)
-        sums = ScoreSums(score_weights, self.sample.weights, len(point))
-        for persons in self._passes(point, rule):
-            sums.add(persons.index, persons.scores)
-        return Information((observed + observed.T) / 2, sums.total)
+    def scores(self, point: Floats, rule: Rule) -> Iterator[tuple[Ints, Floats]]:
+        return ((persons.index, persons.scores) for persons in self._passes(point, rule))
+
+    def steps(self, point: Floats) -> Floats:
+        index = self.graph.latent.mean_index[:, 1:].swapaxes(0, 1)
+        return self.regression_steps(super().steps(point), index)
 
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
         for at in self._batches(point, rule):
@@ -139,9 +117,9 @@ class NumpyBackend:
         """Batches of persons from one group who share their nodes, or each have their own."""
         latent, coefficients = self.graph.latent, self.graph.cells.coefficients(point)
         size = len(rule.outer) * len(rule.inner) * (latent.n_dimensions + self.graph.cells.width)
-        alike = self.sample.group if rule.adaptive else self.sample.priors
-        for value in np.unique(alike):
-            members = np.flatnonzero(alike == value)
+        prior = self.sample.group if rule.adaptive else self.sample.priors
+        for value in np.unique(prior):
+            members = np.flatnonzero(prior == value)
             for batch in batches(len(members), _VALUES_AT_A_TIME // (size + len(point))):
                 persons = members[batch]
                 u, theta, log_weights = placed(latent, self.sample, point, rule, persons)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-import jax
 import numpy as np
 
-from irtlang.backends.compiled.kernels import Block, Placing, by_blocks, in_turn
-from irtlang.backends.compiled.layout import Layout, block_size, blocks_of_persons, is_large
+from irtlang.backends.estep.quadrature.layout import Layout, block_size, blocks_of_persons, is_large
+from irtlang.backends.estep.quadrature.sums import Block, Placing
+from irtlang.backends.libraries import Machine
 from irtlang.graph.arrays import Ints, distinct_rows, padded_size
 from irtlang.graph.model import Cells
 from irtlang.graph.rule import Rule
@@ -55,18 +55,17 @@ class Call:
     def blocks(self) -> Block:
         """Made by the thread that first runs the call, and then kept on the devices."""
         layout, cells = self.source.layout, self.source.cells
-        own = layout.answers.cells[self.booklet]
+        answered = layout.answers.cells[self.booklet]
         blocks = Block(
             layout.answers.of(self.persons, self.booklet),
             self.source.weights[self.persons] * (self.persons >= 0),
-            cells.link[own],
-            np.append(cells.n_categories, 1)[own],
+            cells.link[answered],
+            np.append(cells.n_categories, 1)[answered],
         )
-        on_host = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-        return blocks if on_host else jax.device_put(blocks, by_blocks())
+        return self.source.machine.put(blocks)  # type: ignore[no-any-return]
 
     def placing(self, rule: Rule) -> Placing:
-        unit = self.persons[:, :, 0] if rule.adaptive else self.group[:, None]
+        unit = self.persons[..., 0] if rule.adaptive else self.group[:, None]
         tilt = None if rule.tilt is None else rule.tilt[self.persons]
         return Placing(rule.centre[unit], rule.spread[unit], rule.log_volume[unit], tilt)
 
@@ -76,12 +75,16 @@ class Source:
     layout: Layout
     cells: Cells
     weights: np.ndarray
+    machine: Machine
 
 
 class Feeder:
-    def __init__(self, cells: Cells, sample: Sample, layout: Layout) -> None:
-        self._sample, self._source = sample, Source(layout, cells, sample.weights)
-        self.budget = _CPU_VALUES if jax.default_backend() == "cpu" else _GPU_VALUES
+    """Cuts a sample into calls whose size suits the machine."""
+
+    def __init__(self, cells: Cells, sample: Sample, layout: Layout, machine: Machine) -> None:
+        self._sample, self._source = sample, Source(layout, cells, sample.weights, machine)
+        self.machine = machine
+        self.budget = _CPU_VALUES if machine.is_cpu else _GPU_VALUES
         self._kept: tuple[bool, int, list[Call]] | None = None
 
     def calls(self, adaptive: bool, sizes: Sizes, keep: bool = True) -> list[Call]:
@@ -89,7 +92,7 @@ class Feeder:
         if self._kept:
             was_adaptive, person, calls = self._kept
             suits = was_adaptive == adaptive and 0.6 <= sizes.person / person <= 1.8
-            if suits and (keep or in_turn(calls[0].persons.shape[2])):
+            if suits and (keep or self.machine.in_turn(calls[0].persons.shape[2])):
                 return calls
         label, counts = self._alike if self._has_priors and not adaptive else self._by_booklet
         size, at_once = self._shape(counts, adaptive, sizes)
@@ -108,7 +111,7 @@ class Feeder:
         """Persons to a block and blocks to a call, for these `counts` of persons who are alike."""
         per_person = max(sizes.person, sizes.unit * adaptive)
         per_block = sizes.block + (0 if adaptive else sizes.unit)
-        overhead, n_devices = 2 * per_block / per_person + 0.5, jax.local_device_count()
+        overhead, n_devices = 2 * per_block / per_person + 0.5, self.machine.n_devices
         largest = max(self.budget // per_person, min(8 * overhead, _MOST_VALUES // per_person), 1)
         middling = max(2, len(counts) / 2) <= counts.sum() / _USUAL_BLOCK <= 20
         if middling and largest >= _USUAL_BLOCK and not (adaptive or self._has_priors):
@@ -118,7 +121,7 @@ class Feeder:
         allowed = [size for size in offered if size <= largest]
         ample = counts.mean() >= _AMPLE * allowed[-1]
         size = allowed[-1] if ample else block_size(counts, allowed, overhead)
-        room = self.budget * (_IN_TURN if in_turn(1 if adaptive else size) else 1)
+        room = self.budget * (_IN_TURN if self.machine.in_turn(1 if adaptive else size) else 1)
         at_once = max(1, room // (size * per_person + per_block))
         if not ample:
             n_rounds = -(-int((-(-counts // size)).sum()) // n_devices)
@@ -139,16 +142,12 @@ class Feeder:
         label = distinct_rows(self._by_booklet[0], self._sample.priors)[0]
         return label, np.bincount(label)
 
+    def results(
+        self, run: Callable[[Call], Result], calls: Sequence[Call]
+    ) -> Iterator[tuple[Call, Result]]:
+        """In order, so that sums are the same on every run.
 
-def results(run: Callable[[Call], Result], calls: Sequence[Call]) -> Iterator[tuple[Call, Result]]:
-    """As NumPy arrays and in order, so that sums are the same on every run.
-
-    A call on each core does better than XLA's own threads, which split up every small step.
-    """
-
-    def finished(call: Call) -> tuple[Call, Result]:
-        with jax.enable_x64(True):
-            return call, jax.tree.map(np.asarray, run(call))
-
-    n_threads = WORKERS if jax.default_backend() == "cpu" else 2  # a GPU holds each call's arrays
-    return in_order(finished, calls, n_threads) if len(calls) > 1 else map(finished, calls)
+        A call on each core does better than XLA's own threads, which split up every small step.
+        """
+        n_threads = WORKERS if self.machine.is_cpu else 2  # a GPU holds each call's arrays
+        return zip(calls, in_order(run, calls, n_threads) if len(calls) > 1 else map(run, calls))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from irtlang.backends.compiled.layout import Layout
-from irtlang.backends.compiled.spreads import Form, affine_entries
+from irtlang.backends.estep.quadrature.layout import Form, Layout, affine_entries
 from irtlang.backends.scores import ScoreSums
 from irtlang.graph.arrays import Floats, Ints, block_diagonal
 from irtlang.graph.design import SampleDesign

@@ -15,27 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from irtlang.backends.compiled import kernels
-from irtlang.backends.compiled.kernels import Integrand, Responses
-from irtlang.graph.arrays import Ints, Tensor
-
-
-class Slots(NamedTuple):
-    """The coefficients that can vary, with the loadings first."""
-
-    cell: Tensor  # (s, n)
-    predictor: Tensor  # (s, n)
-    term: Tensor  # (s, n)
-
-
-class Form(NamedTuple):
-    """A symmetric matrix over the local parameters.
-
-    Covariates differ from unit to unit, so the rows of the means are also kept for each unit.
-    """
-
-    matrix: Tensor  # (s × m, s × m)
-    mean_rows: Tensor | None  # (u, d, s × m)
+from irtlang.backends.estep.quadrature import sums
+from irtlang.backends.estep.quadrature.layout import Form, Slots, affine_entries
+from irtlang.backends.estep.quadrature.sums import Integrand, Responses
+from irtlang.backends.xla import barrier
+from irtlang.graph.arrays import Tensor
 
 
 class Scores(NamedTuple):
@@ -65,12 +49,6 @@ class Scores(NamedTuple):
 Among = Callable[[Scores, Array, Array], tuple[Array, Array]]
 
 
-def affine_entries(n_local: int) -> tuple[Ints, Ints]:
-    """(d, e) of the means, and then of the lower triangle of the factor."""
-    row, column = np.tril_indices(n_local)
-    return np.append(np.arange(n_local), row), np.append(np.zeros(n_local, int), column + 1)
-
-
 def over_nodes(
     scores: Scores, outer: Array, inner: Array, weights: Array, stride: int
 ) -> tuple[Array, Form]:
@@ -82,7 +60,7 @@ def over_nodes(
             return jax.lax.dynamic_slice_in_dim(x, first, stride, axis)
 
         mass, given = cut(outer, 0), cut(inner, 1)
-        by_slot = kernels.chosen(responses, [cut(x, 2)[..., None] for x in scores.table])
+        by_slot = sums.chosen(responses, [cut(x, 2)[..., None] for x in scores.table])
         at_nodes = jnp.concat([by_slot, cut(by_affine, 2)], axis=1)
         given_outer = (at_nodes * given[:, None]).sum(axis=3)
         squares = squared(given_outer * jnp.sqrt(mass * weights))
@@ -95,7 +73,7 @@ def over_nodes(
     firsts = jnp.arange(0, len(outer), stride)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(some_nodes, firsts[0]))
     (total, squares), _ = jax.lax.scan(
-        lambda sums, first: (jax.tree.map(jnp.add, sums, some_nodes(first)), None), zero, firsts
+        lambda so_far, first: (jax.tree.map(jnp.add, so_far, some_nodes(first)), None), zero, firsts
     )
     return total, jax.tree.map(jnp.subtract, squares, squared(total * jnp.sqrt(weights)))
 
@@ -186,7 +164,7 @@ def among_cells(
 
 def among_outcomes(scores: Scores, posterior: Array, weights: Array) -> tuple[Array, Array]:
     """For any link. It pays where a cell has more slots than outcomes, as under the 3PL."""
-    ones, complete = kernels.indicators(scores.responses)[0], scores.responses.implied is not None
+    ones, complete = sums.indicators(scores.responses)[0], scores.responses.implied is not None
     rows = jnp.asarray(scores.responses.row)[0][:, scores.slots.cell[0]]
     tables = [x[0, :, :, 0, 0] for x in scores.table]
     if complete:  # everyone has the lowest category's curve, and the others are steps from it
@@ -195,7 +173,7 @@ def among_outcomes(scores: Scores, posterior: Array, weights: Array) -> tuple[Ar
     ones = jnp.pad(ones, ((0, 1), (0, 0)), constant_values=float(complete))
     both, pair = _pair_masses(ones, posterior * weights)
     half = reduce(jnp.add, (both[pair[row]] * x[:, None] for x, row in zip(tables, rows)))
-    half = kernels.whole(half)
+    half = barrier(half)
     products = reduce(jnp.add, ((half[:, row] * x).sum(axis=2) for x, row in zip(tables, rows)))
     mean = reduce(jnp.add, (ones[row] * (x @ posterior) for x, row in zip(tables, rows)))
     return mean, products - (mean * weights) @ mean.T
@@ -214,8 +192,8 @@ def _with_affine(scores: Scores, posterior: Array, weights: Array) -> tuple[Arra
     standard, by_theta = scores.at.standard[:, :, 0, 0], [x[0, :, 0, 0] for x in scores.by_theta]
     (d, e), mass = affine_entries(len(by_theta)), posterior * weights
 
-    def with_slots(slope: Array) -> Array:
-        counts = kernels.counts(scores.responses, (mass * slope)[None, :, None, None])
+    def with_slots(slope: Array) -> Tensor:
+        counts = sums.counts(scores.responses, (mass * slope)[None, :, None, None])
         by_category = (x[0, scores.slots.cell[0]] * y[0] for x, y in zip(counts, scores.table))
         return reduce(jnp.add, by_category)[..., 0, 0]
 
@@ -253,7 +231,7 @@ def _polynomials(mass: Array, z: Array, degree: int) -> list[Array]:
 def square(scores: Scores, values: Array) -> Form:
     """Σ value × value' over the trailing axes of (s, m, ..., u, v)."""
     n_testlets, n_own, *_, n_units, n_persons = values.shape
-    flat = kernels.whole(values.reshape(n_testlets * n_own, -1))
+    flat = barrier(values.reshape(n_testlets * n_own, -1))
     if not scores.regressed:
         return Form(flat @ flat.T, None)
     by_unit = flat.reshape(n_testlets, n_own, -1, n_units, n_persons)

@@ -52,7 +52,6 @@ class Axis:
 
     nodes: Floats
     cells: Ints
-    predictors: Floats  # (predictors, cells, nodes)
     log_p: Floats  # (categories, cells, nodes)
 
 
@@ -140,8 +139,7 @@ class Lattice:
         def at(d: int, nodes: Floats) -> Axis:
             own = np.flatnonzero(cells.loads[:, d])
             intercepts, loadings = (coefficients[own, :, f].T[..., None] for f in (0, 1 + d))
-            predictors = intercepts + loadings * nodes
-            return Axis(nodes, own, predictors, cells.table(predictors, own))
+            return Axis(nodes, own, cells.table(intercepts + loadings * nodes, own))
 
         probes = [at(d, x) for d, x in enumerate(np.linspace(low, high, 120).T)]
         needed = self._spacing(probes, factors) * 0.8**level

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from irtlang.backends.compiled.kernels import Responses
-from irtlang.backends.compiled.spreads import Slots, affine_entries
-from irtlang.graph.arrays import Flags, Ints, Sparse, membership, padded_size, rows_of
+from irtlang.backends.estep.quadrature.sums import Responses
+from irtlang.graph.arrays import Flags, Ints, Sparse, Tensor, membership, padded_size, rows_of
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample, person_batches
 
 # Padding lets other models and files reuse compiled kernels. Small samples can afford much of it.
 _FEW_RESPONSES, _MANY_RESPONSES = 50_000, 1_000_000
+
+
+class Slots(NamedTuple):
+    """The coefficients that can vary, with the loadings first."""
+
+    cell: Tensor  # (s, n)
+    predictor: Tensor  # (s, n)
+    term: Tensor  # (s, n)
+
+
+class Form(NamedTuple):
+    """A symmetric matrix over the local parameters.
+
+    Covariates differ from unit to unit, so the rows of the means are also kept for each unit.
+    """
+
+    matrix: Tensor  # (s × m, s × m)
+    mean_rows: Tensor | None  # (u, d, s × m)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +88,7 @@ def lay_out(graph: ModelGraph, sample: Sample) -> Layout:
     real = (cells >= 0)[..., None, None] & (terms >= 0)[:, None, None, :]
     coefficients = np.where(real, entry + terms[:, None, None, :], -1).astype(np.int32)
 
-    index = np.concatenate([latent.mean_index[:, 0, :, None], latent.factor_index], axis=2)
-    index = index[:, dimensions[:, :, None], terms[:, None, :]]
+    index = latent.affine_index[:, dimensions[:, :, None], terms[:, None, :]]
     real = (index >= 0) & (dimensions >= 0)[:, :, None] & (terms >= 0)[:, None, :]
     affine = np.where(real, index + graph.cells.constant.size, -1)
 
@@ -182,6 +199,12 @@ def blocks_of_persons(label: Ints, size: int) -> Ints:
     places = np.arange(len(label)) + np.repeat(np.cumsum(spare) - spare, counts)
     persons[places] = np.argsort(label, kind="stable")
     return persons.reshape(-1, size)
+
+
+def affine_entries(n_local: int) -> tuple[Ints, Ints]:
+    """(d, e) of the means, and then of the lower triangle of the factor."""
+    row, column = np.tril_indices(n_local)
+    return np.append(np.arange(n_local), row), np.append(np.zeros(n_local, int), column + 1)
 
 
 def varying_slots(layout: Layout, varies: Flags, sample: Sample) -> tuple[Slots, Ints, int]:

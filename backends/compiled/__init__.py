@@ -1,1 +1,0 @@
-"""The JAX backend: `layout` cuts the sample into blocks of one shape; `kernels` sums a block."""

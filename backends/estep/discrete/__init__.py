@@ -1,0 +1,1 @@
+"""Sums over classes, the classes and abilities of a mixture, or profiles of skills."""

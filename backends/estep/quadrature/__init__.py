@@ -1,0 +1,1 @@
+"""Sums over the nodes of a normal latent space, in blocks of persons of one padded shape."""
