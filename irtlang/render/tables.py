@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,20 +22,6 @@ FORMAT = 1
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     """The rows as dicts of Python values, with None for what is empty."""
     return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def plain(settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
-    """What the JSON file of a result holds."""
-    rows = {name: records(table) for name, table in tables.items()}
-    return {"format": FORMAT, "irtlang": irtlang.__version__, **settings, **rows}
-
-
-def content(
-    kind: outputs.Folder, json_text: str, tables: Mapping[str, pd.DataFrame]
-) -> dict[str, bytes]:
-    """The JSON file and the CSV files of a result, by name."""
-    files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
-    return files | {kind.marker: f"{json_text}\n".encode()}
 
 
 class Result:
@@ -58,7 +44,8 @@ class Result:
             for name, value in vars(self).items()
             if name != "spec_text" and not isinstance(value, pd.DataFrame)
         }
-        return plain(settings, self.tables)
+        rows = {name: records(table) for name, table in self.tables.items()}
+        return {"format": FORMAT, "irtlang": irtlang.__version__, **settings, **rows}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1, allow_nan=False)
@@ -69,7 +56,8 @@ class Result:
 
     def _files(self) -> dict[str, bytes]:
         tables = {name: x for name, x in self.tables.items() if len(x) or self.SAVES_EMPTY_TABLES}
-        files = content(self.FOLDER, self.to_json(), tables)
+        files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+        files[self.FOLDER.marker] = f"{self.to_json()}\n".encode()
         if (spec_text := vars(self).get("spec_text")) is not None:
             files[outputs.SPEC] = spec_text.encode()
         return files

@@ -13,9 +13,7 @@ from scipy import special
 from irtlang.analyses.comparison.nesting import is_nested, is_on_boundary
 from irtlang.analyses.comparison.wald import Effects
 from irtlang.grammar.diagnostics import refusal
-from irtlang.results.fit import Fit, load
-
-FitSource = Fit | str | os.PathLike[str]
+from irtlang.results.fit import Fit, FitSource, load
 
 _COLUMNS = "fit", "n_parameters", "deviance", "aic", "bic", "against", "chi2", "df", "p", "note"
 _CONSERVATIVE = "p is conservative: the smaller model lies on a boundary of this one"
