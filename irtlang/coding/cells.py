@@ -28,15 +28,15 @@ class Cell:
     levels: dict[str, str]  # facet column → level
 
     @property
-    def own(self) -> str | None:
+    def own_level(self) -> str | None:
         """The cell's level, if the item has group-specific parameters there."""
         level = self.levels.get(self.item.own_column or "")
         return level if level in self.item.own_levels else None
 
     @property
     def own_location(self) -> str | None:
-        """As `own`, but None where only the slopes are group-specific."""
-        return None if self.item.own_slopes_only else self.own
+        """As `own_level`, but None where only the slopes are group-specific."""
+        return None if self.item.own_slopes_only else self.own_level
 
     def key(self, term: Term, step: str = ANY_STEP) -> Key:
         """The name of the term's parameter for this cell."""
@@ -67,7 +67,7 @@ class Cell:
         if schema.design or self.item.model.has_category_slopes:
             levels += [self.item.name, *self.levels.values()]
         coding = "|".join(self.item.coding.labels)
-        return str(Key("shown", (*levels, coding), self.own))
+        return str(Key("shown", (*levels, coding), self.own_level))
 
     def _value(self, source: str, name: str) -> str:
         if source == "item":

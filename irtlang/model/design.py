@@ -89,7 +89,7 @@ def _entries(schema: Schema, cell: Cell, steps: Steps) -> Iterator[Entry]:
     ]
 
     def item_parameter(kind: Role, *levels: str) -> Parameter:
-        group = cell.own if kind == "slope" else cell.own_location
+        group = cell.own_level if kind == "slope" else cell.own_location
         return Parameter(Key(kind, (item.name, *levels), group), kind, item.name)
 
     if item.model.has_category_slopes:

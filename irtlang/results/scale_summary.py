@@ -73,11 +73,14 @@ def scale_parameters(schema: Schema) -> Iterator[ParameterRow]:
 def share_rows(bound: Bound) -> Iterator[Row]:
     """For each group, how many of the items that it took have common, shared or unique values."""
     tally, cells = bound.sample.tally, bound.encoded.cells
-    if not (bound.schema.groups.columns and any(cell.own is not None for cell in cells)):
+    if not (bound.schema.groups.columns and any(cell.own_level is not None for cell in cells)):
         return
     number = {item.name: i for i, item in enumerate(bound.schema.items)}
     item = np.array([number[cell.item.name] for cell in cells])[tally.cell]
-    kinds = [0 if c.own is None else 1 if len(c.item.sharing(c.own)) > 1 else 2 for c in cells]
+    kinds = [
+        0 if c.own_level is None else 1 if len(c.item.sharing(c.own_level)) > 1 else 2
+        for c in cells
+    ]
     pair, first = distinct_rows(tally.group, item)
     kind, counts = np.zeros(len(first), int), np.zeros((bound.sample.n_groups, 3), int)
     np.maximum.at(kind, pair, np.array(kinds)[tally.cell])

@@ -47,7 +47,7 @@ def drifts(
 ) -> list[Drift]:
     """Checks each anchor against the population's `curves`, or only their `included` pairs."""
     files, cells = anchored_units(anchors), curves.calibration.encoded.cells
-    unit_of_cell = [(cell.item.name, cell.own) for cell in cells]
+    unit_of_cell = [(cell.item.name, cell.own_level) for cell in cells]
     place = {item.name: k for k, item in enumerate(curves.calibration.schema.items)}
     units = sorted(files.keys() & unit_of_cell, key=lambda unit: (place[unit[0]], unit[1] or ""))
     if not units:
@@ -118,7 +118,7 @@ def _net_information(curves: GroupCurves, row: Ints, information: Floats, n_rows
     )
 
     # Pairs that are not anchored move with their item, or alone where they have their own values.
-    is_specific = np.array([cell.own is not None for cell in calibration.encoded.cells])[
+    is_specific = np.array([cell.own_level is not None for cell in calibration.encoded.cells])[
         curves.cell
     ]
     column = np.where(anchored, row, n_rows + calibration.item_of[curves.cell])

@@ -50,7 +50,7 @@ class Links:
         calibration = curves.calibration
         schema, graph, cells = calibration.schema, calibration.graph, calibration.encoded.cells
         moves = (abs(graph.cells.design) @ graph.varies).reshape(len(cells), -1).any(axis=1)
-        is_common = np.array([cell.own is None for cell in cells])
+        is_common = np.array([cell.own_level is None for cell in cells])
         self._fixed, self._common = ~moves[curves.cell], (moves & is_common)[curves.cell]
         self._place = curves.level, calibration.item_of[curves.cell]
         self._loads = np.array(
@@ -161,7 +161,9 @@ class Round:
     @cached_property
     def _is_common(self) -> Flags:
         """(rows,): some of its responses go by the item's common values."""
-        of_cell = np.array([cell.own is None for cell in self.curves.calibration.encoded.cells])
+        of_cell = np.array(
+            [cell.own_level is None for cell in self.curves.calibration.encoded.cells]
+        )
         return np.bincount(self._rows[0], of_cell[self.curves.cell]) > 0
 
     @property
@@ -203,7 +205,7 @@ class Round:
         """Frees row `r`; None where nothing is left to free, or the row is needed as a link."""
         (row, _, item), (name, level) = self._rows, self._names[r]
         cells, earlier = self.curves.calibration.encoded.cells, self.freed.get(name, {})
-        units = dict.fromkeys((name, cells[c].own) for c in self.curves.cell[row == r])
+        units = dict.fromkeys((name, cells[c].own_level) for c in self.curves.cell[row == r])
         anchored = () if self._is_common[r] else tuple(u for u in units if u in self.anchored)
         members: dict[int, list[int]] = {}
         for s in np.flatnonzero(item == item[r]).tolist():

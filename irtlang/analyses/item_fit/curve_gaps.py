@@ -46,7 +46,9 @@ def median_deviations(
     """
     calibration = curves.calibration
     cells = calibration.encoded.cells
-    labels = [(c.item.name, *(() if c.own is None else c.item.sharing(c.own))) for c in cells]
+    labels = [
+        (c.item.name, *(() if c.own_level is None else c.item.sharing(c.own_level))) for c in cells
+    ]
     number = {label: k for k, label in enumerate(dict.fromkeys(labels))}
     of_set = np.unique([number[labels[c]] for c in curves.cell.tolist()], return_inverse=True)[1]
     member, first = distinct_rows(row, of_set)

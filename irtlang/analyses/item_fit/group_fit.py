@@ -75,7 +75,9 @@ def _table(
     pooled = deviations(curves, row, len(first))
     reference = 0 if by else calibration.schema.groups.reference
     from_median = median_deviations(curves, statuses, row, 1.0 * (curves.level[first] == reference))
-    is_common = np.array([cell.own is None for cell in calibration.encoded.cells])[curves.cell]
+    is_common = np.array([cell.own_level is None for cell in calibration.encoded.cells])[
+        curves.cell
+    ]
     table = pd.DataFrame(
         {
             "group": pd.array(levels, "str")[curves.level[first]],

@@ -112,7 +112,7 @@ def calibration_of(fit: Fit, name: str) -> ItemCalibration:
     primary = {d.name: k for k, d in enumerate(schema.dimensions) if not d.nested}
     items = {}
     for c, cell in enumerate(bank.cells):
-        if cell.own is not None:
+        if cell.own_level is not None:
             continue
         item, count = cell.item, int(bank.families.n_categories[c])
         family, measured = item.model, [d for d in item.dimensions if d in primary]

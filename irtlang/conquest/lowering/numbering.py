@@ -151,7 +151,9 @@ def slopes(bound: Bound, gins: Sequence[Gin]) -> list[Slope]:
     entries = []
     for g, gin, d, levels in _loadings(bound, gins):
         cells = (bound.encoded.cells[c] for c in gin.cells)
-        key, *twins = dict.fromkeys(Key("slope", (c.item.name, *levels), c.own) for c in cells)
+        key, *twins = dict.fromkeys(
+            Key("slope", (c.item.name, *levels), c.own_level) for c in cells
+        )
         entries.append(Slope(Entry(key, label(gin.levels), {key: 1.0}), g, d, None, tuple(twins)))
     return entries
 

@@ -191,7 +191,7 @@ def usable(
     """The anchors but those that no response needs, or that lack a category now reached."""
     reached: dict[tuple[str | None, str | None], set[int]] = {}
     for cell, cell_counts in zip(cells, counts):
-        for group in {cell.own, cell.own_location} if cell_counts.any() else ():
+        for group in {cell.own_level, cell.own_location} if cell_counts.any() else ():
             reached.setdefault((cell.item.name, group), set()).update(
                 cell_counts.nonzero()[0].tolist()
             )

@@ -132,7 +132,7 @@ def _in_item_order(schema: Schema, cells: Sequence[Cell]) -> list[int]:
     rank = {item.name: i for i, item in enumerate(schema.items)}
 
     def place(c: int) -> tuple[int, int]:
-        item, level = cells[c].item, cells[c].own
+        item, level = cells[c].item, cells[c].own_level
         return rank[item.name], -1 if level is None else item.own_levels.index(level)
 
     return sorted(range(len(cells)), key=place)
@@ -158,7 +158,7 @@ def _classes(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> S
 
     versions = np.empty((len(cells), schema.n_classes), int)
     for c in _in_item_order(schema, cells):
-        groups = (join_group(name, cells[c].own) for name in schema.classes)
+        groups = (join_group(name, cells[c].own_level) for name in schema.classes)
         versions[c] = [version(cells[c].item, steps[c].categories, group) for group in groups]
     return b.states(Discrete((Block(np.arange(len(cells)), versions, _membership(b, schema)),)))
 
@@ -283,7 +283,7 @@ def _item_versions(b: _Builder, cell: Cell, mastery: Flags, rising: list[tuple[i
     ordered = sorted(patterns, key=lambda mastered: (len(mastered), mastered))
 
     def parameter(kind: str, *levels: str) -> int:
-        return b.add(role, Key(kind, (item.name, *levels), cell.own), item.name)
+        return b.add(role, Key(kind, (item.name, *levels), cell.own_level), item.name)
 
     def version(mastered: tuple[int, ...]) -> int:
         weights = rule.predictor(item.skills, mastered, ordered).items()

@@ -166,10 +166,10 @@ def _check_scales(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encode
 
 def _forms(encoded: Encoded, sample: Sample) -> list[_Form]:
     """One form for each combination of the persons' levels that gives an item its own values."""
-    specific = np.flatnonzero([cell.own is not None for cell in encoded.cells])
+    specific = np.flatnonzero([cell.own_level is not None for cell in encoded.cells])
     if not len(specific):
         return [_Form(np.arange(len(sample)), np.ones(len(encoded.cells), bool), sample.n_groups)]
-    levels = [(encoded.cells[c].item.own_column, encoded.cells[c].own) for c in specific]
+    levels = [(encoded.cells[c].item.own_column, encoded.cells[c].own_level) for c in specific]
     in_level = np.array([[level == other for other in dict.fromkeys(levels)] for level in levels])
     answered = sample.responses.astype(bool)
     form, first = distinct_rows(*(answered[:, specific] @ in_level).T.astype(int))

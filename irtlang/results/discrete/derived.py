@@ -90,7 +90,7 @@ def _probabilities(bound: Bound, diagnosis: Diagnosis, values: Floats) -> Iterat
     for block in graph.discrete.blocks:
         skills = [diagnosis.skills[k] for k in block.skills]
         for c, versions in zip(block.cells, block.versions):
-            item, level = cells[c].item, cells[c].own
+            item, level = cells[c].item, cells[c].own_level
             if not (item.model.rule and item.model.rule.of_effects) or (item.name, level) in seen:
                 continue
             seen.add((item.name, level))
