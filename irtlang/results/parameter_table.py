@@ -9,10 +9,10 @@ from typing import TypedDict
 import numpy as np
 from scipy import sparse
 
+from irtlang.coding.parameter_files import OF_POPULATION
 from irtlang.estimation.mml import Maximum
 from irtlang.graph.arrays import Flags, Floats, Sparse, batches
 from irtlang.graph.parameters import Key, Status
-from irtlang.model.anchors.reading import OF_POPULATION
 from irtlang.model.build import Bound
 from irtlang.model.design import in_listing_order
 from irtlang.results.discrete.derived import Derived, derived_values

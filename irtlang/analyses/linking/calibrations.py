@@ -14,6 +14,7 @@ import pandas as pd
 from irtlang import text
 from irtlang.analyses.linking.constants import Curve
 from irtlang.analyses.linking.facets import Severities, severities_of
+from irtlang.coding.parameter_files import OF_POPULATION, read_values
 from irtlang.coding.schema import SCALE_ROWS, Scale
 from irtlang.data.reading import read_table
 from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
@@ -21,7 +22,6 @@ from irtlang.families.family import Family
 from irtlang.families.partial_credit import GPCM
 from irtlang.grammar.diagnostics import listed, refusal
 from irtlang.graph.parameters import Key
-from irtlang.model.anchors.reading import OF_POPULATION, read_values
 from irtlang.model.design import dimension_levels
 from irtlang.render import outputs
 from irtlang.results.bank import bank_of

@@ -19,6 +19,7 @@ from irtlang.analyses.simulation.raw_codes import (
     unbound_condition,
 )
 from irtlang.coding import item_structure, limits, names
+from irtlang.coding.parameter_files import OF_ONE_ITEM, anchor_table, read_values
 from irtlang.coding.persons.design_columns import declined
 from irtlang.coding.responses.composites import (
     Composites,
@@ -29,7 +30,6 @@ from irtlang.coding.responses.composites import (
 from irtlang.coding.schema import Column, Rows, Sampling, Schema
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Ints
-from irtlang.model.anchors.reading import OF_ONE_ITEM, anchor_table, read_values
 from irtlang.model.discrete.q_matrix import read_qmatrix
 from irtlang.spec.values import (
     Missing,

@@ -17,6 +17,7 @@ from irtlang import text
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.simulation import design, discrete, raw_codes
 from irtlang.coding.encoding import Encoded, encode
+from irtlang.coding.parameter_files import read_values
 from irtlang.coding.reading import read_responses
 from irtlang.coding.responses.categories import MOST_CATEGORIES
 from irtlang.coding.schema import Schema
@@ -27,7 +28,6 @@ from irtlang.graph.arrays import Floats, Ints, rows_of
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Constraints
 from irtlang.graph.sample import person_batches
-from irtlang.model.anchors.reading import read_values
 from irtlang.model.build import Bound, bind
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.fitted import fitted_graph

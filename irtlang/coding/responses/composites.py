@@ -12,8 +12,8 @@ from typing import Any
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.parameter_files import item_of
 from irtlang.grammar.diagnostics import refusal
-from irtlang.model.anchors.reading import item_of
 from irtlang.spec.values import (
     Attribute,
     Dimension,

@@ -10,11 +10,17 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import item_structure, names
 from irtlang.coding.cells import Cell, step_ends
+from irtlang.coding.parameter_files import (
+    OF_POPULATION,
+    earlier_schema,
+    item_of,
+    item_rows,
+    kind_of,
+    rounding_error,
+)
 from irtlang.coding.schema import Coding, Item, Note, Schema, Term
 from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
-from irtlang.model.anchors import reading
-from irtlang.model.constraints.equations import rounding
 from irtlang.model.discrete.class_names import ANY_CLASS, split_group
 from irtlang.spec.values import Reference, Spec
 
@@ -67,7 +73,7 @@ class _StepSet:
     def stops_early(self) -> bool:
         """Whether the steps run from the first, and need one more to sum to 0."""
         values = self.given
-        return len(values) == self.top and abs(sum(values)) > rounding(values, len(values))
+        return len(values) == self.top and abs(sum(values)) > rounding_error(values, len(values))
 
 
 def known_categories(
@@ -88,11 +94,11 @@ def known_categories(
     if fixed:
         known_items |= _described(fixed, items, terms, properties, known_items)
     for file in spec.anchors:
-        scope, earlier = names.scope(file, items), reading.earlier_schema(file)
+        scope, earlier = names.scope(file, items), earlier_schema(file)
         classes = ANY_CLASS if spec.classes else ()  # which all have the same categories
         anchored = [
             _KnownValue(replace(name, group=split_group(name.group, classes)[1]), value, scope)
-            for name, value in reading.item_rows(file, spec.kind)
+            for name, value in item_rows(file, spec.kind)
         ]
         known_items |= _described(anchored, items, terms, properties, known_items)
         if spec.kind == "classes":
@@ -117,7 +123,7 @@ def _categorical(
 ) -> dict[str, KnownCategories]:
     """The anchored items of latent classes, with the codes that they have probabilities for."""
     codes: dict[str, set[str]] = {}
-    for anchor in (anchor for anchor in anchors if _kind(anchor.reference) == "prob"):
+    for anchor in (anchor for anchor in anchors if kind_of(anchor.reference) == "prob"):
         for item in _items_of(anchor, items):
             codes.setdefault(item, set()).update(map(text.code, anchor.reference.levels[1:2]))
     known_items = {item: replace(so_far[item], named=frozenset(x)) for item, x in codes.items()}
@@ -127,20 +133,16 @@ def _categorical(
     return known_items
 
 
-def _kind(reference: Reference) -> str:
-    return text.folded("*".join(reference.kind))
-
-
 def _items_of(value: _KnownValue, items: Sequence[str]) -> Sequence[str]:
     """The items that a value is about."""
-    if (written := reading.item_of(value.reference)) is None:
+    if (written := item_of(value.reference)) is None:
         return value.scope
     return [item for item in text.matches(written, items) if item in value.scope]
 
 
 def _located(values: Sequence[_KnownValue], items: Sequence[str]) -> list[str]:
     """The items whose location is among the values."""
-    located = (value for value in values if _kind(value.reference) in ("item", "intercept"))
+    located = (value for value in values if kind_of(value.reference) in ("item", "intercept"))
     return list(dict.fromkeys(item for value in located for item in _items_of(value, items)))
 
 
@@ -154,8 +156,8 @@ def _described(
     """The items that these values are about, added to what is known of them `so_far`."""
     known_items: dict[str, KnownCategories] = {}
     for entry in entries:
-        if _kind(entry.reference) not in reading.OF_POPULATION and not np.isnan(entry.value):
-            is_nominal = _kind(entry.reference) in ("intercept", "slope")
+        if kind_of(entry.reference) not in OF_POPULATION and not np.isnan(entry.value):
+            is_nominal = kind_of(entry.reference) in ("intercept", "slope")
             codes = set(map(text.code, entry.reference.levels[1:2] * is_nominal))
             for item in _items_of(entry, items):
                 known = (
@@ -163,7 +165,7 @@ def _described(
                     or so_far.get(item)
                     or KnownCategories(entry.reference.span)
                 )
-                kinds = known.kinds | {_kind(entry.reference)}
+                kinds = known.kinds | {kind_of(entry.reference)}
                 known_items[item] = replace(known, kinds=kinds, named=known.named | codes)
     step_sets = list(_step_sets(entries, items, terms, properties))
     # A table prints all its sets alike. One that is off among whole ones has a wrong value.

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,32 +10,34 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.parameter_files import (
+    _DERIVED_FROM,
+    OF_ONE_ITEM,
+    OF_POPULATION,
+    Value,
+    anchor_table,
+    earlier_schema,
+    estimates_among,
+    item_of,
+    kind_of,
+    rounding_error,
+    rows_with_status,
+)
 from irtlang.coding.schema import SCALE_ROWS, Coding, Note, Scale, Schema
-from irtlang.coding.schema_json import read_schema
-from irtlang.data.reading import read_rows, read_table
-from irtlang.data.table import Table
-from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
-from irtlang.grammar.diagnostics import Source, Span, counted, listed, refusal, suggestion
+from irtlang.families import FAMILIES, STEP_LOCATIONS
+from irtlang.grammar.diagnostics import Span, counted, listed, refusal, suggestion
 from irtlang.graph.parameters import Parameter
 from irtlang.model import facets
-from irtlang.model.constraints.equations import rounding
-from irtlang.model.constraints.references import DERIVED, Finder, Pattern, pattern
+from irtlang.model.constraints.references import Finder, Pattern, pattern
 from irtlang.model.discrete.anchors import check_model
 from irtlang.model.discrete.class_names import split_group
 from irtlang.spec.values import File, Free, ModelKind, Reference
 
-_NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
-OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
-OF_ONE_ITEM = ("slope", *ASYMPTOTES, "intercept")
 _OF_CLASSES = ("share", "logit", "odds_ratio")
 _OF_SKILLS = ("share", "prevalence", "mastery", "attribute", "slope", "association")
 _OF_STATES = ("prob", "slip", "effect")  # of one item, in a class or a pattern of skills
 _WIDEST = 50  # logits between two items
-_NO_ESTIMATES = ("not estimable", "derived")
-_DERIVED_FROM = {"difficulty": "item", "correlation": "covariance"}
 _DERIVED_FROM |= dict.fromkeys(STEP_LOCATIONS, "item")
-
-Value = tuple[Reference, float, str]  # with its place in the file
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,83 +61,12 @@ class Anchors:
         return path.parent.name or path.name if self.earlier and path.is_file() else path.name
 
 
-def anchor_table(file: File) -> Table:
-    """The table of an `anchor`: a file, or the `parameters.csv` of a result folder."""
-    if file.rows is not None:
-        return read_rows(file.path, file.rows)
-    path = file.path / "parameters.csv" if file.path.is_dir() else file.path
-    return read_table(path, ["name", "estimate"])
-
-
-def read_values(table: Table, span: Span | None) -> list[Value]:
-    """The rows of a table like `parameters.csv`, but for values that follow from other rows."""
-    return _estimates(_rows(table, span))
-
-
-def item_rows(file: File, model: ModelKind) -> list[tuple[Reference, float]]:
-    """The file's values, with NaN for each step that it lists as not estimable."""
-    rows = _without_structure(_rows(anchor_table(file), file.span), model)
-    lacked = [r for (r, _, _), status in rows if status == "not estimable" and "step" in r.kind]
-    return [*((r, value) for r, value, _ in _estimates(rows)), *((r, np.nan) for r in lacked)]
-
-
 def _without_structure(
     rows: Sequence[tuple[Value, str]], model: ModelKind
 ) -> list[tuple[Value, str]]:
     """Drops the rows on how common the classes or skills are, which new data estimate anew."""
     kinds = {"irt": (), "diagnostic": _OF_SKILLS}.get(model, _OF_CLASSES)
     return [(value, status) for value, status in rows if text.folded(value[0].kind[0]) not in kinds]
-
-
-def _estimates(rows: Sequence[tuple[Value, str]]) -> list[Value]:
-    estimated = (value for value, status in rows if status not in _NO_ESTIMATES)
-    return _without_derived([value for value in estimated if value[0].kind[0] not in SCALE_ROWS])
-
-
-def _rows(table: Table, span: Span | None) -> list[tuple[Value, str]]:
-    """Each row with its status."""
-    name, estimate = (
-        text.find(column, table.columns, "column", span, f" in {table.name}")
-        for column in ("name", "estimate")
-    )
-    statuses = [table.text(c).to_pylist() for c in text.matches("status", table.columns)]
-    remarks = [table.text(c).to_pylist() for c in text.matches("note", table.columns)]
-    result = []
-    rows = zip(table.text(name).to_pylist(), table.numbers(estimate))
-    for row, (written, value) in enumerate(rows):
-        status, parts = statuses[0][row] if statuses else "", _NAME.fullmatch(written or "")
-        if status == "boundary" and remarks and remarks[0][row]:
-            status = "undetermined"  # other values fitted as well
-        may_be_empty = status in _NO_ESTIMATES or (not written and np.isnan(value))
-        origin = f", which is on {table.place(row)} of {table.name}"
-        if (np.isnan(value) or not parts) and not may_be_empty:
-            hint = "each row needs a name such as `item[q3]`, and an estimate"
-            subject = f"`{written}`" if written else "a row without a name"
-            raise refusal(
-                "unknown-name", f"{subject} is no parameter with a value{origin}", span, hint
-            )
-        if parts:
-            kind = tuple(part.strip() for part in parts["kind"].split("*"))
-            levels = tuple(x.strip() for x in next(csv.reader([parts["levels"] or ""]), []))
-            where = span or Span(Source(table.name, written), 0, len(written))
-            reference = Reference(kind, levels, parts["group"], span=where)
-            result.append(((reference, float(value), origin), status))
-    return result
-
-
-def _without_derived(values: Sequence[Value]) -> list[Value]:
-    """Drops the values that follow from others. One without its source stays, to be checked."""
-
-    def identity(reference: Reference, kind: str) -> tuple[object, ...]:
-        return kind, reference.levels[: 1 if kind == "item" else 2], reference.group
-
-    present = {identity(r, text.folded("*".join(r.kind))) for r, _, _ in values}
-    return [
-        (r, value, origin)
-        for r, value, origin in values
-        if not (source := _DERIVED_FROM.get(text.folded(r.kind[0])))
-        or identity(r, source) not in present
-    ]
 
 
 def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
@@ -147,10 +76,15 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
     anchors, anchored, skipped = [], set[str](), list[tuple[Reference, float]]()
-    rows, earlier = _without_structure(_rows(table, file.span), schema.kind), earlier_schema(file)
+    rows, earlier = (
+        _without_structure(rows_with_status(table, file.span), schema.kind),
+        earlier_schema(file),
+    )
     check_model(schema, earlier, (value[0].group for value, _ in rows), file.span)
-    for reference, value, origin in _estimates([row for row in rows if row[1] != "undetermined"]):
-        kind = text.folded("*".join(reference.kind))
+    for reference, value, origin in estimates_among(
+        [row for row in rows if row[1] != "undetermined"]
+    ):
+        kind = kind_of(reference)
         if kind in OF_POPULATION:
             continue
         item = None
@@ -179,7 +113,7 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
         _anchor(schema, reference, item, origin)
         for (reference, _, origin), status in rows
         if status in ("not estimable", "undetermined")
-        if text.folded("*".join(reference.kind)) in kinds
+        if kind_of(reference) in kinds
         for item in chosen.intersection(text.matches(item_of(reference) or "", items))
     ]
     anew = {str(p.owner) for p in unestimated} - anchored
@@ -281,13 +215,6 @@ def _refuse_other_model(schema: Schema, reference: Reference, origin: str) -> No
             "the anchors come from another model; write its terms in `model`, or calibrate them "
             "with this one",
         )
-
-
-def earlier_schema(file: File) -> Schema | None:
-    """The schema of the result that a file belongs to, if it lies in one."""
-    folder = file.path if file.path.is_dir() else file.path.parent
-    is_result = file.rows is None and (file.path.is_dir() or file.path.name == "parameters.csv")
-    return read_schema(folder) if is_result and (folder / "model.json").is_file() else None
 
 
 def _listed_scales(rows: Sequence[Value], span: Span) -> tuple[Scale, ...]:
@@ -404,14 +331,6 @@ def _merges(coding: Coding, other: Coding) -> tuple[str, str]:
     return "".join(codes[:1]), " ".join(merged)
 
 
-def item_of(reference: Reference) -> str | None:
-    """The item that a parameter's name holds, if any."""
-    kind = [text.folded(part) for part in reference.kind if not part.startswith("numeric(")]
-    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, *_OF_STATES):
-        kind = ["item"]
-    return dict(zip(kind, reference.levels)).get("item")
-
-
 def _slope_cautions(
     schema: Schema, anchored: set[str], anchors: Sequence[tuple[Pattern, float]]
 ) -> list[Note]:
@@ -500,7 +419,9 @@ def _refuse_lacking_steps(
             [value_of[i] for i in steps if i in value_of],
             [i for i in steps if i not in value_of],
         )
-        is_closed = len(anchored) > 1 and abs(sum(anchored)) <= rounding(anchored, len(anchored))
+        is_closed = len(anchored) > 1 and abs(sum(anchored)) <= rounding_error(
+            anchored, len(anchored)
+        )
         item = parameters[steps[0]].item
         location = located.get((item, parameters[steps[0]].key.group))
         if lacking and (is_closed or (item and location and lacking != steps[-1:])):

@@ -10,10 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.coding import names
+from irtlang.coding.parameter_files import rounding_error
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.parameters import Constraints, Parameter
-
-_DECIMALS = (1, 2, 3)  # of a printed table; a finer one is given as much room as the last
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +88,9 @@ def _eliminate(
     if equation.span and abs(value) > 1e-9:
         raise names.contradiction(name, other, equation.span)
     fixed = [solved[i].value for i in equation.weights if i in solved and solved[i].span]
-    if abs(value) > (rounding(fixed, len(equation.weights)) if len(equation.weights) > 1 else 1e-9):
+    if abs(value) > (
+        rounding_error(fixed, len(equation.weights)) if len(equation.weights) > 1 else 1e-9
+    ):
         is_steps = "steps" in equation.rule
         raise refusal(
             "impossible-values",
@@ -101,9 +102,3 @@ def _eliminate(
             else "correct the values, or leave one free; a `constraint` statement keeps such rules",
             cause="broken-sum",
         )
-
-
-def rounding(values: Sequence[float], count: int) -> float:
-    """How far the sum of `count` values can be off, if they are printed as these are."""
-    exact = (d for d in _DECIMALS if np.allclose(values, np.round(values, d), 0, 1e-9))
-    return max(count // 2 * 10.0 ** -next(exact, _DECIMALS[-1]), count * 1e-3) + 1e-9

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.parameter_files import DERIVED
 from irtlang.coding.schema import Schema
-from irtlang.families import ASYMPTOTES, FAMILIES, STEP_LOCATIONS
+from irtlang.families import ASYMPTOTES, FAMILIES
 from irtlang.grammar.diagnostics import Span, refusal, suggestion
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.discrete.class_names import join_group, split_group
@@ -27,7 +28,6 @@ _DISCRETE_KINDS = {
         *("share", "prevalence", "mastery", "attribute", "slope", "association"),
     ),
 }
-DERIVED = ("difficulty", *STEP_LOCATIONS)
 _WHERE_FROM = {
     "slope": "slopes are parameters under `family 2pl;`, and `score` gives Rasch items fixed ones",
     **{
