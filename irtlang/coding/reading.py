@@ -13,7 +13,8 @@ from irtlang.coding.encoding import Inclusion, inclusion
 from irtlang.coding.persons import long_format, selection
 from irtlang.coding.persons.covariates import Formula, person_numbers, read_formula
 from irtlang.coding.persons.groups import learn_levels, person_levels
-from irtlang.coding.persons.identifiers import Persons, find_persons, read_weights, senate_weights
+from irtlang.coding.persons.identifiers import Persons, find_persons
+from irtlang.coding.persons.weights import read_weights, senate_weights
 from irtlang.coding.responses.answers import BLANK, Answers, answered_rows, read_answers
 from irtlang.coding.responses.categories import codings
 from irtlang.coding.responses.codes import ObservedCodes, recodings, unanswered

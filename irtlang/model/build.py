@@ -10,8 +10,8 @@ import numpy as np
 
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.item_structure import check_design
-from irtlang.coding.persons.identifiers import counting
 from irtlang.coding.persons.sample_design import design_of
+from irtlang.coding.persons.weights import with_likelihood_weights
 from irtlang.coding.responses.answers import BLANK
 from irtlang.coding.schema import Note, Schema
 from irtlang.coding.validation.redundant_items import dependent_cells
@@ -89,7 +89,7 @@ def bind(spec: Spec, table: Table, checked: bool = True) -> Bound:
         raise refusal(
             "no-usable-item", f"no item can be estimated; for `{item}`, {reason}", hint=hint
         )
-    sample = counting(schema.rows, everyone.take(calibrating))
+    sample = with_likelihood_weights(schema.rows, everyone.take(calibrating))
     sample_design = design_of(spec, schema.rows, encoded.persons, everyone.weights, table)
 
     check_design(spec.design, schema, encoded.cells)

@@ -14,7 +14,7 @@ from irtlang.backends import BackendName
 from irtlang.backends.estep.factorised.lattice import Lattice, TooFine, separates, suits
 from irtlang.backends.queries import Part, Query, Statistic
 from irtlang.coding.encoding import Encoded
-from irtlang.coding.persons.identifiers import counting
+from irtlang.coding.persons.weights import with_likelihood_weights
 from irtlang.coding.schema import Schema
 from irtlang.graph.arrays import Flags, Floats, Ints
 from irtlang.graph.design import SampleDesign
@@ -173,6 +173,6 @@ def calibrated_on(
     """For the persons who have a response and a weight."""
     everyone = encoded.everyone
     sample = everyone.take(counted := np.flatnonzero(everyone.weights * everyone.lengths > 0))
-    sample = counting(schema.rows, sample)
+    sample = with_likelihood_weights(schema.rows, sample)
     found = integrate(graph, sample, point, backend)
     return Calibration(schema, encoded, graph, sample, counted, point, *found, backend)

@@ -14,8 +14,8 @@ from irtlang.analyses.item_fit import infit_outfit
 from irtlang.analyses.item_fit import q3 as dependence
 from irtlang.coding.encoding import Encoded, encode
 from irtlang.coding.persons.covariates import refuse_new_missing_codes
-from irtlang.coding.persons.identifiers import read_weights
 from irtlang.coding.persons.sample_design import design_in
+from irtlang.coding.persons.weights import read_weights
 from irtlang.coding.schema import Schema
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table

@@ -11,7 +11,8 @@ from irtlang import text
 from irtlang.coding.persons import design_columns, sample_design
 from irtlang.coding.persons.design_columns import NONE, Choices, Wording, known, named
 from irtlang.coding.persons.groups import person_levels
-from irtlang.coding.persons.identifiers import Persons, read_weights
+from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.persons.weights import read_weights
 from irtlang.coding.schema import MISSING_LEVEL, Column, Rows, Sampling
 from irtlang.data.table import Levels, Table
 from irtlang.grammar.diagnostics import listed, refusal

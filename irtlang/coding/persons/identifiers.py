@@ -1,9 +1,9 @@
-"""From rows to persons: identifiers, weights, and values that a person's rows must share."""
+"""From rows to persons: identifiers, sittings, and values that a person's rows must share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,13 +12,11 @@ from irtlang.coding import columns
 from irtlang.coding.persons.long_format import RESPELLED
 from irtlang.coding.responses.answers import Answers
 from irtlang.coding.schema import Column, Rows
-from irtlang.coding.validation.missing_codes import missing_codes
 from irtlang.coding.validation.missing_names import person_ids
 from irtlang.data.arrays import to_numpy
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal
-from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows
-from irtlang.graph.sample import Sample
+from irtlang.graph.arrays import Flags, Ints, distinct_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,58 +170,3 @@ def _refuse_repeats(table: Table, rows: Rows, checked: Ints, identity: dict[str,
         f"column, as in `id {rows.id} ! {per};`, or add one that numbers the rows; if the ids "
         "start again in each school or country, put that into the id",
     )
-
-
-def read_weights(
-    persons: Persons, column: Column | None, frequencies: bool, active: Flags
-) -> Floats:
-    """Each person's weight as in the file, and 0 for those who are not `active`."""
-    if column is None:
-        return active.astype(float)
-    weights = np.where(
-        active, persons.shared(column.name, columns.numbers(persons.table, column)), 0
-    )
-    problems = [
-        (
-            np.isnan(weights),
-            "is missing",
-            "give it a weight; 0 scores a person without counting them",
-        ),
-        (weights < 0, "is negative", "correct it; 0 scores a person without counting them"),
-        (
-            frequencies & (weights != np.round(weights)),
-            "is not a whole number",
-            "frequencies are counts; for sampling weights, leave out `kind=frequency`",
-        ),
-    ]
-    for wrong, problem, hint in problems:
-        if wrong.any():
-            where = columns.rows_in_words(persons.table, persons.first_row[wrong])
-            raise refusal(
-                "not-a-number", f"the weight `{column.name}` {problem} in {where}", hint=hint
-            )
-    # Weights follow no scale of answers, so 9 may well stand beside 1 and 2; counts have no top.
-    real = (*range(10), *columns.stated_values(column))
-    if not frequencies and (codes := missing_codes(weights[weights > 0], real=real)):
-        where = columns.rows_in_words(persons.table, persons.first_row[np.isin(weights, codes)])
-        raise refusal(
-            "suspected-missing-code",
-            f"the weight `{column.name}` looks like a missing code in {where}",
-            hint=f"give it a weight, or 0; or {columns.confirming(codes, column.name)}",
-        )
-    return weights
-
-
-def senate_weights(weights: Floats, group: Ints) -> Floats:
-    """The weights rescaled to the same total in each group."""
-    totals = np.bincount(group, weights)
-    return weights / np.where(totals > 0, totals, 1.0)[group]
-
-
-def counting(rows: Rows, sample: Sample) -> Sample:
-    """The sample with the likelihood's weights: frequencies as they are, others with mean 1."""
-    if rows.frequencies:
-        return sample
-    weights = senate_weights(sample.weights, sample.group) if rows.senate else sample.weights
-    weights = weights / weights.max()  # their sum could overflow
-    return replace(sample, weights=weights / weights.mean())

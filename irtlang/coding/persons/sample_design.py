@@ -10,7 +10,8 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import columns
 from irtlang.coding.persons.design_columns import NONE, Wording, wording_of
-from irtlang.coding.persons.identifiers import Persons, read_weights
+from irtlang.coding.persons.identifiers import Persons
+from irtlang.coding.persons.weights import read_weights
 from irtlang.coding.schema import Column, Rows, Sampling
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import counted, listed, refusal
