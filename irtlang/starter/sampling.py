@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from irtlang.coding.persons.design_columns import (
     SAMPLES,
     WEIGHTS,
-    Choices,
+    DesignOptions,
     Wording,
     find_sampling,
-    known,
+    known_columns,
 )
 from irtlang.coding.schema import Column
 from irtlang.data.table import Table
@@ -46,7 +46,7 @@ def weight_of(
         line = statement(f"weight {identifier(counts[0].name)} ! kind=frequency;")
         doubt = f"Check the weight: {listed(p.name for p in counts)} may each count the persons."
         return Weight([why, line], counts[0], doubts=[doubt] * (len(counts) > 1))
-    usual = known(table, WEIGHTS)
+    usual = known_columns(table, WEIGHTS)
     if not (weights := [p for p in numeric if p.role == "weight" or p.name in usual]):
         return Weight()
 
@@ -69,11 +69,11 @@ def statements(
     table: Table, weight: Weight, others: Sequence[Profile], items: Sequence[str]
 ) -> tuple[list[str], dict[str, str]]:
     """The design that `summarise` would find, and what its columns hold; or else an offer."""
-    samples, design = known(table, SAMPLES)[:1], None
+    samples, design = known_columns(table, SAMPLES)[:1], None
     if weight.column and weight.is_sampling:
         with suppress(Refusal):  # which trying the draft meets again, and lists as to do
             column, say = Column(weight.column.name), Wording(in_spec=True)
-            design = find_sampling(table, Choices(), column, items, samples, Column, say)
+            design = find_sampling(table, DesignOptions(), column, items, samples, Column, say)
     why = comment("The sample design, by the names of its columns. Standard errors follow it.")
     if design and design.replicates:
         line = f"sample ! replicates({runs(design.replicates, table.columns)});"

@@ -15,7 +15,7 @@ from irtlang.analyses.survey.conditioning import for_columns
 from irtlang.coding import names
 from irtlang.coding.encoding import Encoded, encode
 from irtlang.coding.persons.covariates import refuse_new_missing_codes
-from irtlang.coding.persons.design_columns import matching
+from irtlang.coding.persons.design_columns import columns_matching
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Schema
 from irtlang.data.deferred import pd
@@ -142,7 +142,7 @@ def _kept_columns(table: Table, persons: Persons, patterns: Sequence[str]) -> di
         return {}
     table = table if persons.selected is None else table.take(persons.selected)
     kept: dict[str, object] = {}
-    for name in (name for pattern in patterns for name in matching(table, pattern)):
+    for name in (name for pattern in patterns for name in columns_matching(table, pattern)):
         cells = table.text(name).to_pandas().array
         if len(persons) < table.n_rows:
             index, first = table.identities(name)

@@ -22,7 +22,7 @@ from irtlang.analyses.linking.constants import METHODS, CommonItems, Form
 from irtlang.analyses.linking.facets import facet_origin
 from irtlang.analyses.linking.purification import DriftScreen
 from irtlang.analyses.linking.result import Link
-from irtlang.coding.persons.design_columns import named
+from irtlang.coding.persons.design_columns import column_named
 from irtlang.data.reading import read_table
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats
@@ -173,9 +173,9 @@ def _units(
             item: of_item[name] for item, of_item in properties.items()
         }, f"the units in `{name}`"
     table = read_table(units, ["item"])
-    item = named(table, "item")
+    item = column_named(table, "item")
     others = [column for column in table.columns if column != item]
-    unit = others[0] if len(others) == 1 else named(table, "unit")
+    unit = others[0] if len(others) == 1 else column_named(table, "unit")
     unit_by_item: dict[str, str] = {}
     for row, (name, of_item) in enumerate(zip(*(table.text(c).to_pylist() for c in (item, unit)))):
         of_item = of_item and " ".join(

@@ -20,7 +20,7 @@ from irtlang.analyses.simulation.raw_codes import (
 )
 from irtlang.coding import item_structure, limits, names
 from irtlang.coding.parameter_files import OF_ONE_ITEM, anchor_table, read_values
-from irtlang.coding.persons.design_columns import declined
+from irtlang.coding.persons.design_columns import stated_or_default
 from irtlang.coding.responses.composites import (
     Composites,
     find_composites,
@@ -249,9 +249,9 @@ def _rows(spec: Spec) -> Rows:
 
 def _sampling(stated: Sample) -> Sampling:
     def described(*parts: Word | Run | None) -> tuple[Column, ...]:
-        return tuple(map(Column, declined(_expanded(tuple(filter(None, parts))), [])))
+        return tuple(map(Column, stated_or_default(_expanded(tuple(filter(None, parts))), [])))
 
-    replicates = declined(_expanded(stated.replicates), [])
+    replicates = stated_or_default(_expanded(stated.replicates), [])
     if len(replicates) == 1:  # the start of their names
         count = len(stated.factors) if stated.factors[1:] else _CLUSTERS
         replicates = [f"{replicates[0].rstrip('*')}{k + 1}" for k in range(count)]

@@ -21,10 +21,10 @@ from irtlang.coding.persons import sample_design
 from irtlang.coding.persons.design_columns import (
     SAMPLES,
     WEIGHTS,
-    Choices,
+    DesignOptions,
     Wording,
     find_sampling,
-    known,
+    known_columns,
 )
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Rows, Sampling, Schema
@@ -143,10 +143,10 @@ def _units(design: SampleDesign | None) -> list[Ints]:
 def _design_among(table: Table, names: Sequence[str], schema: Schema) -> Sampling | None:
     """The design that `summarise` will find among these columns, where it need not ask."""
     table = replace(table, cells={name: table.cells[name] for name in names})
-    weight, countries = (known(table, usual)[:1] for usual in (WEIGHTS, SAMPLES))
+    weight, countries = (known_columns(table, usual)[:1] for usual in (WEIGHTS, SAMPLES))
     with suppress(Refusal):  # the columns then count one by one, like any others
         full, say = next(map(Column, weight), None), Wording(in_spec=False)
-        return find_sampling(table, Choices(), full, schema.headers, countries, Column, say)
+        return find_sampling(table, DesignOptions(), full, schema.headers, countries, Column, say)
     return None
 
 

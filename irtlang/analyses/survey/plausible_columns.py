@@ -9,7 +9,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import columns
-from irtlang.coding.persons.design_columns import matching, named
+from irtlang.coding.persons.design_columns import column_named, columns_matching
 from irtlang.coding.validation.missing_codes import CUSTOMARY
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import listed, refusal
@@ -35,7 +35,7 @@ def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str
         name: text.in_natural_order(domain) for name, domain in selected.items() if len(domain) > 1
     }
     if len(wanted) > 1 and all(text.matches(name, table.columns) for name in wanted):
-        selected = {"": [named(table, name) for name in wanted]}
+        selected = {"": [column_named(table, name) for name in wanted]}
     elif not wanted:
         selected = _to_report(selected, table)
     else:
@@ -45,7 +45,9 @@ def plausible_columns(table: Table, wanted: Sequence[str]) -> dict[str, list[str
             if not columns and domains and "*" not in name and not _starts(table, name):
                 text.find(name, list(domains), "domain", where=f" in {table.name}")
             selected |= (
-                {columns[0]: domains[columns[0]]} if columns else {name: matching(table, name)}
+                {columns[0]: domains[columns[0]]}
+                if columns
+                else {name: columns_matching(table, name)}
             )
     if not selected or min(map(len, selected.values())) < 2:
         raise refusal(

@@ -19,7 +19,7 @@ from irtlang.analyses.survey.plausible_columns import plausible_columns, plausib
 from irtlang.coding import columns
 from irtlang.coding.encoding import Encoded, encode
 from irtlang.coding.persons.covariates import refuse_new_missing_codes
-from irtlang.coding.persons.design_columns import NONE, Choices, known, named
+from irtlang.coding.persons.design_columns import NONE, DesignOptions, column_named, known_columns
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Rows
 from irtlang.coding.validation import column_contents
@@ -47,7 +47,7 @@ class SurveyRequest:
     by: Sequence[str]
     cycle: str | None
     domains: Sequence[str]
-    design: Choices
+    design: DesignOptions
     plausible: int
 
 
@@ -92,7 +92,7 @@ def read_survey_file(
 
     cycle = _cycle_column(table, request.cycle) if label is None else None
     of_cycle = {text.folded(name) for name in (cycle or CYCLE, request.cycle or CYCLE, CYCLE)}
-    headings = [named(table, x) for x in request.by if text.folded(x) not in of_cycle]
+    headings = [column_named(table, x) for x in request.by if text.folded(x) not in of_cycle]
     levels = [_levels(persons, name, fit) for name in headings]
     whole = Levels((label or "",), np.zeros(len(persons), int))
     levels.append(_levels(persons, cycle, fit) if cycle else whole)
@@ -165,13 +165,13 @@ def _unlike_fit(fit: Fit, encoded: Encoded, design: weights.Design) -> Iterator[
 def _cycle_column(table: Table, stated: str | None) -> str | None:
     """The column of the cycle. A `year` must hold calendar years, not school years."""
     if stated is not None:
-        return None if text.folded(stated) == NONE else named(table, stated)
+        return None if text.folded(stated) == NONE else column_named(table, stated)
     years = [
         name
-        for name in known(table, "year")
+        for name in known_columns(table, "year")
         if all(_YEAR.fullmatch(text.code(label)) for label in table.levels(name).labels)
     ]
-    return next(iter(known(table, "cycle cyc") + years), None)
+    return next(iter(known_columns(table, "cycle cyc") + years), None)
 
 
 def _levels(persons: Persons, name: str, fit: Fit | None) -> Levels:

@@ -28,7 +28,7 @@ from irtlang.analyses.survey.replication import replicates_of
 from irtlang.analyses.survey.result import Population
 from irtlang.analyses.survey.sources import CYCLE, SurveyFile, SurveyRequest, read_survey_file
 from irtlang.analyses.survey.statistics import Group, Thresholds
-from irtlang.coding.persons.design_columns import Choices
+from irtlang.coding.persons.design_columns import DesignOptions
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, components, distinct_rows
 from irtlang.results.fit import Fit, load
@@ -85,7 +85,7 @@ def summarise(
         )
     compared = [name.partition("=")[::2] for name in _as_list(compare)]
     names = {text.folded(name): name for name in (*_as_list(by), *(name for name, _ in compared))}
-    design = Choices(
+    design = DesignOptions(
         weight,
         _as_list(clusters),
         _as_list(strata),

@@ -9,7 +9,13 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding.persons import design_columns, sample_design
-from irtlang.coding.persons.design_columns import NONE, Choices, Wording, known, named
+from irtlang.coding.persons.design_columns import (
+    NONE,
+    DesignOptions,
+    Wording,
+    column_named,
+    known_columns,
+)
 from irtlang.coding.persons.groups import person_levels
 from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.persons.weights import read_weights
@@ -57,7 +63,7 @@ def levels_of(persons: Persons, column: Column) -> Levels:
 
 def read_design(
     persons: Persons,
-    choices: Choices,
+    choices: DesignOptions,
     active: Flags,
     cycle: Ints,
     rows: Rows,
@@ -78,7 +84,7 @@ def read_design(
         )
     words = [f"Weights: {weight.name}." if weight else "No weights."]
 
-    countries = known(table, design_columns.SAMPLES)[:1]
+    countries = known_columns(table, design_columns.SAMPLES)[:1]
     if rows.sampling and rows.sampling.stated and not choices.names_design:
         columns: Sampling | None = _of_fit(table, rows.sampling, choices, weight)
     else:
@@ -86,7 +92,8 @@ def read_design(
             table, choices, weight, items, countries, Column, _SAY
         )
     named_samples = [
-        Column(named(table, x)) for x in design_columns.declined(choices.samples, countries)
+        Column(column_named(table, x))
+        for x in design_columns.stated_or_default(choices.samples, countries)
     ]
     samples = columns.samples if columns else named_samples
     sample = distinct_rows(cycle, *(levels_of(persons, column).index for column in samples))[0]
@@ -100,7 +107,7 @@ def read_design(
 
 
 def _of_fit(
-    table: Table, stated: Sampling, choices: Choices, weight: Column | None
+    table: Table, stated: Sampling, choices: DesignOptions, weight: Column | None
 ) -> Sampling | None:
     """The design that the fit's spec states, under the options that add to it."""
     wanted = [name for name in stated.columns if not (stated.weight and name == stated.weight.name)]
@@ -146,8 +153,8 @@ def _weight_column(
     if stated is not None and text.folded(stated) == NONE:
         return None
     of_fit = rows.weight.name if rows.weight else None
-    if name := stated or of_fit or next(iter(known(table, design_columns.WEIGHTS)), None):
-        name = named(table, name)
+    if name := stated or of_fit or next(iter(known_columns(table, design_columns.WEIGHTS)), None):
+        name = column_named(table, name)
         if rows.weight and is_same_weight(Column(name), rows.weight):
             return replace(rows.weight, name=name)
         return Column(name)

@@ -49,7 +49,7 @@ _FEWEST_FOR_A_FIT = 5  # fewer columns are the weights of waves or stages, unles
 
 
 @dataclass(frozen=True)
-class Choices:
+class DesignOptions:
     """The user's options for the design. `NONE` declines a column that would be detected."""
 
     weight: str | None = None
@@ -91,19 +91,19 @@ def wording_of(spec: Spec) -> Wording:
     return Wording(True, next((each.span for each in (spec.sample, spec.weight) if each), None))
 
 
-def known(table: Table, candidates: str) -> list[str]:
+def known_columns(table: Table, candidates: str) -> list[str]:
     """The columns that have one of these names, in the order of the names."""
     return [
         column for name in candidates.split() for column in text.matches(name, table.columns)[:1]
     ]
 
 
-def named(table: Table, name: str) -> str:
+def column_named(table: Table, name: str) -> str:
     """The column of this name, whatever its case. Refuses if there is none."""
     return text.find(name, table.columns, "column", where=f" in {table.name}")
 
 
-def matching(table: Table, pattern: str) -> list[str]:
+def columns_matching(table: Table, pattern: str) -> list[str]:
     """The columns that a name with `*` stands for, or that add a number to the name."""
     folded = text.folded(pattern)
     matched = [
@@ -112,7 +112,7 @@ def matching(table: Table, pattern: str) -> list[str]:
         if fnmatch.fnmatchcase(text.folded(c), folded.replace("[", "[[]"))
         or re.fullmatch(rf"{re.escape(folded)}\d+", text.folded(c))
     ]
-    return text.in_natural_order(matched) or [named(table, pattern)]
+    return text.in_natural_order(matched) or [column_named(table, pattern)]
 
 
 def numbered_series(headers: Sequence[str]) -> dict[str, list[str]]:
@@ -140,10 +140,10 @@ def sampling_of(
             return [NONE]
         return names.selected(selection, table.columns, "column")
 
-    choices = Choices()
+    choices = DesignOptions()
     if stated := spec.sample:
         first = stated.replicates[0] if len(stated.replicates) == 1 else None
-        choices = Choices(
+        choices = DesignOptions(
             clusters=selected(stated.clusters),
             strata=selected(stated.strata),
             replicates=[first.text] if isinstance(first, Word) else selected(stated.replicates),
@@ -154,7 +154,7 @@ def sampling_of(
             halves=selected((stated.halves,))[0] if stated.halves else None,
             samples=selected(stated.samples),
         )
-    default_samples = known(table, SAMPLES)[:1] + known(table, CYCLES)[:1] * (
+    default_samples = known_columns(table, SAMPLES)[:1] + known_columns(table, CYCLES)[:1] * (
         spec.id is None or not spec.id.per
     )
     describe = partial(columns.describe, spec, table)
@@ -174,7 +174,7 @@ def sampling_of(
 
 def find_sampling(
     table: Table,
-    choices: Choices,
+    choices: DesignOptions,
     weight: Column | None,
     items: Collection[str],
     default_samples: Sequence[str],
@@ -188,14 +188,14 @@ def find_sampling(
     """
 
     def described(headers: Sequence[str]) -> tuple[Column, ...]:
-        return tuple(describe(named(table, name)) for name in headers)
+        return tuple(describe(column_named(table, name)) for name in headers)
 
     _refuse_mixed(choices, wording)
     stated = choices.names_design
     if choices.clusters or choices.strata:
         clusters, strata = described(choices.clusters), described(choices.strata)
-        return Sampling(stated, described(declined(choices.samples, [])), clusters, strata)
-    samples = described(declined(choices.samples, default_samples))
+        return Sampling(stated, described(stated_or_default(choices.samples, [])), clusters, strata)
+    samples = described(stated_or_default(choices.samples, default_samples))
     replicates = [] if choices.zones else _replicates(table, choices, weight, items, wording)
     if replicates:
         if len(choices.factors) not in (0, 1, len(replicates)):
@@ -213,7 +213,7 @@ def find_sampling(
             fay=choices.fay,
             factors=tuple(map(float, choices.factors)),
         )
-    zones = choices.zones or next(iter(known(table, " ".join(ZONES)) * (not stated)), None)
+    zones = choices.zones or next(iter(known_columns(table, " ".join(ZONES)) * (not stated)), None)
     if zones is None:
         if choices.method or choices.fay is not None or choices.halves or choices.factors:
             raise wording.refusal(
@@ -223,8 +223,10 @@ def find_sampling(
                 f"{wording.option('zones')}",
             )
         return None
-    zones = named(table, zones)
-    usual_halves = known(table, " ".join([ZONES.get(text.folded(zones), ""), *ZONES.values()]))
+    zones = column_named(table, zones)
+    usual_halves = known_columns(
+        table, " ".join([ZONES.get(text.folded(zones), ""), *ZONES.values()])
+    )
     halves = choices.halves or next(iter(usual_halves * (choices.method != "jk1")), None)
     if choices.fay is not None or choices.method not in (None, "jk2" if halves else "jk1"):
         hint = f"{wording.option('zones')} alone gives jk1, and with {wording.option('halves')} jk2"
@@ -243,12 +245,12 @@ def find_sampling(
     return Sampling(stated, samples, described([zones]))
 
 
-def declined(stated: Sequence[str], default: Sequence[str]) -> list[str]:
+def stated_or_default(stated: Sequence[str], default: Sequence[str]) -> list[str]:
     """The `stated` columns, or else the `default`; none if the user wrote `none`."""
     return [] if [text.folded(x) for x in stated] == [NONE] else list(stated or default)
 
 
-def _refuse_mixed(choices: Choices, wording: Wording) -> None:
+def _refuse_mixed(choices: DesignOptions, wording: Wording) -> None:
     """Refuses options that belong to different kinds of design."""
     stated = [name for name, value in vars(choices).items() if value or value == 0]
     for options, others in (
@@ -273,22 +275,26 @@ def _refuse_mixed(choices: Choices, wording: Wording) -> None:
 
 
 def _replicates(
-    table: Table, choices: Choices, weight: Column | None, items: Collection[str], wording: Wording
+    table: Table,
+    choices: DesignOptions,
+    weight: Column | None,
+    items: Collection[str],
+    wording: Wording,
 ) -> list[str]:
     full = weight.name if weight else None
     numbered = numbered_series([c for c in table.columns if c not in set(items)])
-    headers = declined(choices.replicates, [])
+    headers = stated_or_default(choices.replicates, [])
     if not choices.replicates:
         headers = _detected_replicates(table, numbered, weight, wording)
     elif len(headers) == 1:
-        headers = numbered.get(text.folded(headers[0])) or matching(table, headers[0])
+        headers = numbered.get(text.folded(headers[0])) or columns_matching(table, headers[0])
         headers = [name for name in headers if name != full] or headers
     if len(headers) == 1 or len(headers) > MOST_REPLICATES:
         hint = f"give 2 to {MOST_REPLICATES:,}, or the clusters with {wording.option('clusters')}"
         raise wording.refusal(
             "invalid-value", f"there are {counted(len(headers), 'replicate weight')}", hint
         )
-    return [named(table, name) for name in headers]
+    return [column_named(table, name) for name in headers]
 
 
 def _detected_replicates(
@@ -307,7 +313,7 @@ def _detected_replicates(
     excerpt, weights = _some_rows(table, weight)
     by_name = [series for prefix, series in numbered.items() if _LIKE_REPLICATE.search(prefix)]
     # Equal weights would take ratings for replicates, and beside zones there is no need to look.
-    tries_others = len(set(weights)) > 1 and not known(table, " ".join(ZONES))
+    tries_others = len(set(weights)) > 1 and not known_columns(table, " ".join(ZONES))
     others = [series for series in numbered.values() if series not in by_name and tries_others]
     fitting = [series for series in by_name if _average_to(excerpt, series, weights)]
     fitting = fitting or [series for series in others if _average_to(excerpt, series, weights)]
@@ -351,7 +357,7 @@ def _average_to(table: Table, headers: Sequence[str], weights: Floats) -> bool:
 
 def _full_weight(table: Table, replicates: Sequence[str], weight: Column | None) -> Column | None:
     """The weight that the replicates vary. Another, such as a senate weight, varies like it."""
-    for candidate in (weight, *map(Column, known(table, WEIGHTS))):
+    for candidate in (weight, *map(Column, known_columns(table, WEIGHTS))):
         with suppress(Refusal):
             excerpt, weights = _some_rows(table, candidate)
             if _average_to(excerpt, replicates, weights):
