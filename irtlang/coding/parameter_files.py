@@ -20,10 +20,14 @@ from irtlang.spec.values import File, ModelKind, Reference
 _NAME = re.compile(r"(?P<kind>[^\[\]@]+)(?:\[(?P<levels>.*)\])?(?:@(?P<group>.+))?", re.DOTALL)
 OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
 OF_ONE_ITEM = ("slope", *ASYMPTOTES, "intercept")
+OF_STATES = ("prob", "slip", "effect")  # of one item, in a class or a pattern of skills
+_OF_CLASSES = ("share", "logit", "odds_ratio")
+_OF_SKILLS = ("share", "prevalence", "mastery", "attribute", "slope", "association")
 DERIVED = ("difficulty", *STEP_LOCATIONS)
 _DECIMALS = (1, 2, 3)  # of a printed table; a finer one is given as much room as the last
 _NO_ESTIMATES = ("not estimable", "derived")
 _DERIVED_FROM = {"difficulty": "item", "correlation": "covariance"}
+_DERIVED_FROM |= dict.fromkeys(STEP_LOCATIONS, "item")
 
 Value = tuple[Reference, float, str]  # with its place in the file
 
@@ -50,9 +54,17 @@ def read_values(table: Table, span: Span | None) -> list[Value]:
 
 def item_rows(file: File, model: ModelKind) -> list[tuple[Reference, float]]:
     """The file's values, with NaN for each step that it lists as not estimable."""
-    rows = _without_structure(rows_with_status(anchor_table(file), file.span), model)
+    rows = without_structure(rows_with_status(anchor_table(file), file.span), model)
     lacked = [r for (r, _, _), status in rows if status == "not estimable" and "step" in r.kind]
     return [*((r, value) for r, value, _ in estimates_among(rows)), *((r, np.nan) for r in lacked)]
+
+
+def without_structure(
+    rows: Sequence[tuple[Value, str]], model: ModelKind
+) -> list[tuple[Value, str]]:
+    """Drops the rows on how common the classes or skills are, which new data estimate anew."""
+    kinds = {"irt": (), "diagnostic": _OF_SKILLS}.get(model, _OF_CLASSES)
+    return [(value, status) for value, status in rows if text.folded(value[0].kind[0]) not in kinds]
 
 
 def estimates_among(rows: Sequence[tuple[Value, str]]) -> list[Value]:
@@ -115,7 +127,7 @@ def kind_of(reference: Reference) -> str:
 def item_of(reference: Reference) -> str | None:
     """The item that a parameter's name holds, if any."""
     kind = [text.folded(part) for part in reference.kind if not part.startswith("numeric(")]
-    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, *_OF_STATES):
+    if kind and kind[0] in (*OF_ONE_ITEM, *DERIVED, *OF_STATES):
         kind = ["item"]
     return dict(zip(kind, reference.levels)).get("item")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from irtlang.coding import columns
+from irtlang.coding.persons.identifiers import Persons
 from irtlang.coding.schema import Column, Rows
 from irtlang.coding.validation.missing_codes import missing_codes
 from irtlang.grammar.diagnostics import refusal

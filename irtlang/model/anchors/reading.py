@@ -11,9 +11,9 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import names
 from irtlang.coding.parameter_files import (
-    _DERIVED_FROM,
     OF_ONE_ITEM,
     OF_POPULATION,
+    OF_STATES,
     Value,
     anchor_table,
     earlier_schema,
@@ -22,22 +22,19 @@ from irtlang.coding.parameter_files import (
     kind_of,
     rounding_error,
     rows_with_status,
+    without_structure,
 )
 from irtlang.coding.schema import SCALE_ROWS, Coding, Note, Scale, Schema
-from irtlang.families import FAMILIES, STEP_LOCATIONS
+from irtlang.families import FAMILIES
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal, suggestion
 from irtlang.graph.parameters import Parameter
 from irtlang.model import facets
 from irtlang.model.constraints.references import Finder, Pattern, pattern
 from irtlang.model.discrete.anchors import check_model
 from irtlang.model.discrete.class_names import split_group
-from irtlang.spec.values import File, Free, ModelKind, Reference
+from irtlang.spec.values import File, Free, Reference
 
-_OF_CLASSES = ("share", "logit", "odds_ratio")
-_OF_SKILLS = ("share", "prevalence", "mastery", "attribute", "slope", "association")
-_OF_STATES = ("prob", "slip", "effect")  # of one item, in a class or a pattern of skills
 _WIDEST = 50  # logits between two items
-_DERIVED_FROM |= dict.fromkeys(STEP_LOCATIONS, "item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,14 +58,6 @@ class Anchors:
         return path.parent.name or path.name if self.earlier and path.is_file() else path.name
 
 
-def _without_structure(
-    rows: Sequence[tuple[Value, str]], model: ModelKind
-) -> list[tuple[Value, str]]:
-    """Drops the rows on how common the classes or skills are, which new data estimate anew."""
-    kinds = {"irt": (), "diagnostic": _OF_SKILLS}.get(model, _OF_CLASSES)
-    return [(value, status) for value, status in rows if text.folded(value[0].kind[0]) not in kinds]
-
-
 def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     """Reads and checks one `anchor`. Facets' effects count only under constraints `by_default`."""
     table, items = anchor_table(file), schema.item_names
@@ -76,10 +65,8 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
     shared = {"design", "step"}
     shared |= {text.folded(term.kind) for term in schema.terms if "column" not in term.sources}
     anchors, anchored, skipped = [], set[str](), list[tuple[Reference, float]]()
-    rows, earlier = (
-        _without_structure(rows_with_status(table, file.span), schema.kind),
-        earlier_schema(file),
-    )
+    rows = without_structure(rows_with_status(table, file.span), schema.kind)
+    earlier = earlier_schema(file)
     check_model(schema, earlier, (value[0].group for value, _ in rows), file.span)
     for reference, value, origin in estimates_among(
         [row for row in rows if row[1] != "undetermined"]
@@ -108,7 +95,7 @@ def read_anchors(schema: Schema, file: File, by_default: bool) -> Anchors:
             continue
         _refuse_other_model(schema, reference, origin)
         anchors.append((_anchor(schema, reference, item, origin), value))
-    kinds = {*OF_ONE_ITEM, *_OF_STATES, *(text.folded(term.kind) for term in schema.terms)}
+    kinds = {*OF_ONE_ITEM, *OF_STATES, *(text.folded(term.kind) for term in schema.terms)}
     unestimated = [
         _anchor(schema, reference, item, origin)
         for (reference, _, origin), status in rows
