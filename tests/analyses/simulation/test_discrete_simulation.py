@@ -1,12 +1,10 @@
-"""Simulation, profile plots and reports for classes and skills."""
+"""Simulation of classes, mixtures and skills."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import expit
 
 import irtlang
-from tests.support import ROOT, base_data
 
 N = 40_000
 SKILLS = "items q1 to q3; attribute a ! items(q1, q3); attribute b ! items(q2, q3);"
@@ -29,8 +27,8 @@ def test_latent_classes_follow_their_values():
 def test_groups_and_covariates_predict_the_class():
     spec = "items q1 to q4; classes 2; population g;"
     spec += "fix share[x]@class2 = .2; fix share[y]@class2 = .6;"
-    found = irtlang.simulate(spec, N, abilities=True).groupby("g")["true_class"].mean() - 1
-    assert found.to_dict() == pytest.approx({"x": 0.2, "y": 0.6}, abs=0.015)
+    shares = irtlang.simulate(spec, N, abilities=True).groupby("g")["true_class"].mean() - 1
+    assert shares.to_dict() == pytest.approx({"x": 0.2, "y": 0.6}, abs=0.015)
     spec = "items q1 to q4; classes 2; regression age; fix regression[age]@class2 = 1.5;"
     old = irtlang.simulate(spec, N, abilities=True).query("age > 0")
     assert (old["true_class"] == 2).mean() == pytest.approx(
@@ -85,57 +83,3 @@ def test_profiles_that_no_item_tells_apart_are_equally_likely():
 def test_impossible_values_are_refused(spec, words):
     with pytest.raises(irtlang.Refusal, match=words):
         irtlang.simulate(spec)
-
-
-@pytest.fixture(scope="module", params=["types/classes", "types/mixture", "fractions/dina"])
-def reported(request, tmp_path_factory):
-    spec, out = ROOT / "specs" / f"{request.param}.irt", tmp_path_factory.mktemp("report") / "out"
-    return spec, out, irtlang.report(spec, spec.parent / "data.csv", out)
-
-
-def test_the_report_has_the_sections_of_its_model(reported):
-    _, out, report = reported
-    page, is_diagnostic = (out / "report.html").read_text(), report.fit.kind == "diagnostic"
-    assert ("upper bounds" in page) == ("Achievement levels" in page) == is_diagnostic
-    assert ("Classes and their profiles" in page) != is_diagnostic
-    assert report.figures == ["profiles"]
-    saved = pd.read_csv(out / "tables" / "parameters.csv")
-    np.testing.assert_allclose(saved["estimate"], report.fit.parameters["estimate"], atol=1e-5)
-
-
-def test_a_saved_fit_draws_its_estimates(reported):
-    fit = irtlang.load(reported[1] / "fit")
-    item = fit.schema.items[0].name
-    drawn = [line.get_xdata()[0] for line in fit.plot_profiles(item).axes[0].lines]
-    if fit.kind == "diagnostic":
-        wanted = [fit.values[f"guess[{item}]"], 1 - fit.values[f"slip[{item}]"]]
-    else:
-        name = f"item[{item}]" if fit.kind == "mixture" else f"prob[{item},1]"
-        wanted = [fit.values[f"{name}@{own}"] for own in fit.schema.classes]
-    assert drawn == pytest.approx(wanted)
-
-
-def test_a_fit_and_its_values_simulate_alike(reported):
-    spec, _, report = reported
-    like = spec.parent / "data.csv"
-    from_fit = irtlang.simulate(report.fit, like=like)
-    pd.testing.assert_frame_equal(
-        from_fit, irtlang.simulate(spec, values=report.fit.values, like=like)
-    )
-    used = irtlang.simulate(spec, 50, values=report.fit.values).attrs["values"]
-    assert used == pytest.approx({name: report.fit.values[name] for name in used})
-
-
-def test_a_useless_item_is_flagged():
-    spec = "items q1 to q6; attribute a ! items(q1 to q6); family dina;"
-    data = irtlang.simulate(spec, 2000, values={"guess[q2]": 0.5, "slip[q2]": 0.5})
-    report = irtlang.report(spec, data)
-    assert report.flags[["check", "level", "item"]].values.tolist() == [["discrimination", 2, "q2"]]
-    for options in ({"dif": "q1"}, {"limits": {"infit": 1.3}}):
-        with pytest.raises(irtlang.Refusal, match="single ability scale"):
-            irtlang.report(spec, data, **options)
-
-
-def test_a_range_of_classes_is_no_rival_for_a_scale():
-    with pytest.raises(irtlang.Refusal, match="one number of classes"):
-        irtlang.report("items q1 to q10;", base_data(), against="items q1 to q10; classes 1 to 3;")
