@@ -171,6 +171,19 @@ def types(rng: Generator, n: int = 1500) -> pd.DataFrame:
     return data
 
 
+def styles(rng: Generator, n: int = 1200) -> pd.DataFrame:
+    """Graded ratings of two traits. A third of the persons go for the extreme categories."""
+    is_extreme = rng.random(n) < 0.35
+    theta = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], n)
+    steps = np.where(is_extreme[:, None], [-0.4, 0, 0.4], [-2.8, 0, 2.8])
+    data = pd.DataFrame({"id": np.arange(1, n + 1)})
+    for trait, name in zip(theta.T, "ow"):
+        for i, location in enumerate(np.linspace(-0.8, 0.8, 5), start=1):
+            latent = 1.4 * trait - location + rng.logistic(size=n)
+            data[f"{name}{i}"] = 1 + (latent[:, None] > steps).sum(axis=1)
+    return data
+
+
 def fractions(rng: Generator, n: int = 1500) -> pd.DataFrame:
     """DINA on the folder's Q-matrix. Nobody can borrow who cannot subtract."""
     needs = pd.read_csv(HERE / "fractions" / "q.csv", index_col="item")
@@ -225,7 +238,7 @@ def write_sheet(path: Path, rows: list[list[object]]) -> None:
 
 
 if __name__ == "__main__":
-    for make in (reading, survey, essays, science, panel, types, fractions):
+    for make in (reading, survey, essays, science, panel, types, styles, fractions):
         make(np.random.default_rng(1)).to_csv(HERE / make.__name__ / "data.csv", index=False)
     (HERE / "conquest" / "maths.dat").write_text(conquest(np.random.default_rng(1)))
     write_sheet(HERE / "tutorial" / "answers.xlsx", tutorial(np.random.default_rng(1)))

@@ -69,11 +69,14 @@ def search_of(spec: Spec, schema: Schema) -> MisfitSearch | None:
 
 def about(spec: Spec, schema: Schema, search: MisfitSearch | None) -> Iterator[Note]:
     """Notes on the criteria for drift and for misfit."""
-    for file in spec.anchors if schema.kind == "irt" else ():
+    for file in spec.anchors:
+        displaced = f"is displaced by over {file.displacement:g} logits or " * (
+            schema.kind == "irt"
+        )
         yield Note(
             "model",
-            f"An anchor of `{file.path.name}` has drifted if it is displaced by over "
-            f"{file.displacement:g} logits or has an RMSD over {file.rmsd:g}, beyond chance. "
+            f"An anchor of `{file.path.name}` has drifted if it {displaced}"
+            f"has an RMSD over {file.rmsd:g}, beyond chance. "
             + ("Such anchors are freed in rounds." if file.release else "It is then flagged."),
         )
     if search is not None:

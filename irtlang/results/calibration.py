@@ -96,7 +96,8 @@ class Calibration:
     @cached_property
     def scored(self) -> Flags:
         """(cells,): whether the responses differ in score, and so have residuals."""
-        real = np.arange(self.sample.width) < self.graph.cells.n_categories[:, None]
+        sizes = np.array([len(steps.categories) for steps in self.encoded.steps])
+        real = np.arange(self.sample.width) < sizes[:, None]
         return np.asarray((real & (self.scores != self.scores[:, :1])).any(axis=1))
 
     @cached_property
@@ -137,6 +138,8 @@ class Calibration:
 
         Responses that lack a WLE are left out.
         """
+        if self.graph.discrete:  # classes and skills have none
+            return
         sample, cells = self.sample, self.graph.cells
         joint = Joint(cells, cells.coefficients(self.point))
         lacking, theta = ~np.isfinite(self.wle), np.nan_to_num(self.wle, posinf=0, neginf=0)

@@ -296,7 +296,7 @@ class Fit(Model):
         from irtlang.analyses.curves import plots
         from irtlang.analyses.item_fit.q3 import q3_pairs
 
-        return plots.q3(self.schema, q3_pairs(self._with_data()), limit)
+        return plots.q3(self.schema, q3_pairs(self._calibration()), limit)
 
     def plot_item_map(
         self, dimension: str | None = None, probability: float | None = None
@@ -314,6 +314,9 @@ class Fit(Model):
 
     def _with_data(self) -> Calibration:
         self.require_abilities("this figure")
+        return self._calibration()
+
+    def _calibration(self) -> Calibration:
         self.require_converged("figures")
         if self.calibration is None:
             hint = "draw it from the result of `irtlang.fit`"

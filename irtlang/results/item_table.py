@@ -46,7 +46,7 @@ def item_rows(
             name, column = row["levels"][0], "_".join([_COLUMNS[row["kind"]], *row["levels"][1:]])
             if row["group"] is None:
                 own[name] |= {column: row["estimate"], f"{column}_se": row["se"]}
-            elif bound.schema.n_classes:
+            elif row["group"] in bound.schema.classes:
                 at = row["group"]
                 own[name] |= {f"{column}_{at}": row["estimate"], f"{column}_se_{at}": row["se"]}
     columns = dict.fromkeys(column for found in own.values() for column in found)

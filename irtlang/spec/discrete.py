@@ -20,7 +20,6 @@ _OF_SKILLS = ("prerequisite", "structure", "standard", "subject", "mastery")
 _OF_ABILITY = ("constraint", "score", "property", "properties")
 _MAKE_A_MIXTURE = ("model", "family", "dimension", "design")
 _DIAGNOSTIC = [name for name, family in FAMILIES.items() if family.diagnostic]
-_IN_MIXTURES = [name for name, f in FAMILIES.items() if f.has_terms and f.link.multinomial]
 
 
 def classes(statement: Statement[Listing], options: Options, _: Context) -> values.Classes:
@@ -136,10 +135,10 @@ def mistakes(
 
 
 def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterator[Diagnostic]:
-    model, families = "a mixture", _IN_MIXTURES
+    model = "a mixture"
     barred = {"scale": "take it out; there is no single ability to report on a scale"}
     if spec.kind == "diagnostic":
-        model, families = "a diagnostic model", _DIAGNOSTIC
+        model = "a diagnostic model"
         barred |= dict.fromkeys((*_OF_ABILITY, "model", "dimension", "design"), "take it out")
         barred["regression"] = "`population COLUMN;` gives each group its own shares of profiles"
     elif spec.kind == "classes":
@@ -148,13 +147,11 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
     for keyword, hint in barred.items():
         for each in statements[keyword][:1]:
             yield Diagnostic("unsupported", f"`{keyword}` has no place in {model}", each.span, hint)
-    for rounds in filter(None, (spec.misfit, *(file for file in spec.anchors if file.release))):
-        hint = "name the items with `! items(...)`"
-        yield Diagnostic("unsupported", f"{model} frees no items in rounds", rounds.span, hint)
-    if spec.anchors and spec.classes and spec.classes.least < spec.classes.most:
-        message = "anchors belong to one number of classes"
-        hint = "write the number that they were calibrated with"
-        yield Diagnostic("contradiction", message, spec.classes.span, hint, spec.anchors[0].span)
+    if spec.classes and spec.classes.least < spec.classes.most:
+        for each in [*spec.anchors, *filter(None, [spec.misfit])][:1]:
+            message = "`anchor` and `free ! misfit` need one number of classes"
+            hint = "write the number that the items were calibrated with, or choose one first"
+            yield Diagnostic("contradiction", message, spec.classes.span, hint, each.span)
     for reference in spec.released if spec.kind != "mixture" else ():
         yield Diagnostic(
             "unsupported",
@@ -162,14 +159,11 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
             reference.span,
             "take it out",
         )
-    for family in (each for each in spec.families if each.name not in families):
+    of_abilities = [family for family in spec.families if family.name not in _DIAGNOSTIC]
+    for family in of_abilities if spec.kind == "diagnostic" else ():
         message = f"the family `{family.name}` has no place in {model}"
         yield Diagnostic(
-            "unsupported", message, family.span, f"its families are {listed(families)}"
-        )
-    for dimension in spec.dimensions[1:2] if spec.kind == "mixture" else ():
-        yield Diagnostic(
-            "unsupported", "a mixture has one dimension", dimension.span, "fit each one alone"
+            "unsupported", message, family.span, f"its families are {listed(_DIAGNOSTIC)}"
         )
     higher_order = spec.kind == "diagnostic" and (
         not spec.structure or spec.structure.kind in values.WITH_TRAIT
@@ -179,9 +173,14 @@ def _unsupported(spec: Spec, statements: Mapping[str, Sequence[Any]]) -> Iterato
             yield Diagnostic(
                 "unsupported", f"{model} has no integral for `nodes`", setting.span, "take it out"
             )
-    for regression in (each for each in spec.regressions if each.components and spec.classes):
+    for regression in (
+        each for each in spec.regressions if each.components and each.by and spec.classes
+    ):
         yield Diagnostic(
-            "unsupported", f"`components` has no place in {model}", regression.span, "take it out"
+            "unsupported",
+            f"in {model}, all groups have the same `components`",
+            regression.span,
+            "take `by` out",
         )
     if spec.classes and spec.classes.most == 1 and spec.regressions:
         message = "with one class, `regression` has nothing to predict"

@@ -56,7 +56,9 @@ def drifts(
     row = np.array([number.get(unit, -1) for unit in unit_of_cell])[curves.cell]
     row = row if included is None else np.where(included, row, -1)
     pooled = deviations(curves, row, len(units), of_takers=True)
-    displacement, se = _displacements(curves, row, len(units))
+    displacement = se = np.full(len(units), np.nan)  # classes and skills have no θ to shift along
+    if curves.calibration.graph.discrete is None:
+        displacement, se = _displacements(curves, row, len(units))
     se = se * np.sqrt(pooled.design_effect)
     rmsd, beyond_noise = pooled.rmsd, pooled.misfits(0.0)
     chance = _BEYOND_CHANCE * se * np.sqrt(pooled.allowance)

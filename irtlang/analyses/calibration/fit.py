@@ -114,11 +114,7 @@ def conclude(
     encoded, graph, outcome = bound.encoded, bound.graph, outcome or Outcome()
     calibration = _calibration(bound, maximum, backend)
     if graph.discrete:
-        say("scoring")
-        persons = state_columns(bound.schema, encoded, graph, maximum.point)
-        summary = summarise(bound, maximum, _stderr(bound), [])
-        summary = state_summary(bound, maximum, summary, persons)
-        return Fit(summary, bound.schema, bound.spec.text, partial(dict, persons), calibration)
+        return _conclude_states(bound, maximum, calibration, say, outcome)
     moments = group_moments(graph.latent, bound.sample, maximum.point)
     schema, populations = scale_summary.on_scale(bound, maximum.point)
 
@@ -141,16 +137,41 @@ def conclude(
     reported = facet_shifts(schema, encoded, named_values(graph, maximum.point)).applied(scores)
     summary = summarise(bound, maximum, _stderr(bound), reliabilities(reported, weights), figures)
     summary |= {
-        "iterations": outcome.iterations + maximum.iterations,
         "populations": populations,
         "regressions": list(regression_summary.regression_rows(bound, maximum.point, moments[1])),
         "scales": list(scale_summary.scale_rows(schema)),
+        **_of_rounds(outcome, maximum, drift),
+    }
+    persons = person_table(schema, encoded, reported)
+    return Fit(summary, schema, bound.spec.text, partial(dict, persons), calibration, outcome.files)
+
+
+def _conclude_states(
+    bound: Bound, maximum: Maximum, calibration: Calibration, say: Progress, outcome: Outcome
+) -> Fit:
+    """`conclude` for classes or skills."""
+    say("scoring")
+    persons = state_columns(bound.schema, bound.encoded, bound.graph, maximum.point)
+    say("item fit")
+    with serial_blas():
+        figures = classical_figures(bound), item_squares(calibration)
+        drift = [*outcome.drifted, *_drift_rows(bound, calibration)]
+    cautions = drift_cautions(drift, any(file.release for file in bound.spec.anchors))
+    bound = replace(bound, notes=(*bound.notes, *cautions))
+    summary = summarise(bound, maximum, _stderr(bound), [], figures)
+    summary = state_summary(bound, maximum, summary, persons) | _of_rounds(outcome, maximum, drift)
+    return Fit(
+        summary, bound.schema, bound.spec.text, partial(dict, persons), calibration, outcome.files
+    )
+
+
+def _of_rounds(outcome: Outcome, maximum: Maximum, drift: list[Row]) -> Row:
+    return {
+        "iterations": outcome.iterations + maximum.iterations,
         "drift": drift,
         "released": outcome.released,
         "statements": list(outcome.statements),
     }
-    persons = person_table(schema, encoded, reported)
-    return Fit(summary, schema, bound.spec.text, partial(dict, persons), calibration, outcome.files)
 
 
 def _calibration(bound: Bound, maximum: Maximum, backend: BackendName) -> Calibration:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from irtlang.analyses.calibration.anchor_drift import Unit
-from irtlang.analyses.item_fit.curve_gaps import median_deviations
+from irtlang.analyses.item_fit.curve_gaps import estimated_cells, median_deviations
 from irtlang.analyses.item_fit.group_curves import Deviations, GroupCurves, deviations
 from irtlang.graph.arrays import Flags, Floats, Ints, components, distinct_rows
 from irtlang.graph.parameters import Status
@@ -49,7 +49,7 @@ class Links:
     def __init__(self, curves: GroupCurves) -> None:
         calibration = curves.calibration
         schema, graph, cells = calibration.schema, calibration.graph, calibration.encoded.cells
-        moves = (abs(graph.cells.design) @ graph.varies).reshape(len(cells), -1).any(axis=1)
+        moves = estimated_cells(calibration, graph.varies)
         is_common = np.array([cell.own_level is None for cell in cells])
         self._fixed, self._common = ~moves[curves.cell], (moves & is_common)[curves.cell]
         self._place = curves.level, calibration.item_of[curves.cell]

@@ -51,6 +51,8 @@ def median_deviations(
     ]
     number = {label: k for k, label in enumerate(dict.fromkeys(labels))}
     of_set = np.unique([number[labels[c]] for c in curves.cell.tolist()], return_inverse=True)[1]
+    if calibration.graph.discrete:
+        return _from_median_proportions(curves, statuses, row, precedence, of_set)
     member, first = distinct_rows(row, of_set)
     by_member, sets = membership(member, len(first)).T, of_set[first]
     directions = _directions(calibration, statuses)[curves.cell]
@@ -101,6 +103,45 @@ def median_deviations(
         row, curves.sizes[:, 0]
     )
     return replace(pooled, expected_variance=mean_variance)
+
+
+def _from_median_proportions(
+    curves: GroupCurves, statuses: Sequence[Status], row: Ints, precedence: Floats, of_set: Ints
+) -> Deviations:
+    """`median_deviations` for classes or skills: with no origin, and a median in each bin."""
+    takers, p = curves.counts.sum(axis=1, keepdims=True), curves.model
+    is_estimated = estimated_cells(curves.calibration, np.array(statuses) != "fixed")[curves.cell]
+    is_compared = ((np.bincount(of_set) > 1)[of_set] & is_estimated)[:, None, None]
+    # One more person who answers as the model says keeps an empty bin at the model.
+    gaps = is_compared * (curves.counts - takers * p) / (takers + 1)
+    weights = _median_weights(curves.sizes[:, 0], precedence[row], of_set)
+    medians = [weighted_medians(x, weights, of_set) for x in gaps.reshape(len(row), -1).T]
+    standard = p + np.transpose(medians)[of_set].reshape(p.shape)
+    pooled = deviations(curves, row, len(precedence), standard=standard)
+
+    shares = weights / np.bincount(of_set, weights)[of_set]
+    effect = shares**2 * np.where(shares < 1, np.pi / 2, 1.0) * pooled.design_effect[row]
+    of_gaps = (
+        is_compared * curves.squares.sum(axis=1, keepdims=True) * p * (1 - p) / (takers + 1) ** 2
+    )
+    of_sets = membership(of_set, of_set.max() + 1).T @ (effect[:, None] * of_gaps.sum(axis=1))
+    variance = (
+        np.einsum("pb,pb->p", of_sets[of_set], pooled.density[row]) / pooled.n_categories[row]
+    )
+    n = curves.sizes[:, 0]
+    return replace(pooled, expected_variance=np.bincount(row, variance * n) / np.bincount(row, n))
+
+
+def estimated_cells(calibration: Calibration, is_estimated: Flags) -> Flags:
+    """(cells,): whether any of these parameters moves the cell, in any class or state."""
+    graph = calibration.graph
+    moved = (abs(graph.cells.design) @ is_estimated).reshape(len(graph.cells), -1).any(axis=1)
+    if graph.discrete is None:
+        return np.asarray(moved)
+    of_cell = np.zeros(len(graph.discrete.block_of), bool)
+    for block in graph.discrete.blocks:
+        of_cell[block.cells] = moved[block.versions].any(axis=1)
+    return of_cell
 
 
 def weighted_medians(values: Floats, weights: Floats, group: Ints) -> Floats:

@@ -1,7 +1,8 @@
 """Observed item curves for each group, from one pass over the posteriors, and their deviations.
 
 Each person is spread over narrow bins of ability by their posterior. The model is taken at each
-bin's mean θ, so that the width of the bins matters only in the second order.
+bin's mean θ, so that the width of the bins matters only in the second order. Classes
+and skills have `StateBins` in their place.
 """
 
 from __future__ import annotations
@@ -9,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse, special
 
 from irtlang.analyses.curves.observed import bin_edges, bin_shares, cell_axes, fine_rule
+from irtlang.analyses.item_fit.states import StateBins
 from irtlang.backends.estep.factorised.lattice import TooFine
 from irtlang.backends.queries import Query, placed
 from irtlang.estimation import quadrature
@@ -47,14 +48,10 @@ class GroupCurves:
     counts: Floats  # (pairs, categories, bins): weighted
     squares: Floats  # the same with each person's part squared, for the sampling variance
     sizes: Floats  # (pairs, 2): the number of persons, and the sum of their squared weights
-    theta: Floats  # (pairs, bins)
+    theta: Floats  # (pairs, bins), under an item response model
+    model: Floats  # (pairs, categories, bins): the model's probabilities
     density: Floats  # (pairs, bins): the level's weight, whether or not they took the cell
     residuals: Sparse | None  # (persons, pairs), under a sample design
-
-    @cached_property
-    def model(self) -> Floats:
-        """(pairs, categories, bins): the model's probabilities."""
-        return self.calibration.cell_bank.probabilities(self.theta, self.cell).swapaxes(0, 1)
 
     def clustering(self, row: Ints, n_rows: int) -> tuple[Floats, Floats]:
         """Two factors for each row: its design effect, and an allowance for few clusters.
@@ -121,6 +118,41 @@ class Deviations:
         return np.asarray(self.rmsd**2 > np.maximum(limit**2, chance))
 
 
+@dataclass(frozen=True, eq=False)
+class _AbilityBins:
+    """Narrow bins along each blend of the dimensions that some cells depend on."""
+
+    calibration: Calibration
+    axes: Floats  # (axes, dimensions)
+    axis: Ints  # (cells,)
+    edges: Floats  # (axes, bins - 1)
+    count: int = BINS
+    width: int = 2 * BINS  # of `shares`, which also hold those times θ
+
+    @property
+    def n_axes(self) -> int:
+        return len(self.axes)
+
+    def shares(self, level: Ints) -> Iterator[tuple[Ints, Floats]]:
+        return _binned(self.calibration, self.axes, self.axis, self.edges, level)
+
+    def at_middles(self, cells: Ints) -> Floats:
+        """(categories, those cells, bins): the model's probabilities."""
+        middles = np.array([_middles(of_axis)[0] for of_axis in self.edges])[self.axis[cells]]
+        return self.calibration.cell_bank.probabilities(middles, cells)
+
+    def curves(self, cells: Ints, density: Floats, moment: Floats) -> tuple[Floats, Floats]:
+        """The mean θ in each bin, and the model there as (cells, categories, bins)."""
+        theta = moment / (density + _TINY)
+        return theta, self.calibration.cell_bank.probabilities(theta, cells).swapaxes(0, 1)
+
+
+def _ability_bins(calibration: Calibration) -> _AbilityBins:
+    axes, axis = np.unique(cell_axes(calibration), axis=0, return_inverse=True)
+    edges = bin_edges(calibration, axes, np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1))
+    return _AbilityBins(calibration, axes, axis, edges)
+
+
 def group_curves(calibration: Calibration, level: Ints, n_levels: int) -> GroupCurves:
     """The observed curves of each level. `level` is each person's, and -1 leaves one out."""
     sample, width = calibration.sample, calibration.sample.width
@@ -129,55 +161,52 @@ def group_curves(calibration: Calibration, level: Ints, n_levels: int) -> GroupC
     of_level, of_cell = np.nonzero(np.asarray(sum(batch.toarray() for batch in taken)))
     number = np.zeros((n_levels, answered.shape[1]), np.int32)
     number[of_level, of_cell] = np.arange(len(of_level))
-    axes, axis = np.unique(cell_axes(calibration), axis=0, return_inverse=True)
+    bins = StateBins(calibration) if calibration.graph.discrete else _ability_bins(calibration)
+    axis, n_bins = bins.axis, bins.count
 
-    sums = np.zeros((len(of_level) * width, 2 * BINS + 2))
-    totals = np.zeros((len(axes), n_levels, 2 * BINS))
-    edges = bin_edges(calibration, axes, np.linspace(-_OUTER_EDGE, _OUTER_EDGE, BINS - 1))
+    sums = np.zeros((len(of_level) * width, 2 * n_bins + 2))
+    totals = np.zeros((bins.n_axes, n_levels, bins.width))
     residuals = list[tuple[Floats, Ints, Ints]]()
-    for persons, shares in _binned(calibration, axes, axis, edges, level):
+    for persons, shares in bins.shares(level):
         weights, counts = sample.weights[persons, None], calibration.counts[persons, None]
         responses = answered[persons]
         target = number[level[persons].repeat(np.diff(responses.indptr)), responses.indices]
         if calibration.design is not None:
-            values = _residuals(calibration, responses, shares, axis, edges)
+            values = _residuals(responses, shares, bins)
             residuals.append((values, persons.repeat(np.diff(responses.indptr)), target))
         target = target * width + (responses.data - 1)
         low, high = target.min(), target.max() + 1
         for a, on_axis in enumerate(shares):
             totals[a] += members[persons].T @ (weights * on_axis)
             parts = (axis[responses.indices] == a) * 1.0, target - low, responses.indptr
-            chosen = sparse.csr_array(parts, (len(persons), high - low), copy=len(axes) > 1)
+            chosen = sparse.csr_array(parts, (len(persons), high - low), copy=len(shares) > 1)
             chosen.eliminate_zeros()
-            mass = weights * on_axis[:, :BINS]
+            mass = weights * on_axis[:, :n_bins]
             sums[low:high] += chosen.T @ np.hstack(
                 [mass, mass**2 / counts, counts, weights**2 / counts]
             )
     by_pair = sums.reshape(-1, width, sums.shape[1])
-    density, moment = np.split(totals[axis[of_cell], of_level], 2, axis=1)
-    tallies = by_pair[..., :BINS], by_pair[..., BINS:-2], by_pair[..., -2:].sum(axis=1)
-    theta = moment / (density + _TINY)
+    density, moment = np.split(totals[axis[of_cell], of_level], [n_bins], axis=1)
+    tallies = by_pair[..., :n_bins], by_pair[..., n_bins:-2], by_pair[..., -2:].sum(axis=1)
+    curves = bins.curves(of_cell, density, moment)
     table = None
     if residuals:
         values, *places = map(np.concatenate, zip(*residuals))
         table = sparse.csr_array((values, places), (len(sample), len(of_level)))
     return GroupCurves(
-        calibration, of_level, of_cell, axis[of_cell], *tallies, theta, density, table
+        calibration, of_level, of_cell, axis[of_cell], *tallies, *curves, density, table
     )
 
 
-def _residuals(
-    calibration: Calibration, responses: Sparse, shares: Floats, axis: Ints, edges: Floats
-) -> Floats:
+def _residuals(responses: Sparse, shares: Floats, bins: _AbilityBins | StateBins) -> Floats:
     """For each response, its category's number less the posterior mean of that number."""
     cells, place = np.unique(responses.indices, return_inverse=True)
-    middles = np.array([_middles(of_axis)[0] for of_axis in edges])[axis[cells]]
-    p = calibration.cell_bank.probabilities(middles, cells)
+    p, axis = bins.at_middles(cells), bins.axis
     expected = np.tensordot(np.arange(len(p)), p, 1)
     persons = np.arange(responses.shape[0]).repeat(np.diff(responses.indptr))
     means = np.empty((responses.shape[0], len(cells)))
     for a, on_axis in enumerate(shares):
-        means[:, axis[cells] == a] = on_axis[:, :BINS] @ expected[axis[cells] == a].T
+        means[:, axis[cells] == a] = on_axis[:, : bins.count] @ expected[axis[cells] == a].T
     return np.asarray(responses.data - 1 - means[persons, place])
 
 

@@ -16,6 +16,7 @@ from irtlang.analyses.item_fit.mean_squares import (
     t_value,
     weightings,
 )
+from irtlang.analyses.item_fit.states import state_rmsd
 from irtlang.backends.queries import Part, Query
 from irtlang.data.deferred import pd
 from irtlang.data.writing import as_frame
@@ -38,10 +39,17 @@ def cell_sums(calibration: Calibration, scores: Floats) -> Floats:
 
 
 def item_squares(calibration: Calibration) -> dict[str, Floats]:
-    """Each item's infit and outfit with their t, as `fit` lists them. They cost one pass."""
-    return _columns(
-        _row_mean_squares(calibration, calibration.item_of, len(calibration.schema.items))
-    )
+    """Each item's infit and outfit with their t, as `fit` lists them. They cost one pass.
+
+    A free probability for each state makes both 1. So latent classes have nothing to list, and
+    skills have the RMSD over their profiles, which shows a wrong rule or row of the Q-matrix.
+    """
+    rows = calibration.item_of, len(calibration.schema.items)
+    if calibration.schema.kind == "classes":
+        return {}
+    if calibration.schema.kind == "diagnostic":
+        return {"rmsd": state_rmsd(calibration, *rows)}
+    return _columns(_row_mean_squares(calibration, *rows))
 
 
 def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) -> pd.DataFrame:
@@ -59,8 +67,11 @@ def item_fit(calibration: Calibration, by: str | Sequence[str] | None = None) ->
         _add(at_wle, part.cells, part.values.T * sample.weights[part.persons])
     members = membership(np.where(calibration.scored, row, -1), len(table)).T
     squares = _row_mean_squares(calibration, row, len(table))
+    rmsd = {"rmsd": state_rmsd(calibration, row, len(table))} if calibration.graph.discrete else {}
     return table.assign(
-        **_columns(squares, intervals=True), **_wle_columns(_pooled(members, at_wle.T[:, None]))
+        **_columns(squares, intervals=True),
+        **_wle_columns(_pooled(members, at_wle.T[:, None])),
+        **rmsd,
     )
 
 

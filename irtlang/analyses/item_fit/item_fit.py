@@ -35,6 +35,9 @@ def item_fit(
 
     `fit` is a `Fit` or its folder; a saved one needs `data`. `by` names facets to give the rows in
     place of the items, as in `by="rater"` or `by=["item", "rater"]`.
+
+    Classes and skills add `rmsd`. Where an item has a free probability for each class or pattern of
+    skills, its mean squares on the fit's own data are 1 whatever the responses.
     """
     return infit_outfit.item_fit(calibration_of(fit, data), by)
 
@@ -59,7 +62,6 @@ def calibration_of(
 ) -> Calibration:
     """The fit with its own data, or with these `data` under its estimates and sample design."""
     fit = load(fit)
-    fit.require_abilities("these statistics")
     fit.require_converged("statistics")
     if data is None:
         if fit.calibration is None:

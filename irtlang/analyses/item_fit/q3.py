@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse, special
 
 from irtlang.analyses.item_fit.mean_squares import expected_score
+from irtlang.analyses.item_fit.states import state_correlations
 from irtlang.backends.queries import Part, Query
 from irtlang.data.deferred import pd
 from irtlang.graph.arrays import (
@@ -167,6 +168,8 @@ def _posterior_q3(
 
 def _posterior_correlations(calibration: Calibration, first: Ints, second: Ints) -> Floats:
     """The correlation of what two items measure, in the average posterior; ±1 on one dimension."""
+    if calibration.graph.discrete:
+        return state_correlations(calibration, first, second)
     latent, sample, posterior = calibration.graph.latent, calibration.sample, calibration.posterior
     primary, specific = list(latent.primary), list(latent.specific)
     shares = sample.weights / sample.weights.sum()

@@ -8,16 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from irtlang.analyses.calibration import fit as fitting
 from irtlang.analyses.classical.itanal import itanal
 from irtlang.analyses.classical.missing_responses import missing_responses
+from irtlang.analyses.item_fit.group_curves import deviations, group_curves
+from irtlang.analyses.item_fit.infit_outfit import item_fit, person_fit
+from irtlang.analyses.item_fit.q3 import q3_pairs
 from irtlang.analyses.mastery.reliability import reliability
 from irtlang.analyses.mastery.result import Reliability
 from irtlang.analyses.report.blocks import Block
 from irtlang.analyses.report.evidence import Evidence
-from irtlang.analyses.report.flags import Finding
+from irtlang.analyses.report.flags import Finding, levels
 from irtlang.analyses.report.limits import DEFAULTS, Limits
 from irtlang.analyses.report.result import Report, Source
 from irtlang.analyses.report.rival_models import Rivals, bind_rivals
@@ -26,6 +30,7 @@ from irtlang.data.table import Table
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import refusal
 from irtlang.model.build import bind
+from irtlang.results.calibration import Calibration
 from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.flagging import passed
 from irtlang.spec.values import Spec
@@ -36,7 +41,12 @@ if TYPE_CHECKING:
 # Rules of thumb, from the mildest on. Each is named as the column that it looks at.
 _OF_CLASSES = {"share": (0.05, 0.02), "mean_posterior": (0.8, 0.7)}
 _OF_SKILLS = {"discrimination": (0.3, 0.15), "accuracy": (0.8, 0.7)}
+# These are flagged over their limits, and only beyond chance.
+_OF_ITEMS = {"infit": DEFAULTS["infit"], "rmsd": (0.05, 0.10), "q3": DEFAULTS["q3"]}
 _PHRASES = {
+    "infit": "weighted mean square {:.2f}",
+    "rmsd": "an RMSD of {:.3f} from the model's probabilities",
+    "q3": "they depend on each other, with a Q3 of {:.2f}",
     "share": "a share of only {:.3f}",
     "mean_posterior": "those put in it belong with a mean probability of only {:.2f}",
     "discrimination": "mastery changes the chance of a right answer by only {:.2f}",
@@ -45,10 +55,11 @@ _PHRASES = {
 
 
 def refuse_options(spec: Spec, dif: str | Sequence[str], limits: Limits) -> None:
-    if dif or limits != DEFAULTS:
+    is_changed = any(limits.get(name) != DEFAULTS[name] for name in DEFAULTS.keys() - _OF_ITEMS)
+    if dif or is_changed:
         raise refusal(
             "unsupported",
-            f"{'a DIF study needs' if dif else 'these limits are for statistics that need'} a "
+            f"{'a DIF study needs' if dif else 'limits other than `infit` and `q3` need'} a "
             f"single ability scale, which {MODEL_NAMES[spec.kind]} lacks",
             hint="leave the option out; `population` compares groups in this model",
         )
@@ -58,6 +69,7 @@ def discrete_report(
     spec: Spec,
     table: Table,
     others: Mapping[str, Spec],
+    chosen: Limits,
     source: Source,
     inputs: Sequence[Path],
     say: Progress,
@@ -69,23 +81,34 @@ def discrete_report(
         with rivals.noting_failure(name):
             rivals.fits[name] = fitting.fit(rival, table, progress=say)
     assert fit.calibration is not None
-    of_data, none = (itanal(spec, table), missing_responses(spec, table)), pd.DataFrame()
-    evidence = Evidence(fit, fit.calibration, *of_data, none, {}, none, none, None, rivals)
+    say("item and person statistics")
+    calibration, of_data = fit.calibration, (itanal(spec, table), missing_responses(spec, table))
+    items, persons, pairs = _item_fit(calibration), person_fit(calibration), q3_pairs(calibration)
+    evidence = Evidence(fit, calibration, *of_data, items, {}, persons, pairs, None, rivals)
     specs = {"The spec": spec.text} | {f"The rival {x}": rival.text for x, rival in others.items()}
     retested = reliability(fit, progress=say) if fit.kind == "diagnostic" else None
-    limits = _OF_SKILLS if retested else _OF_CLASSES
+    limits = (_OF_SKILLS if retested else _OF_CLASSES) | _OF_ITEMS
+    limits |= {name: chosen[name] for name in _OF_ITEMS if name in chosen}
     return DiscreteReport(evidence, limits, specs, source, inputs, retested)
+
+
+def _item_fit(calibration: Calibration) -> pd.DataFrame:
+    """`item_fit`, and whether each item's RMSD is beyond chance."""
+    curves = group_curves(calibration, np.zeros(len(calibration.sample), int), 1)
+    table = item_fit(calibration).drop(columns=["infit_wle", "outfit_wle"])
+    pooled = deviations(curves, calibration.item_of[curves.cell], len(table))
+    return table.assign(beyond_chance=pooled.misfits(0.0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DiscreteReport(Report):
-    """A report whose `evidence` has no statistics that need an ability."""
+    """A report without the statistics that need a single ability."""
 
     reliability: Reliability | None = None
 
     @cached_property
     def flags(self) -> pd.DataFrame:
-        """A row for each statistic under a limit; `item` names the item, class or skill."""
+        """A row for each statistic past a limit; `item` names the item, pair, class or skill."""
         rows = [
             (check, level, name, value, self.limits[check][level - 1])
             for check, table in self._checked.items()
@@ -101,8 +124,14 @@ class DiscreteReport(Report):
     @cached_property
     def _checked(self) -> dict[str, pd.DataFrame]:
         """The table that each check looks at."""
+        pairs = self.evidence.q3
+        pairs = pairs.assign(
+            item=pairs["item"] + " with " + pairs["other"], q3=pairs["q3_posterior"]
+        )
+        of_items = {"infit": self.evidence.item_fit, "rmsd": self.evidence.item_fit, "q3": pairs}
         if self.reliability is None:
-            return dict.fromkeys(_OF_CLASSES, self.fit.classes.astype({"mean_posterior": float}))
+            classes = self.fit.classes.astype({"mean_posterior": float})
+            return dict.fromkeys(_OF_CLASSES, classes) | of_items
         table = groups_as_items(self.fit.probabilities).astype({"estimate": float})
         none, every = (
             table[table["state"].str.fullmatch(end)].set_index("item")["estimate"]
@@ -118,10 +147,15 @@ class DiscreteReport(Report):
             none.index,
         )
         ends = ends.assign(discrimination=every - none).reset_index()
-        return {"discrimination": ends, "accuracy": self.reliability.skills}
+        return {"discrimination": ends, "accuracy": self.reliability.skills} | of_items
 
     def _levels(self, check: str) -> pd.Series[int]:
-        return passed(self._checked[check][check], self.limits[check], True)
+        table = self._checked[check]
+        if check == "rmsd":
+            return passed(table[check], self.limits[check], False) * table["beyond_chance"]
+        if check in _OF_ITEMS:
+            return levels(check, table, self.limits)
+        return passed(table[check], self.limits[check], True)
 
     @cached_property
     def _findings(self) -> list[Finding]:
@@ -150,7 +184,10 @@ class DiscreteReport(Report):
             "Number of classes": states.enumeration(fit),
             "Classes and their profiles": states.classes(fit, of(*_OF_CLASSES)),
             "Item parameters": states.items(fit, ends, of("discrimination")),
+            "Item fit": states.item_fit(self.evidence, of("infit", "rmsd")),
+            "Person fit": scale.person_fit(self.evidence),
             "Mastery": states.mastery(fit),
             "Reliability": states.reliability(self.reliability, of("accuracy")),
             "Rival models": models.rivals(self.evidence, DEFAULTS),
+            "Local dependence": scale.dependence(self.evidence, self.limits),
         }

@@ -10,6 +10,7 @@ import pandas as pd
 from irtlang.analyses.mastery.result import Reliability
 from irtlang.analyses.mastery.text import LEGEND
 from irtlang.analyses.report.blocks import Block, Drawing, Listing, Notes, sheets
+from irtlang.analyses.report.evidence import Evidence
 from irtlang.results.discrete.figures import profiles_of
 from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.fit import Fit
@@ -63,6 +64,18 @@ def items(fit: Fit, ends: pd.DataFrame, marks: Marks) -> Iterator[Block]:
         wide = _by_class(rows.assign(name=rows["name"].str.rpartition("@")[0]), ["name"], "group")
         yield Listing("items", "The parameters within each class", wide)
     yield Listing("parameters", "All parameters", fit.parameters, on_page=False)
+
+
+def item_fit(evidence: Evidence, marks: Marks) -> Iterator[Block]:
+    table = evidence.item_fit.drop(columns="beyond_chance")
+    hidden = [column for column in table.columns if column.endswith(("_low", "_high"))]
+    note = "The RMSD sets the proportions that the posteriors give against the model's."
+    if evidence.fit.kind != "mixture":
+        note += (
+            " An item with a free probability for each class or pattern of skills has mean squares "
+            "of 1 whatever the responses. Its misfit shows in Q3, and under skills in the RMSD."
+        )
+    yield Listing("item_fit", "Fit of each item", table, note, hidden, marks)
 
 
 def mastery(fit: Fit) -> Iterator[Block]:

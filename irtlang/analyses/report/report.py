@@ -69,7 +69,9 @@ def report(
     source = _source(data, table)
     if written.kind != "irt":
         discrete.refuse_options(written, dif, chosen)
-        discrete_result = discrete.discrete_report(written, table, others, source, inputs, say)
+        discrete_result = discrete.discrete_report(
+            written, table, others, chosen, source, inputs, say
+        )
         if out is not None:
             discrete_result.save(out, formats, say)
         return discrete_result

@@ -46,6 +46,7 @@ _CHECKS = {
     "q3": "Posterior Q3 over the limit, and more than chance among all pairs",
     "reliability": "EAP reliability under the limit",
     "correlation": "Correlation between a rival's dimensions under the limit",
+    "rmsd": "RMSD of an item over the limit, and more than chance",
     "share": "A class's share under the limit",
     "mean_posterior": "Mean probability of a class, among those put in it, under the limit",
     "discrimination": "What its skills add to the chance of a right answer, under the limit",

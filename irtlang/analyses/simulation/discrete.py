@@ -110,8 +110,11 @@ def draw(
     else:
         true["true_class"] = drawn_states[:, 0] + 1
     if schema.kind == "mixture":
-        mean, sd = graph.latent.regression(point)[:, 0, 0], graph.latent.factors(point)[:, 0, 0]
-        true["theta"] = mean[drawn_states[:, 0]] + sd[drawn_states[:, 0]] * u[:, 0]
+        latent, of_class = graph.latent, drawn_states[:, 0]
+        theta = latent.regression(point)[of_class, 0]
+        theta += np.einsum("pde,pe->pd", latent.factors(point)[of_class], u)
+        names = [f"theta_{dimension.name}" for dimension in schema.dimensions]
+        true |= dict(zip(names if names[1:] else ["theta"], theta.T))
     return drawn.data - 1, {name: values[of_row] for name, values in true.items()}
 
 

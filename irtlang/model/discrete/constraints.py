@@ -27,8 +27,9 @@ from irtlang.model.constraints.equations import Equation, solve
 from irtlang.model.constraints.references import Finder
 from irtlang.model.discrete import q_matrix
 from irtlang.model.discrete.anchors import check_categories, check_skills
-from irtlang.model.discrete.design import States, classes_as_groups, states
-from irtlang.model.discrete.identification import mixture_design
+from irtlang.model.discrete.builder import States
+from irtlang.model.discrete.design import classes_as_groups, states
+from irtlang.model.discrete.identification import mixture_symmetries
 from irtlang.model.group_parameters import SHARING
 from irtlang.spec.values import Spec
 
@@ -53,7 +54,7 @@ def constrain(
     lifted = statements.released(spec, schema, finder, stated)
     usual = needed = _mixture_defaults(spec, schema, built, encoded)
     if usual.every and stated and not spec.constraint:
-        needed = still_needed(usual, restrictions, mixture_design(schema, built.model, encoded))
+        needed = still_needed(usual, restrictions, mixture_symmetries(schema, built.model, encoded))
     active = [eq for eq in needed.every if lifted.isdisjoint(eq.weights)] + built.sums
     in_use = set(map(id, active))
     freed = [eq for eq in usual.every if id(eq) not in in_use]
@@ -147,13 +148,13 @@ def about(spec: Spec, schema: Schema, graph: ModelGraph) -> Iterator[Note]:
     assert graph.discrete is not None
     blocks = [b for b in graph.discrete.blocks if b.state is not None and b.n_states < len(b.state)]
     if blocks:
-        unsure = [k for b in blocks for k in b.skills[(b.mastery % 1 > 0).any(axis=0)]]
+        undetermined = [k for b in blocks for k in b.skills[(b.mastery % 1 > 0).any(axis=0)]]
         yield Note(
             "caution",
             f"The items tell only {sum(b.n_states for b in blocks):,} sets apart among "
             f"{sum(len(np.asarray(b.state)) for b in blocks):,} profiles. Each set has one share, "
             "which is split equally for the prevalence and the probability of "
-            f"{listed((schema.diagnosis.skills[k] for k in unsure), 12)}; nobody is reported as a "
-            "master on the strength of that split. An item that needs only that attribute would "
-            "settle it.",
+            f"{listed((schema.diagnosis.skills[k] for k in undetermined), 12)}; nobody is "
+            "reported as a master on the strength of that split. An item that needs only that "
+            "attribute would settle it.",
         )

@@ -158,10 +158,11 @@ def _check_covariates(spec: Spec, schema: Schema, graph: ModelGraph, sample: Sam
 
 def _check_scales(spec: Spec, schema: Schema, graph: ModelGraph, encoded: Encoded) -> None:
     model = Predictors(graph.parameters, graph.cells, graph.latent)
-    design, count = mixture_design(schema, model, encoded), schema.n_classes
-    Identification(
-        spec, classes_as_groups(schema), graph, encoded.cells * count, design
-    ).check_scale()
+    symmetries, count = mixture_symmetries(schema, model, encoded), schema.n_classes
+    cells = encoded.cells * count
+    identification = Identification(spec, classes_as_groups(schema), graph, cells, symmetries)
+    identification.check_dimensions()
+    identification.check_scale()
 
 
 def _forms(encoded: Encoded, sample: Sample) -> list[_Form]:
@@ -179,8 +180,8 @@ def _forms(encoded: Encoded, sample: Sample) -> list[_Form]:
     ]
 
 
-def mixture_design(schema: Schema, model: Predictors, encoded: Encoded) -> Symmetries:
-    """The design of a mixture, as if the persons were seen once in each class, as a group."""
+def mixture_symmetries(schema: Schema, model: Predictors, encoded: Encoded) -> Symmetries:
+    """Those of a mixture, as if the persons were seen once in each class, as a group."""
     everyone, count = encoded.everyone, schema.n_classes
     counting = np.flatnonzero((everyone.weights > 0) & (everyone.lengths > 0))
     subsample = everyone.take(counting[:: 1 + len(counting) // 20_000])

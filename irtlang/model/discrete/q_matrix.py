@@ -54,13 +54,13 @@ def read_qmatrix(
 
 
 def _is_description(cells: Sequence[str]) -> bool:
-    """Words alone, and too many different ones to mean yes and no."""
+    """Whether a column holds only words, and too many different ones to mean yes and no."""
     words = {text.code(cell) for cell in cells if cell}
     return len(words) > 2 and not any(x in _NEEDED or text.number(x) is not None for x in words)
 
 
 def with_skills(spec: Spec, schema: Schema) -> Schema:
-    """An `attribute` statement overrides the file's column of that name."""
+    """The schema with its skills. An `attribute` overrides the Q-matrix's column of that name."""
     items = [item.name for item in schema.items]
     members: dict[str, set[str]] = {}
     rows: Mapping[str, tuple[str, ...]] = {}
@@ -75,13 +75,13 @@ def with_skills(spec: Spec, schema: Schema) -> Schema:
     where = (spec.qmatrix or spec.attributes[-1]).span
     check_count(len(members), MOST_ATTRIBUTES, "attributes", where, "fit them in smaller sets")
     needs = {item: tuple(s for s in members if item in members[s]) for item in items}
-    if loose := [item for item in items if not needs[item]]:
-        unlisted = spec.qmatrix and not any(item in rows for item in loose)
+    if bare := [item for item in items if not needs[item]]:
+        unlisted = spec.qmatrix and not any(item in rows for item in bare)
         raise refusal(
             "incomplete",
-            f"the Q-matrix has no row for {names.runs(loose, items)}"
+            f"the Q-matrix has no row for {names.runs(bare, items)}"
             if unlisted
-            else f"{names.runs(loose, items)} need{'s' * (len(loose) == 1)} no attribute",
+            else f"{names.runs(bare, items)} need{'s' * (len(bare) == 1)} no attribute",
             where,
             "give each item an attribute, or take it out of `items`",
         )
@@ -141,36 +141,40 @@ def _prerequisites(spec: Spec, skills: Sequence[str]) -> tuple[tuple[str, str], 
 def _with_standards(spec: Spec, diagnosis: Diagnosis) -> Diagnosis:
     skills = diagnosis.skills
     chosen = names.each(lambda s: names.selected(s.members, skills, "attribute"), spec.standards)
-    standards = {s.name.text: tuple(dict.fromkeys(own)) for s, own in zip(spec.standards, chosen)}
+    standards = {
+        s.name.text: tuple(dict.fromkeys(members)) for s, members in zip(spec.standards, chosen)
+    }
     threshold = spec.mastery.threshold if spec.mastery else diagnosis.threshold
     diagnosis = replace(diagnosis, threshold=threshold, standards=standards, subject_skills=skills)
     if (subject := spec.subject) is None:
         return diagnosis
     noun = "standard" if standards else "attribute"
     parts = names.selected(subject.members, list(standards or skills), noun)
-    own = tuple(dict.fromkeys(skill for part in parts for skill in standards.get(part, (part,))))
+    members = tuple(
+        dict.fromkeys(skill for part in parts for skill in standards.get(part, (part,)))
+    )
     cuts = tuple(map(int, subject.cuts))
-    if cuts and cuts[-1] > len(own):
+    if cuts and cuts[-1] > len(members):
         message = f"nobody can reach the cut {cuts[-1]}, as the subject has"
         hint = "a cut is a number of mastered skills"
         raise refusal(
-            "contradiction", f"{message} {counted(len(own), 'skill')}", subject.span, hint
+            "contradiction", f"{message} {counted(len(members), 'skill')}", subject.span, hint
         )
     levels = [word.text for word in subject.levels] or [
         f"level{k + 1}" for k in range(len(cuts) + 1)
     ]
     named = tuple(levels) if cuts else ()
     return replace(
-        diagnosis, subject=subject.name.text, subject_skills=own, cuts=cuts, levels=named
+        diagnosis, subject=subject.name.text, subject_skills=members, cuts=cuts, levels=named
     )
 
 
 def _with_structure(spec: Spec, schema: Schema) -> Schema:
-    """The default is saturated, or correlated where that would need too many shares."""
+    """The schema with its structure: by default saturated, or correlated if that is too large."""
     assert schema.diagnosis is not None
     for kind in [spec.structure.kind] if spec.structure else ["saturated", "correlated"]:
         schema = replace(schema, diagnosis=replace(schema.diagnosis, structure=kind))  # type: ignore[arg-type]
-        if not (large := [own for own, profiles in skill_blocks(schema) if profiles is None]):
+        if not (large := [skills for skills, profiles in skill_blocks(schema) if profiles is None]):
             _refuse_nodes(spec, kind)
             return schema
     assert schema.diagnosis is not None
@@ -181,7 +185,7 @@ def _with_structure(spec: Spec, schema: Schema) -> Schema:
         hint = f"write `structure correlated;` or `structure higher_order;`, {hint}"
     raise refusal(
         "too-large",
-        f"the attributes {shown} make more than {most_profiles(schema.diagnosis):,} profiles, "
+        f"the attributes {shown} make more than {_most_profiles(schema.diagnosis):,} profiles, "
         "which would have to be weighed together",
         (spec.structure or spec.qmatrix or spec.attributes[-1]).span,
         hint,
@@ -197,7 +201,7 @@ def _refuse_nodes(spec: Spec, structure: str) -> None:
         )
 
 
-def most_profiles(diagnosis: Diagnosis) -> int:
+def _most_profiles(diagnosis: Diagnosis) -> int:
     return MOST_SHARES if diagnosis.structure in ("saturated", "blocks") else MOST_PROFILES
 
 
@@ -218,30 +222,33 @@ def skill_blocks(schema: Schema) -> list[tuple[Ints, Flags | None]]:
     if diagnosis.structure != "saturated":
         needs = [[skill in i.skills for skill in diagnosis.skills] for i in used_items(schema)]
         sets = linked_skills(np.array(needs), pairs)
-    return [(own, allowed_profiles(own, pairs, most_profiles(diagnosis))) for own in sets]
+    return [(skills, allowed_profiles(skills, pairs, _most_profiles(diagnosis))) for skills in sets]
 
 
 def skill_pairs(
     schema: Schema, skills: Sequence[str], profiles: Flags, state: Ints
 ) -> tuple[tuple[int, int], ...]:
-    """The pairs of a set's skills that an item needs together, if each of their four patterns can
-    be told from the others. Prerequisites come first, so that no pairs run in a circle.
+    """The pairs of a set's skills that get an association.
+
+    An item must need both, and the items must tell their four patterns apart. Prerequisites come
+    first, so that no pairs run in a circle.
     """
-    sure = [
-        k for k, held in enumerate(profiles.T) if not np.intersect1d(state[held], state[~held]).size
+    determined = [
+        k for k, has in enumerate(profiles.T) if not np.intersect1d(state[has], state[~has]).size
     ]
     # More profiles hold a skill than hold one that needs it.
-    order = sorted(sure, key=lambda k: -profiles[:, k].sum())
+    order = sorted(determined, key=lambda k: -profiles[:, k].sum())
     needs = [set(item.skills) for item in used_items(schema) if item.skills[0] in skills]
     return tuple(
         (j, k)
         for j, k in itertools.combinations(order, 2)
-        if any({skills[j], skills[k]} <= own for own in needs)
+        if any({skills[j], skills[k]} <= of_item for of_item in needs)
         and len(np.unique(profiles[:, [j, k]], axis=0)) == 4
     )
 
 
 def about(schema: Schema) -> Iterator[Note]:
+    """The notes on the skills, their structure and how mastery is reported."""
     diagnosis = schema.diagnosis
     assert diagnosis is not None
     yield Note("model", f"Attributes, in the order of a profile: {listed(diagnosis.skills, 20)}.")
@@ -267,7 +274,7 @@ def about(schema: Schema) -> Iterator[Note]:
         "model", f"A skill counts as mastered from a probability of {diagnosis.threshold:g}."
     )
     if diagnosis.standards:
-        sizes = (f"{name} ({len(own)})" for name, own in diagnosis.standards.items())
+        sizes = (f"{name} ({len(skills)})" for name, skills in diagnosis.standards.items())
         yield Note("model", f"Standards, with their numbers of skills: {listed(sizes, 12)}.")
     if diagnosis.cuts:
         starts = listed(f"{x} from {n}" for x, n in zip(diagnosis.levels, (0, *diagnosis.cuts)))

@@ -45,7 +45,7 @@ class Identification:
     def check(self) -> None:
         """Runs all the checks but that of the groups' sizes."""
         refuse_two_spellings(self.schema, self.cells, self.symmetries.sample.responses)
-        self._check_dimensions()
+        self.check_dimensions()
         self.check_scale()
         self._check_extreme_groups()
         self._check_covariate_links()
@@ -64,7 +64,8 @@ class Identification:
             raise self._confounded(np.flatnonzero(moved_by(changes)))
         raise unset_scale(self.spec, self.schema, graph, self.symmetries, changes)
 
-    def _check_dimensions(self) -> None:
+    def check_dimensions(self) -> None:
+        """Refuses a dimension that no usable item measures."""
         for d in np.flatnonzero(~self.graph.cells.loads.any(axis=0)).tolist():
             raise refusal(
                 "no-usable-item",

@@ -16,7 +16,7 @@ from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key
 from irtlang.model.build import Bound
-from irtlang.model.discrete.design import digits
+from irtlang.model.discrete.skills import digits
 
 Derived = tuple[Key, float, Mapping[int, float]]  # with its gradient in the parameters
 _MOST_LISTED = 64  # profiles whose shares are derived, where they are no parameters

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 
 from irtlang import text
 from irtlang.grammar.diagnostics import refusal
+from irtlang.model.discrete.class_names import split_group
 from irtlang.render.profile_figure import profile_lines
 from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.fit import Fit
@@ -68,15 +70,19 @@ def _of_classes(fit: Fit, names: dict[str, str]) -> Profiles:
 
 
 def _of_mixture(fit: Fit, names: dict[str, str]) -> Profiles:
+    """The difficulties; or the locations, where some item has no slope or several."""
     estimated = [row for row in fit.summary["parameters"] if row["estimate"] is not None]
-    kind = "difficulty" if any(row["kind"] == "difficulty" for row in estimated) else "item"
+    counts = Counter(row["kind"] for row in estimated)
+    kind = "difficulty" if counts["difficulty"] >= counts["item"] else "item"
     rows = [
-        (r["levels"][0], r["levels"][0], names[r["group"]], r["estimate"], r["se"] or np.nan)
+        (r["levels"][0], r["levels"][0], group, names[str(name)], r["estimate"], r["se"] or np.nan)
         for r in estimated
-        if r["kind"] == kind and r["group"] in names
+        if r["kind"] == kind
+        for name, group in [split_group(r["group"], names)]
     ]
-    table = pd.DataFrame(rows, columns=["of", "item", "line", "value", "se"])
-    return Profiles(table, "Difficulty within the class (logits)", None)
+    table = pd.DataFrame(rows, columns=["of", "item", "group", "line", "value", "se"])
+    label = "Location" if kind == "item" and counts["slope"] else "Difficulty"
+    return Profiles(groups_as_items(table), f"{label} within the class (logits)", None)
 
 
 def _of_skills(fit: Fit) -> Profiles:

@@ -22,9 +22,10 @@ from irtlang.grammar.diagnostics import listed
 from irtlang.graph.arrays import Floats
 from irtlang.graph.discrete import Discrete
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.parameters import ADDITIVE
 from irtlang.model.build import Bound
 from irtlang.model.discrete.class_names import split_group
-from irtlang.model.discrete.design import digits
+from irtlang.model.discrete.skills import digits
 from irtlang.results.person_table import person_ids, person_notes
 from irtlang.scoring.states import Classification, classify
 
@@ -54,11 +55,14 @@ def state_columns(schema: Schema, encoded: Encoded, graph: ModelGraph, point: Fl
         assert posterior.states is not None
         columns = {"class": posterior.states.argmax(axis=1) + 1}
         columns |= {f"p_{name}": p for name, p in zip(schema.classes, posterior.states.T)}
-    if posterior.trait is not None:
-        columns |= {"eap": posterior.trait[:, 0, 0], "eap_se": posterior.trait[:, 0, 1]}
-    for c, name in enumerate(schema.classes) if posterior.within is not None else ():
-        eap, se = np.asarray(posterior.within)[:, c, 0].T
-        columns |= {f"eap_{name}": eap, f"eap_se_{name}": se}
+    suffixes = [f"_{d.name}" for d in schema.dimensions] if schema.dimensions[1:] else [""]
+    for d, suffix in enumerate(suffixes) if posterior.trait is not None else ():
+        moments = {suffix: np.asarray(posterior.trait)[:, d]}
+        if posterior.within is not None:
+            by_class = enumerate(schema.classes)
+            moments |= {f"{suffix}_{name}": posterior.within[:, c, d] for c, name in by_class}
+        for ending, values in moments.items():
+            columns |= {f"eap{ending}": values[:, 0], f"eap_se{ending}": values[:, 1]}
     unanswered = everyone.lengths == 0
     for name, values in columns.items():
         if isinstance(values, np.ndarray) and values.dtype.kind == "f":
@@ -254,7 +258,9 @@ def _cautions(bound: Bound, added: Row) -> Iterator[str]:
     if falling := [item for (item, _), p in ends.items() if p.get("1", 1) < p.get("0", 0)]:
         where = names.runs(falling, [item.name for item in schema.items])
         yield f"Masters do worse than others on {where}; check the key and the Q-matrix."
-    if schema.kind == "mixture" and len(bound.freed) < schema.n_classes - 1:
+    freed_origins = sum(bound.graph.roles[min(eq.weights)] in ADDITIVE for eq in bound.freed)
+    n_scales = sum(not dimension.nested for dimension in schema.dimensions)
+    if schema.kind == "mixture" and freed_origins < (schema.n_classes - 1) * n_scales:
         yield (
             "Each class has its own origin, so θ cannot be compared between classes; `eap` "
             "averages over them. `equal item[NAME];` for a common item gives them one origin."

@@ -39,6 +39,8 @@ def _drift(rows: Sequence[Row]) -> list[str]:
     words = (
         "A displacement is in logits, and positive where the item is now harder than its anchor."
     )
+    if not any(row["displacement"] is not None for row in rows):
+        words = "MD is positive where the item is now easier than its anchor."
     words += " A released item has the figures of its last round as an anchor." * any(
         row["round"] for row in rows
     )

@@ -15,7 +15,23 @@ from irtlang.spec.values import WITH_TRAIT
 _Grid = dict[tuple[str, ...], dict[str, Row]]
 _ACROSS = 5  # classes or groups side by side
 _MOST_PROFILES = 32
-_TITLES = {"item": "Item locations", "slope": "Slopes", "design": "Design parameters"}
+_FIT = {  # headings and decimals
+    "infit": ("infit", 2),
+    "infit_t": ("t", 1),
+    "outfit": ("outfit", 2),
+    "outfit_t": ("t", 1),
+    "rmsd": ("RMSD over the profiles", 3),
+}
+_TITLES = {
+    "item": "Item locations",
+    "slope": "Slopes",
+    "design": "Design parameters",
+    "difficulty": "Difficulties",
+    "threshold": "Thresholds",
+    "intercept": "Intercepts of nominal categories",
+    "guess": "Guessing",
+    "upper": "Upper asymptotes",
+}
 
 
 def overview(summary: Row) -> list[list[str]]:
@@ -63,7 +79,12 @@ def enumeration(summary: Row) -> list[str]:
 
 def tables(summary: Row, schema: Schema) -> list[str]:
     if schema.diagnosis:
-        return _skills(summary, schema.diagnosis) + _items(summary, schema) + _profiles(summary)
+        return (
+            _skills(summary, schema.diagnosis)
+            + _items(summary, schema)
+            + _item_fit(summary)
+            + _profiles(summary)
+        )
     grids: dict[str, _Grid] = {}
     for row in summary["parameters"]:
         kind, levels = row["kind"], tuple(row["levels"])
@@ -88,7 +109,17 @@ def tables(summary: Row, schema: Schema) -> list[str]:
     for kind, (title, header) in titled.items():
         lines += section(title, _side_by_side(header, grids.get(kind, {})))
         lines += _odds_ratios(summary) if kind == "logit" else []
-    return lines
+    return lines + _item_fit(summary)
+
+
+def _item_fit(summary: Row) -> list[str]:
+    if not (columns := [name for name in _FIT if name in summary["items"][0]]):
+        return []
+    rows = [
+        [row["item"], f"{row['n']:,}", *(number(row[name], _FIT[name][1]) for name in columns)]
+        for row in summary["items"]
+    ]
+    return section("Item fit", table(["item", "n", *(_FIT[name][0] for name in columns)], rows))
 
 
 def _in_group(name: str, group: str | None) -> str:

@@ -101,9 +101,6 @@ def test_more_parameters_than_the_responses_support_are_refused(four):
     [
         lambda found, data: irtlang.thresholds(found),
         lambda found, data: irtlang.information(found),
-        lambda found, data: irtlang.item_fit(found),
-        lambda found, data: irtlang.person_fit(found, data),
-        lambda found, data: irtlang.q3(found),
         lambda found, data: irtlang.score(found, data, estimators=["wle"]),
         lambda found, data: irtlang.score(found, data, plausible=5),
         lambda found, data: irtlang.summarise(found, data),

@@ -19,7 +19,7 @@ def test_the_report_has_the_sections_of_its_model(reported):
     page, is_diagnostic = (out / "report.html").read_text(), report.fit.kind == "diagnostic"
     assert ("upper bounds" in page) == ("Achievement levels" in page) == is_diagnostic
     assert ("Classes and their profiles" in page) != is_diagnostic
-    assert report.figures == ["profiles"]
+    assert report.figures == ["profiles", "q3"]
     saved = pd.read_csv(out / "tables" / "parameters.csv")
     np.testing.assert_allclose(saved["estimate"], report.fit.parameters["estimate"], atol=1e-5)
 
@@ -52,7 +52,7 @@ def test_a_useless_item_is_flagged():
     data = irtlang.simulate(spec, 2000, values={"guess[q2]": 0.5, "slip[q2]": 0.5})
     report = irtlang.report(spec, data)
     assert report.flags[["check", "level", "item"]].values.tolist() == [["discrimination", 2, "q2"]]
-    for options in ({"dif": "q1"}, {"limits": {"infit": 1.3}}):
+    for options in ({"dif": "q1"}, {"limits": {"item_rest": 0.25}}):
         with pytest.raises(irtlang.Refusal, match="single ability scale"):
             irtlang.report(spec, data, **options)
 
