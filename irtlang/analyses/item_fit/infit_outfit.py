@@ -41,14 +41,14 @@ def cell_sums(calibration: Calibration, scores: Floats) -> Floats:
 def item_squares(calibration: Calibration) -> dict[str, Floats]:
     """Each item's infit and outfit with their t, as `fit` lists them. They cost one pass.
 
-    A free probability for each state makes both 1. So latent classes have nothing to list, and
-    skills have the RMSD over their profiles, which shows a wrong rule or row of the Q-matrix.
+    A free probability for each state makes both 1. So latent classes and lone skills have nothing
+    to list. Linked skills have the RMSD, which shows a wrong rule or row of the Q-matrix.
     """
     rows = calibration.item_of, len(calibration.schema.items)
-    if calibration.schema.kind == "classes":
-        return {}
-    if calibration.schema.kind == "diagnostic":
-        return {"rmsd": state_rmsd(calibration, *rows)}
+    discrete, kind = calibration.graph.discrete, calibration.schema.kind
+    if discrete and kind != "mixture":
+        has_profiles = kind == "diagnostic" and discrete.n_states > 2
+        return {"rmsd": state_rmsd(calibration, *rows)} if has_profiles else {}
     return _columns(_row_mean_squares(calibration, *rows))
 
 
