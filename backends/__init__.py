@@ -12,7 +12,7 @@ import numpy as np
 
 from irtlang.backends.queries import Part, Query
 from irtlang.backends.scores import ScoreWeights
-from irtlang.graph.arrays import Floats
+from irtlang.graph.arrays import Floats, Tensor
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
@@ -77,6 +77,16 @@ def load(name: BackendName, graph: ModelGraph, sample: Sample, lattice: bool = F
     if name not in get_args(BackendName):
         raise ValueError(f"the backend is 'jax' or 'numpy', not {name!r}")
     return distribute(partial(_load_here, name, graph, lattice), sample)
+
+
+def function(graph: ModelGraph, sample: Sample, rule: Rule) -> Callable[[Tensor], Tensor]:
+    """The log-likelihood on this rule, as a pure JAX function of the point."""
+    from irtlang.backends.estep.discrete.backend import DiscreteBackend
+    from irtlang.backends.estep.quadrature.backend import QuadratureBackend
+
+    if graph.discrete:
+        return DiscreteBackend(graph, sample).function(rule)
+    return QuadratureBackend(graph, sample).function(rule)
 
 
 def _load_here(name: BackendName, graph: ModelGraph, lattice: bool, sample: Sample) -> Backend:

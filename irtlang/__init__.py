@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from irtlang.analyses.dif.dif import dif
     from irtlang.analyses.item_fit.group_fit import group_fit, plot_group_fit
     from irtlang.analyses.item_fit.item_fit import item_fit, person_fit, q3
+    from irtlang.analyses.likelihood.likelihood import likelihood
     from irtlang.analyses.linking.link import link
     from irtlang.analyses.linking.result import Link, load_link
     from irtlang.analyses.mastery.reliability import reliability
@@ -58,6 +59,7 @@ __all__ = [
     "itanal",
     "item_fit",
     "item_map",
+    "likelihood",
     "link",
     "load",
     "load_link",
@@ -78,6 +80,7 @@ __all__ = [
 
 # Imported on first use, so that `irtlang --help` and `irtlang check SPEC` start at once.
 _HOMES = {
+    "likelihood": "analyses.likelihood.likelihood",
     "check": "analyses.calibration.check",
     "compare": "analyses.comparison.compare",
     "fit": "analyses.calibration.fit",

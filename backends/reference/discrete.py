@@ -63,13 +63,10 @@ class DiscreteReference(Reference):
             size = tables.log_prior[row].size + n_cells * n_nodes
             for batch in batches(len(members), _VALUES_AT_A_TIME // size):
                 persons = members[batch]
-                chosen, flat = (
-                    indicators(sample.responses[persons], width),
-                    tables.log_p.reshape(-1, n_nodes),
-                )
-                log_l = np.array(
-                    [chosen @ (flat * (block_of == b)[:, None]) for b in range(space.shape[1])]
-                )
+                chosen = indicators(sample.responses[persons], width)
+                by_cell = tables.log_p.reshape(-1, n_nodes)
+                in_blocks = (np.flatnonzero(block_of == b) for b in range(space.shape[1]))
+                log_l = np.array([chosen[:, rows] @ by_cell[rows] for rows in in_blocks])
                 if space.logits is not None:
                     shares = class_shares(tables, sample, persons).T
                     log_l += np.repeat(np.log(shares + 1e-300), len(grid.inner), axis=1)
@@ -91,7 +88,7 @@ class DiscreteReference(Reference):
                     axis=3
                 )
                 counts = [
-                    (sparse.csr_array(parts, shape=(len(persons), flat.size)), by_response),
+                    (sparse.csr_array(parts, shape=(len(persons), by_cell.size)), by_response),
                     (at_states.swapaxes(0, 1).reshape(len(persons), -1), by_state),
                 ]
                 if space.logits is not None:

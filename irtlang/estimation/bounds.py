@@ -1,4 +1,4 @@
-"""The linear inequalities of a discrete model, and steps that keep to them.
+"""The linear inequalities of a model, and steps that keep to them.
 
 Probabilities and shares stay in [0, 1], monotone items rise, and logits that would run off stay
 finite. A step solves the quadratic model under these, so a bound is reached exactly.
@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from irtlang.backends.estep.discrete.tables import StateSpace
+from irtlang.estimation.transforms import CURVED
 from irtlang.estimation.units import units
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, membership
 from irtlang.graph.linear import factor_damped
@@ -118,7 +119,36 @@ def _surely(gram: Floats, excess: Floats, pushes: Flags) -> Floats:
 
 
 def bounds_of(graph: ModelGraph, space: StateSpace, sample: Sample) -> Bounds:
-    constraints, parts = graph.constraints, list(_inequalities(graph, space, sample))
+    """Those that the search for classes or skills keeps to."""
+    return _over_coordinates(graph, list(_inequalities(graph, space, sample)))
+
+
+def support(graph: ModelGraph, sample: Sample) -> Bounds:
+    """The coordinates that describe a valid model of any kind, and each model only once."""
+    constraints, every = graph.constraints, np.ones(len(graph.cells), bool)
+    if graph.discrete is None:
+        parts = list(_of_cells(graph.cells, every, every))
+    else:
+        parts = list(_inequalities(graph, StateSpace.of(graph), sample))
+    parts = [rows for rows in parts if rows[2] != "limit"]
+
+    def between(parameters: Ints, low: float, high: float = np.inf) -> None:
+        chosen = membership(parameters, len(graph.parameters))
+        parts.append((np.full(len(parameters), -low), chosen, "order"))
+        if high < np.inf:
+            parts.append((np.full(len(parameters), high), -chosen, "order"))
+
+    logged = np.array([p.parameter for p in graph.priors if p.distribution == "lognormal"], int)
+    between(logged[graph.roles[logged] == "slope"], 0.0)
+    # On these rows, a free parameter stands for its curved coordinate.
+    for role, ends in CURVED.items():
+        between(constraints.free[graph.roles[constraints.free] == role], *ends)
+    return _over_coordinates(graph, parts)
+
+
+def _over_coordinates(graph: ModelGraph, parts: list[_Rows]) -> Bounds:
+    """Without the rows that repeat another, or that no coordinate moves."""
+    constraints = graph.constraints
     on_values = sparse.vstack([matrix for _, matrix, _ in parts], format="csr")
     offset = np.concatenate([constant for constant, *_ in parts]) + on_values @ constraints.offset
     kind = np.concatenate([np.full(len(constant), kind) for constant, _, kind in parts])
@@ -141,7 +171,11 @@ def _inequalities(graph: ModelGraph, space: StateSpace, sample: Sample) -> Itera
     yield above[0] - below[0], above[1] - below[1], "order"
     yield from _of_cells(cells, ~np.isin(every, high), ~np.isin(every, low))
     factors = np.ones(len(space.priors), bool)
-    yield from _of_cells(space.priors.cells, factors, factors)
+    is_share = (
+        abs(space.priors.cells.design[:: 1 + space.priors.n_dimensions]) @ (graph.roles == "share")
+        > 0
+    )
+    yield from _of_cells(space.priors.cells, factors, ~is_share)  # shares sum to 1
     if space.priors.n_dimensions:
         yield from _either_way(space.priors.cells.design[1::2], _STEEPEST)
     for d, unit in enumerate(units(graph)):

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from irtlang.estimation.start import slopes_on
 from irtlang.grammar.diagnostics import refusal
-from irtlang.graph.arrays import COMPLEX_STEP, Floats, Tensor
+from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Tensor, library
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Distribution, Prior
 from irtlang.graph.sample import Sample
 
 _NEGLIGIBLE = 0.1  # of the SD of ability
 
-# `logitnormal` is a normal density on the logit, with no Jacobian, as in mirt.
-_PENALTIES: dict[Distribution, Callable[[Tensor, Floats, Floats], Tensor]] = {
-    "normal": lambda x, mean, sd: ((x - mean) / sd) ** 2 / 2,
-    "lognormal": lambda x, mean, sd: ((np.log(x) - mean) / sd) ** 2 / 2 + np.log(x),
-    "logitnormal": lambda x, mean, sd: ((np.log(x / (1 - x)) - mean) / sd) ** 2 / 2,
-    "beta": lambda x, a, b: -(a - 1) * np.log(x) - (b - 1) * np.log(1 - x),
+# Each takes the array library, the value and two arguments. `logitnormal` is a normal density on
+# the logit, with no Jacobian, as in mirt.
+_PENALTIES: dict[Distribution, Callable[[Any, Tensor, Floats, Floats], Tensor]] = {
+    "normal": lambda xp, x, mean, sd: ((x - mean) / sd) ** 2 / 2,
+    "lognormal": lambda xp, x, mean, sd: ((xp.log(x) - mean) / sd) ** 2 / 2 + xp.log(x),
+    "logitnormal": lambda xp, x, mean, sd: ((xp.log(x / (1 - x)) - mean) / sd) ** 2 / 2,
+    "beta": lambda xp, x, a, b: -(a - 1) * xp.log(x) - (b - 1) * xp.log(1 - x),
 }
 
 
@@ -35,18 +39,37 @@ class Penalty:
 @np.errstate(invalid="ignore", divide="ignore")
 def penalty(priors: Sequence[Prior], values: Floats) -> Penalty:
     total, gradient, curvature = 0.0, np.zeros(len(values)), np.zeros(len(values))
-    for distribution, function in _PENALTIES.items():
-        if chosen := [prior for prior in priors if prior.distribution == distribution]:
-            index = [prior.parameter for prior in chosen]
-            x, (a, b) = values[index], np.transpose([prior.arguments for prior in chosen])
-            step = 1e-6 * np.abs(x) + 1e-12
-            below, slope, above = (
-                function(x + shift + 1j * COMPLEX_STEP, a, b).imag / COMPLEX_STEP
-                for shift in (-step, 0.0, step)
-            )
-            total += float(function(x, a, b).sum())
-            gradient[index], curvature[index] = slope, (above - below) / (2 * step)
+    for distribution, index, a, b in _by_distribution(priors):
+        x, function = values[index], partial(_PENALTIES[distribution], np)
+        step = 1e-6 * np.abs(x) + 1e-12
+        below, slope, above = (
+            function(x + shift + 1j * COMPLEX_STEP, a, b).imag / COMPLEX_STEP
+            for shift in (-step, 0.0, step)
+        )
+        total += float(function(x, a, b).sum())
+        gradient[index], curvature[index] = slope, (above - below) / (2 * step)
     return Penalty(total, gradient, curvature)
+
+
+def log_density(priors: Sequence[Prior], values: Tensor) -> Tensor:
+    """The priors as a proper density of the values: with constants, and the logit's Jacobian."""
+    xp, total = library(values), 0.0
+    for distribution, index, a, b in _by_distribution(priors):
+        x = values[index]
+        log_p = -_PENALTIES[distribution](xp, x, a, b)
+        log_p -= special.betaln(a, b) if distribution == "beta" else np.log(b * np.sqrt(2 * np.pi))
+        total += (log_p - xp.log(x * (1 - x)) if distribution == "logitnormal" else log_p).sum()
+    return total
+
+
+def _by_distribution(
+    priors: Sequence[Prior],
+) -> Iterator[tuple[Distribution, Ints, Floats, Floats]]:
+    """Each distribution in use, with its parameters and their two arguments."""
+    for distribution in _PENALTIES:
+        if chosen := [prior for prior in priors if prior.distribution == distribution]:
+            a, b = np.transpose([prior.arguments for prior in chosen])
+            yield distribution, np.array([prior.parameter for prior in chosen]), a, b
 
 
 def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:

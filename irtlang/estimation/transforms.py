@@ -14,10 +14,25 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.estimation.units import parameter_units
-from irtlang.graph.arrays import COMPLEX_STEP, Floats, Ints, Sparse, Tensor, components
+from irtlang.graph.arrays import (
+    COMPLEX_STEP,
+    Floats,
+    Ints,
+    Sparse,
+    Tensor,
+    components,
+    library,
+    put,
+    times,
+)
 from irtlang.graph.model import ModelGraph
 
-_CURVED = ("asymptote", "variance", "covariance")
+# The roles whose coordinates are curved, and a range in which those give each value once.
+CURVED = {
+    "asymptote": (0, np.pi / 2),
+    "variance": (0, np.inf),
+    "covariance": (-np.pi / 2, np.pi / 2),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +50,8 @@ class Coordinates:
         self._graph = graph
         self._matrix = graph.constraints.matrix
         self._free_roles = graph.roles[graph.constraints.free]
-        curved_rows = np.isin(graph.roles, _CURVED)
-        self.curved = np.flatnonzero(np.isin(self._free_roles, _CURVED))
+        curved_rows = np.isin(graph.roles, list(CURVED))
+        self.curved = np.flatnonzero(np.isin(self._free_roles, list(CURVED)))
         self.units = parameter_units(graph)
         own = self.units[graph.constraints.free]
         self._stretch = np.where(self._free_roles == "variance", np.sqrt(own), 1.0)
@@ -44,12 +59,11 @@ class Coordinates:
         self._column = np.full(len(graph.parameters), -1)
         self._column[graph.constraints.free] = np.arange(len(self))
         self._rows = np.flatnonzero(curved_rows)
-        self._nudges, self._nudged = self._colours()
+        self.nudges, self._nudged = self._colours()
         # Slicing a sparse matrix costs more than all the arithmetic of a small model.
         index, self._factor_rows = graph.latent.factor_index, dict[tuple[int, int], Sparse]()
         self._of_variances = self._matrix[np.einsum("gdd->dg", index).ravel()]
-        with np.errstate(invalid="ignore"):  # only variances tied to one coordinate use it
-            self._of_sds = self._of_variances.sqrt()
+        self._of_sds = abs(self._of_variances).sqrt()  # for variances tied to one coordinate
 
     def __len__(self) -> int:
         return len(self._free_roles)
@@ -63,8 +77,8 @@ class Coordinates:
         if not len(self.curved):
             (values, point), moved = self._at_zero, self._matrix @ x
             return Position(values[:, 0] + moved, point[:, 0] + moved, self._matrix, self._matrix)
-        values, point = self._expand(x[:, None])
-        slopes = self._expand(x[:, None] + 1j * COMPLEX_STEP * self._nudges)
+        values, point = self.expand(x[:, None])
+        slopes = self.expand(x[:, None] + 1j * COMPLEX_STEP * self.nudges)
         d_values, d_point = (self._jacobian(s.imag / COMPLEX_STEP) for s in slopes)
         return Position(values[:, 0], point[:, 0], d_values, d_point)
 
@@ -72,7 +86,7 @@ class Coordinates:
         """The Hessian of by_values · values + by_point · point, over the `curved` coordinates."""
         hessian = np.zeros((len(self.curved),) * 2)
         part = self._parts()[self._graph.constraints.free[self.curved]]
-        for nudge in self._nudges.T:
+        for nudge in self.nudges.T:
             below, above = (self.at(x + step * nudge) for step in (-1e-6, 1e-6))
             change = by_values @ (above.d_values - below.d_values)
             change += by_point @ (above.d_point - below.d_point)
@@ -99,48 +113,55 @@ class Coordinates:
 
     @cached_property
     def _at_zero(self) -> tuple[Floats, Floats]:
-        return self._expand(np.zeros((len(self), 1)))
+        return self.expand(np.zeros((len(self), 1)))
 
     @np.errstate(invalid="ignore", divide="ignore")  # NaN tells the line search to turn back
-    def _expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Values and points (parameters, batch) for coordinates (free, batch), real or complex."""
-        constraints, index = self._graph.constraints, self._graph.latent.factor_index
-        roles, x = self._free_roles[:, None], x * self._stretch[:, None]
-        free = np.where(
-            roles == "variance", x**2, np.where(roles == "asymptote", np.sin(x) ** 2, x)
+    def expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Values and points (parameters, batch) for coordinates (free, batch).
+
+        They may be NumPy's, real or complex, or JAX's.
+        """
+        xp, constraints, index = (
+            library(x),
+            self._graph.constraints,
+            self._graph.latent.factor_index,
         )
-        values = constraints.offset[:, None] + self._matrix @ free
+        roles, x = self._free_roles[:, None], x * self._stretch[:, None]
+        free = xp.where(
+            roles == "variance", x**2, xp.where(roles == "asymptote", xp.sin(x) ** 2, x)
+        )
+        values = constraints.offset[:, None] + times(self._matrix, free)
         point = values.copy()
 
         # A standard deviation keeps its coordinate's sign, so that it passes smoothly through 0.
         variances = np.einsum("gdd->dg", index)
         depends = self._of_variances
         tied = (np.diff(depends.indptr) == 1) & (constraints.offset[variances.ravel()] == 0)
-        sd = np.where(tied[:, None], self._of_sds @ x, np.sqrt(values[variances.ravel()]))
+        roots = xp.sqrt(xp.where(tied[:, None], 1.0, values[variances.ravel()]))
+        sd = xp.where(tied[:, None], times(self._of_sds, x), roots)
         sd = sd.reshape(*variances.shape, x.shape[1])
 
-        unit = np.zeros((len(sd), *sd.shape), x.dtype)  # rows of the correlations' factor
+        unit = xp.zeros((len(sd), *sd.shape), x.dtype)  # rows of the correlations' factor
+        angles = xp.concat([x, xp.zeros((1, x.shape[1]))])
         for i in range(len(sd)):
-            left = np.ones_like(sd[i])
-            for j in np.flatnonzero(index[0, i, :i] >= 0):
+            left = xp.ones_like(sd[i])
+            for j in np.flatnonzero(index[0, i, :i] >= 0).tolist():
                 entries, scale = index[:, i, j], sd[i] * sd[j]
                 column = self._column[entries]
                 is_free = (column >= 0)[:, None]
                 as_correlation = np.isin(entries, list(constraints.correlations))[:, None]
-                stated = np.where(as_correlation, np.where(scale.real < 0, -1, 1), scale)
+                stated = xp.where(as_correlation, xp.where(scale.real < 0, -1, 1), scale)
                 known = (unit[i, :j] * unit[j, :j]).sum(axis=0)
-                sine = np.sin(x[column]) if len(x) else np.zeros_like(left)
+                sine, cosine = xp.sin(angles[column]), xp.cos(angles[column])
                 value = stated * (known + sine * left * unit[j, j])
-                free[column[column >= 0]] = value[column >= 0]
-                value = constraints.offset[entries, None] + self._of_factor(i, int(j)) @ free
-                needed = _ratio(_ratio(value, stated) - known, left * unit[j, j])
-                cosine = np.cos(x[column]) if len(x) else np.ones_like(left)
-                unit[i, j] = left * np.where(is_free, sine, needed)
-                left = left * np.where(is_free, cosine, np.sqrt(1 - needed**2))
-                values[entries] = scale * (known + unit[i, j] * unit[j, j])
-                point[entries] = sd[i] * unit[i, j]
-            unit[i, i] = left
-            point[variances[i]] = sd[i] * left
+                free = put(free, column[column >= 0], value[column >= 0])
+                value = constraints.offset[entries, None] + times(self._of_factor(i, j), free)
+                needed = _ratio(_ratio(value, stated, is_free) - known, left * unit[j, j], is_free)
+                unit = put(unit, (i, j), left * xp.where(is_free, sine, needed))
+                left = left * xp.where(is_free, cosine, xp.sqrt(1 - needed**2))
+                values = put(values, entries, scale * (known + unit[i, j] * unit[j, j]))
+                point = put(point, entries, sd[i] * unit[i, j])
+            unit, point = put(unit, (i, i), left), put(point, variances[i], sd[i] * left)
         return values, point
 
     def _parts(self) -> Ints:
@@ -196,6 +217,10 @@ class Coordinates:
         return order, self._rows[row], colours, columns[order], starts
 
 
-def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    """0 / 0 is 0 here: a covariance fixed at 0 asks nothing of a dimension without variance."""
-    return top / np.where(top == 0, 1, bottom)
+def _ratio(top: Tensor, bottom: Tensor, unused: Tensor) -> Tensor:
+    """top / bottom, or 0 where it is `unused`.
+
+    0 / 0 is 0 too: a covariance fixed at 0 asks nothing of a dimension without variance.
+    """
+    xp = library(top)
+    return xp.where(unused, 0, top) / xp.where(unused | ((top == 0) & (bottom == 0)), 1, bottom)

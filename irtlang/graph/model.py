@@ -122,6 +122,12 @@ class LatentSpace:
         """(groups, dimensions, 1 + dimensions): θ = point[this] @ (1, u), but for covariates."""
         return np.concatenate([self.mean_index[:, 0, :, None], self.factor_index], axis=2)
 
+    def with_covariances(self, point: Floats) -> Floats:
+        """The parameters' values: the point, with covariances in the place of their factors."""
+        values, factors = np.append(point, 0.0), self.factors(point)
+        values[self.factor_index] = factors @ factors.mT
+        return values[:-1]
+
     def at_nodes(self, point: Floats, u: Floats) -> Floats:
         """(groups, nodes, dimensions): θ at standard normal nodes, but for covariates."""
         return np.asarray(self.regression(point)[:, :1] + u @ self.factors(point).mT)

@@ -55,8 +55,7 @@ class Calibration:
     def bank(self) -> Bank:
         """The items, apart from the data."""
         names = (str(parameter.key) for parameter in self.graph.parameters)
-        values = np.append(self.point, 0.0)
-        values[self.graph.latent.factor_index] = self._covariances
+        values = self.graph.latent.with_covariances(self.point)
         return bank_of(self.schema, dict(zip(names, values.tolist())))
 
     @cached_property

@@ -1,0 +1,1 @@
+"""`likelihood`: a model as a JAX function, for samplers and optimisers of the user's choice."""
