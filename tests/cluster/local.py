@@ -16,13 +16,13 @@ def local_cluster(**options):
         yield client
 
 
+def tasks_done(client):
+    return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
 @contextmanager
 def every_worker_working(client, least=1):
     """Fails unless each worker runs at least so many tasks within the block."""
-
-    def counts():
-        return client.run(lambda dask_worker: dask_worker.state.executed_count)
-
-    before = counts()
+    before = tasks_done(client)
     yield
-    assert min(count - before.get(worker, 0) for worker, count in counts().items()) >= least
+    assert min(n - before.get(worker, 0) for worker, n in tasks_done(client).items()) >= least

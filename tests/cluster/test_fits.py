@@ -15,7 +15,7 @@ import irtlang
 from irtlang.backends.distributed import deal
 from irtlang.cluster.workers import side_by_side
 from irtlang.graph.sample import Sample
-from tests.cluster.local import every_worker_working
+from tests.cluster.local import every_worker_working, tasks_done
 from tests.support import assert_same_fit, dense_posterior, two_groups
 
 RASCH = "items q1 to q10;"
@@ -46,13 +46,23 @@ def assert_as_alone(fit, spec, data, backend):
         ("population g; weight w;", "numpy"),  # the sandwich, and a group on each worker
         ("population g; sample ! clusters=school;", "jax"),  # clusters on both
         ("regression x; estimate ! nodes=12;", "jax"),  # adaptive nodes
+        ("regression x;", "jax"),  # the lattice
+        ("classes 2; regression x; estimate ! starts=1;", "jax"),
     ],
 )
 def test_workers_share_the_passes(client, data, statements, backend):
-    with every_worker_working(client, 5), irtlang.machines(client):
-        fit = irtlang.fit(RASCH + statements, data, backend=backend)
+    done = []
+
+    def count(words):
+        if words.startswith(("iteration 1,", "iteration 2,")):
+            done.append(tasks_done(client))
+
+    with irtlang.machines(client):
+        fit = irtlang.fit(RASCH + statements, data, backend=backend, progress=count)
+    assert all(done[1][worker] > done[0][worker] for worker in done[0])
     alone = assert_as_alone(fit, RASCH + statements, data, backend)
-    pd.testing.assert_frame_equal(irtlang.q3(fit), irtlang.q3(alone), atol=1e-5)  # after the block
+    if "classes" not in statements:  # a result outlasts the block
+        pd.testing.assert_frame_equal(irtlang.q3(fit), irtlang.q3(alone), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -120,18 +130,24 @@ def test_workers_read_the_files_of_a_data_set(client, data, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(*by_school, atol=1e-5)
 
 
-def test_a_killed_worker_changes_no_digit(client, data):
+@pytest.mark.parametrize("statements", ["", "regression x;"], ids=["nodes", "lattice"])
+def test_a_killed_worker_changes_no_digit(client, data, statements):
     processes = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
 
     def kill_one(words):
         if words.startswith("iteration 2") and len(processes) == 2:
             processes.pop().kill()
 
-    with irtlang.machines(client):
-        undisturbed = irtlang.fit(RASCH, data, backend="numpy")
-        fit = irtlang.fit(RASCH, data, backend="numpy", progress=kill_one)
+    with irtlang.machines(client, workers=2):
+        undisturbed = irtlang.fit(RASCH + statements, data)
+        fit = irtlang.fit(RASCH + statements, data, progress=kill_one)
     client.wait_for_workers(2)  # its nanny starts another
     assert len(processes) == 1 and fit.to_json() == undisturbed.to_json()
+
+
+def test_the_deviance_is_that_of_a_dense_grid(client, data):
+    with every_worker_working(client), irtlang.machines(client):
+        fit = irtlang.fit(RASCH, data, backend="numpy")
     items = [fit.values[f"item[q{i}]"] for i in range(1, 11)]
     deviance = dense_posterior(data.iloc[:, :10], items, sd=fit.values["variance"] ** 0.5)[0]
     assert fit.deviance == pytest.approx(deviance, abs=0.005)
