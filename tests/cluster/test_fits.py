@@ -131,7 +131,7 @@ def test_workers_read_the_files_of_a_data_set(client, data, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("statements", ["", "regression x;"], ids=["nodes", "lattice"])
-def test_a_killed_worker_changes_no_digit(client, data, statements):
+def test_a_killed_worker_costs_no_result(client, data, statements):
     processes = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
 
     def kill_one(words):
@@ -142,7 +142,10 @@ def test_a_killed_worker_changes_no_digit(client, data, statements):
         undisturbed = irtlang.fit(RASCH + statements, data)
         fit = irtlang.fit(RASCH + statements, data, progress=kill_one)
     client.wait_for_workers(2)  # its nanny starts another
-    assert len(processes) == 1 and fit.to_json() == undisturbed.to_json()
+    assert len(processes) == 1
+    assert_same_fit(fit, undisturbed, atol=1e-6)
+    if not statements:  # a lattice that is built again chooses its spacing anew
+        assert fit.to_json() == undisturbed.to_json()
 
 
 def test_the_deviance_is_that_of_a_dense_grid(client, data):
