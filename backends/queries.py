@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from irtlang.graph.arrays import Floats, Ints, Tensor
-from irtlang.graph.model import LatentSpace
+from irtlang.graph.latent.space import Latent
 from irtlang.graph.rule import Rule, place
 from irtlang.graph.sample import Sample
 
@@ -63,7 +63,7 @@ def by_outcome(query: Query, cells: Ints, log_p: Floats) -> Floats:
 
 
 def placed(
-    latent: LatentSpace, sample: Sample, point: Floats, rule: Rule, persons: Ints
+    latent: Latent, sample: Sample, point: Floats, rule: Rule, persons: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """u and θ as (dimensions, 1 or persons, nodes, inner nodes), and the nodes' log weights.
 

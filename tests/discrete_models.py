@@ -1,6 +1,7 @@
 """Small graphs with classes or skills, built without the language, and responses for them."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -8,9 +9,11 @@ from scipy import sparse
 from irtlang.families import LINKS
 from irtlang.families.categorical import IDENTITY
 from irtlang.families.partial_credit import MULTINOMIAL
-from irtlang.graph import discrete
-from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
-from irtlang.graph.model import NO_DIMENSIONS, Cells, LatentSpace, ModelGraph
+from irtlang.graph.latent.discrete import Block, Discrete
+from irtlang.graph.latent.profiles import allowed_profiles, linked_skills, merged
+from irtlang.graph.latent.space import NO_DIMENSIONS, Latent
+from irtlang.graph.latent.structures import Logits, Shares, Skills
+from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.graph.sample import Sample
 from irtlang.model.constraints.equations import Equation, solve
@@ -54,7 +57,7 @@ class Builder:
         sizes = np.array([len(own) + 1 for own in predictors])
         cells = Cells(np.array([LINKS.index(x) for x in link]), sizes, constant, design.tocsr())
         constraints = solve(tuple(self.index), self.equations).constraints
-        return ModelGraph(tuple(self.index), cells, latent, constraints, discrete=space)
+        return ModelGraph(tuple(self.index), cells, replace(latent, discrete=space), constraints)
 
 
 def class_graph(sizes, n_classes, family=None, n_groups=1, n_covariates=0):
@@ -80,7 +83,7 @@ def class_graph(sizes, n_classes, family=None, n_groups=1, n_covariates=0):
             b.total([mean], 0.0)
             if family == "gpcm":
                 b.total([variance], 1.0)
-        latent = LatentSpace(np.reshape(means, (-1, 1, 1)), np.reshape(variances, (-1, 1, 1)))
+        latent = Latent(np.reshape(means, (-1, 1, 1)), np.reshape(variances, (-1, 1, 1)))
     if n_covariates:
         index = [
             [-1, *(b.parameter("effect", "logit", x, group=c) for c in classes[1:])]
@@ -127,12 +130,12 @@ def skill_graph(q, families, structure="saturated", prerequisites=(), n_groups=1
         return np.array(rows)
 
     together = structure == "saturated"
-    for skills in [np.arange(q.shape[1])] if together else discrete.linked_skills(q, prerequisites):
-        profiles = discrete.allowed_profiles(skills, prerequisites, 4096)
+    for skills in [np.arange(q.shape[1])] if together else linked_skills(q, prerequisites):
+        profiles = allowed_profiles(skills, prerequisites, 4096)
         cells, state = np.flatnonzero(q[:, skills].any(axis=1)), None
         versions = np.array([item(i, profiles[:, q[i, skills]]) for i in cells])
         if together:
-            versions, state = discrete.merged(versions)
+            versions, state = merged(versions)
             own = b.shares(versions.shape[1], n_groups)
         elif structure == "independent":
             own = Skills(by_skill("probability", "prevalence", skills))

@@ -13,7 +13,7 @@ from irtlang.estimation.discrete import DiscreteObjective
 from irtlang.families import LINKS
 from irtlang.families.categorical import IDENTITY
 from irtlang.graph.arrays import Floats, Sparse
-from irtlang.graph.discrete import Shares
+from irtlang.graph.latent.structures import Shares
 from irtlang.graph.linear import factor_damped
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE

@@ -11,7 +11,8 @@ from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.estimation.discrete import DiscreteObjective
 from irtlang.estimation.discrete_start import least_squares
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, membership
-from irtlang.graph.discrete import Block, Logits, Shares, Skills
+from irtlang.graph.latent.discrete import Block
+from irtlang.graph.latent.structures import Logits, Shares, Skills
 from irtlang.graph.model import ModelGraph
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from irtlang.graph.arrays import Floats
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
 
 _SHARE = 12  # one person in this many
@@ -39,7 +40,7 @@ def pilot_sample(graph: ModelGraph, sample: Sample) -> Sample | None:
     return part
 
 
-def is_inside(latent: LatentSpace, point: Floats) -> bool:
+def is_inside(latent: Latent, point: Floats) -> bool:
     """Whether correlations keep clear of 1, where a search that starts can stay stuck."""
     primary = list(latent.primary)
     rows = latent.factors(point)[:, primary]

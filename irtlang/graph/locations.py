@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.graph.arrays import Floats, Ints, Sparse
-from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import Cells
 from irtlang.graph.sample import Sample
 
 
@@ -24,7 +25,7 @@ class Locations:
     design: Sparse  # (rows, parameters)
 
 
-def mean_design(latent: LatentSpace, sample: Sample, n_parameters: int) -> Sparse:
+def mean_design(latent: Latent, sample: Sample, n_parameters: int) -> Sparse:
     """(groups × dimensions, parameters): each group's mean θ, at its mean covariates."""
     group, covariate, dimension = np.nonzero(latent.mean_index >= 0)
     rows = group * latent.n_dimensions + dimension
@@ -35,7 +36,7 @@ def mean_design(latent: LatentSpace, sample: Sample, n_parameters: int) -> Spars
     return sparse.csr_array(entries, shape=(latent.n_groups * latent.n_dimensions, n_parameters))
 
 
-def locations(cells: Cells, latent: LatentSpace, sample: Sample, slopes: Floats) -> Locations:
+def locations(cells: Cells, latent: Latent, sample: Sample, slopes: Floats) -> Locations:
     """`slopes` is a point that gives the loadings; its other entries do not matter."""
     tally, (_, n_predictors, n_terms) = sample.tally, cells.constant.shape
     pair, predictor = np.nonzero(np.arange(1, cells.width) < cells.n_categories[tally.cell, None])

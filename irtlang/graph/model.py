@@ -1,4 +1,4 @@
-"""`ModelGraph`: cells, a latent space, and the parameters that both are linear in.
+"""`ModelGraph`: cells, latent variables, and the parameters that both are linear in.
 
 A *cell* is what ConQuest calls a generalised item: an item with one level of every facet.
 
@@ -17,8 +17,9 @@ import numpy as np
 
 from irtlang.families import LINKS, log_probabilities
 from irtlang.families.family import Link
-from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor, library, members_of, put
-from irtlang.graph.discrete import Discrete
+from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, Tensor
+from irtlang.graph.latent.discrete import Discrete
+from irtlang.graph.latent.space import Latent
 from irtlang.graph.parameters import Constraints, Parameter, Prior
 
 
@@ -86,85 +87,19 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class LatentSpace:
-    """A tree of two levels: the `primary` dimensions, and below them the `specific` ones.
-
-    Specific dimensions (testlets) are independent of all others, and a cell measures at most one,
-    so they are integrated one at a time. An index of -1 stands for the constant 0.
-    """
-
-    mean_index: Ints  # (groups, 1 + covariates, dimensions)
-    factor_index: Ints  # (groups, dimensions, dimensions), lower triangular
-    specific: tuple[int, ...] = ()
-
-    @property
-    def n_groups(self) -> int:
-        return int(self.factor_index.shape[0])
-
-    @property
-    def n_dimensions(self) -> int:
-        return int(self.factor_index.shape[1])
-
-    @property
-    def primary(self) -> tuple[int, ...]:
-        return tuple(d for d in range(self.n_dimensions) if d not in self.specific)
-
-    def regression(self, point: Tensor) -> Floats:
-        """(groups, 1 + covariates, dimensions)."""
-        return gathered(point, self.mean_index)
-
-    def factors(self, point: Tensor) -> Floats:
-        """(groups, dimensions, dimensions): the Cholesky factors of the covariances."""
-        return gathered(point, self.factor_index)
-
-    @property
-    def affine_index(self) -> Ints:
-        """(groups, dimensions, 1 + dimensions): θ = point[this] @ (1, u), but for covariates."""
-        return np.concatenate([self.mean_index[:, 0, :, None], self.factor_index], axis=2)
-
-    def with_covariances(self, point: Floats) -> Floats:
-        """The parameters' values: the point, with covariances in the place of their factors."""
-        values, factors = np.append(point, 0.0), self.factors(point)
-        values[self.factor_index] = factors @ factors.mT
-        return values[:-1]
-
-    def at_nodes(self, point: Floats, u: Floats) -> Floats:
-        """(groups, nodes, dimensions): θ at standard normal nodes, but for covariates."""
-        return np.asarray(self.regression(point)[:, :1] + u @ self.factors(point).mT)
-
-    def means(self, point: Floats, group: Ints, covariates: Floats) -> Floats:
-        """(persons, dimensions): the mean of each person's prior."""
-        return np.asarray(self.regression(point)[group, 0] + self.shifts(point, group, covariates))
-
-    def shifts(self, point: Tensor, group: Ints, covariates: Floats) -> Floats:
-        """(persons, dimensions): the covariates' part of `means`."""
-        slopes = self.regression(point)[:, 1:]
-        if (self.mean_index[:, 1:] == self.mean_index[0, 1:]).all():
-            return covariates @ slopes[0]  # type: ignore[no-any-return]
-        shifts: Floats = library(point).zeros((len(group), self.n_dimensions))
-        for g, members in enumerate(members_of(group, self.n_groups)):
-            shifts = put(shifts, members, covariates[members] @ slopes[g])
-        return shifts
-
-
-def gathered(point: Tensor, index: Ints) -> Floats:
-    """`point[index]`, where -1 stands for the constant 0."""
-    return library(point).append(point, 0.0)[index]  # type: ignore[no-any-return]
-
-
-NO_DIMENSIONS = LatentSpace(np.zeros((1, 1, 0), int), np.zeros((1, 0, 0), int))
-
-
-@dataclass(frozen=True)
 class ModelGraph:
     parameters: tuple[Parameter, ...]
     cells: Cells
-    latent: LatentSpace
+    latent: Latent
     constraints: Constraints
     priors: tuple[Prior, ...] = ()
     starts: Mapping[int, float] = field(default_factory=dict)
     warm: Floats | None = None  # a related model's estimates to start from; NaN where it has none
-    discrete: Discrete | None = None  # classes or skills; `cells` then holds the cells' versions
+
+    @property
+    def discrete(self) -> Discrete | None:
+        """The classes or skills, if any. `cells` then holds the cells' versions."""
+        return self.latent.discrete
 
     @cached_property
     def roles(self) -> Tensor:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from irtlang.graph.arrays import Ints, components
-from irtlang.graph.model import Cells, LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.parameters import Constraints
 from irtlang.graph.sample import Sample
 
@@ -81,7 +82,7 @@ def submodel(graph: ModelGraph, sample: Sample, part: Part) -> Submodel:
     own = ModelGraph(
         tuple(graph.parameters[i] for i in kept),
         Cells(cells.link[taken], cells.n_categories[taken], cells.constant[taken], design[:, kept]),
-        LatentSpace(number[means[:, terms]], number[factors], latent.specific),
+        Latent(number[means[:, terms]], number[factors], latent.specific),
         Constraints(
             number[constraints.free[part.free]],
             constraints.offset[kept],

@@ -18,7 +18,8 @@ from irtlang.coding.cells import Cell, Steps, design_rows, step_label
 from irtlang.coding.schema import Schema, Term
 from irtlang.families import ASYMPTOTES, LINKS
 from irtlang.graph.arrays import Ints
-from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import Cells
 from irtlang.graph.parameters import Key, Parameter, Role
 
 # A parameter (None for a constant), the predictor, the term of (1, θ), and the multiplier.
@@ -31,7 +32,7 @@ class Predictors:
 
     parameters: tuple[Parameter, ...]
     cells: Cells
-    latent: LatentSpace
+    latent: Latent
 
 
 def predictors(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> Predictors:
@@ -164,7 +165,7 @@ def in_listing_order(schema: Schema, parameters: Sequence[Parameter]) -> list[Pa
     return sorted(parameters, key=place)
 
 
-def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], LatentSpace]:
+def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], Latent]:
     """The population's parameters, numbered from `first`.
 
     Covariances come entry by entry across groups, the order in which `Coordinates` works.
@@ -197,4 +198,4 @@ def _latent_space(schema: Schema, first: int) -> tuple[list[Parameter], LatentSp
                 pair = dimensions[e].name, dimensions[d].name
                 factor_index[g, d, e] = number("covariance", pair, group)
     specific = tuple(d for d, dimension in enumerate(dimensions) if dimension.nested)
-    return list(index), LatentSpace(mean_index, factor_index, specific)
+    return list(index), Latent(mean_index, factor_index, specific)

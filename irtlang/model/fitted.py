@@ -11,7 +11,8 @@ from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Constraints
 from irtlang.model.design import predictors
 from irtlang.model.discrete.design import states
@@ -25,8 +26,10 @@ def fitted_graph(
         raise refusal(
             "no-responses", f"{encoded.persons.table.name} has no responses that the fit can score"
         )
-    built = None if schema.kind == "irt" else states(schema, encoded.cells, encoded.steps)
-    model = built.model if built else predictors(schema, encoded.cells, encoded.steps)
+    if schema.kind == "irt":
+        model = predictors(schema, encoded.cells, encoded.steps)
+    else:
+        model = states(schema, encoded.cells, encoded.steps).model
     interactions = schema.interactions
     for parameter in model.parameters:
         if str(parameter.key) not in known and parameter.key.kind not in interactions:
@@ -37,12 +40,11 @@ def fitted_graph(
             )
     values = np.array([known.get(str(parameter.key), 0.0) for parameter in model.parameters])
     constraints = Constraints(np.zeros(0, int), values, sparse.csr_array((len(values), 0)))
-    discrete = built.discrete if built else None
-    graph = ModelGraph(model.parameters, model.cells, model.latent, constraints, discrete=discrete)
+    graph = ModelGraph(model.parameters, model.cells, model.latent, constraints)
     return graph, point_of(model.latent, values)
 
 
-def point_of(latent: LatentSpace, values: Floats) -> Floats:
+def point_of(latent: Latent, values: Floats) -> Floats:
     """Puts Cholesky factors in the place of the covariances, which may be singular."""
     covariance, point = latent.factors(values), np.append(values, 0.0)
     lower = np.zeros_like(covariance)

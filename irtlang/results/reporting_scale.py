@@ -11,13 +11,13 @@ from irtlang.coding.schema import Scale, Schema
 from irtlang.data.deferred import pd
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, membership
-from irtlang.graph.model import LatentSpace
+from irtlang.graph.latent.space import Latent
 from irtlang.graph.sample import Sample
 from irtlang.model.reporting_scale import ScalePlan
 
 
 def group_moments(
-    latent: LatentSpace, sample: Sample, point: Floats, shift: Floats | None = None
+    latent: Latent, sample: Sample, point: Floats, shift: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """(groups, dimensions): the means and variances of θ plus each person's `shift`.
 

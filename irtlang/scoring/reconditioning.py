@@ -19,7 +19,8 @@ from scipy import sparse
 
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, Ints, batches, distinct_rows, membership
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Constraints, Key, Parameter, Role
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
@@ -87,7 +88,7 @@ class Priors:
         wider = ModelGraph(
             (*graph.parameters, *added),
             replace(graph.cells, design=design),
-            LatentSpace(mean_index, factor_index, graph.latent.specific),
+            Latent(mean_index, factor_index, graph.latent.specific),
             Constraints(np.zeros(0, int), longer, sparse.csr_array((len(longer), 0))),
         )
         return (

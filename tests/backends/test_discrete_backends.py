@@ -14,7 +14,7 @@ from irtlang.data.reading import read_table
 from irtlang.estimation import discrete_start, quadrature
 from irtlang.estimation.discrete import DiscreteObjective
 from irtlang.estimation.transforms import Coordinates
-from irtlang.graph.discrete import Logits, Shares
+from irtlang.graph.latent.structures import Logits, Shares
 from irtlang.graph.rule import unmoved
 from irtlang.model.build import bind
 from irtlang.scoring import states as scoring

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from irtlang.graph import discrete
+from irtlang.graph.latent.profiles import allowed_profiles, linked_skills
 from tests.discrete_models import class_graph, skill_graph
 
 
@@ -23,15 +23,15 @@ def test_a_skill_never_measured_alone_merges_profiles():
 
 def test_blocks_follow_items_and_prerequisites():
     needs = np.array([[1, 0, 1, 0, 0], [0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, 0, 0, 1]], bool)
-    blocks = discrete.linked_skills(needs, [(4, 1)])
+    blocks = linked_skills(needs, [(4, 1)])
     assert [block.tolist() for block in blocks] == [[0, 2], [1, 4], [3]]
 
 
 def test_allowed_profiles_are_those_that_break_no_prerequisite():
     prerequisites = [(0, 4), (4, 1), (3, 1)]
-    found = discrete.allowed_profiles(np.arange(5), prerequisites, 100)
+    found = allowed_profiles(np.arange(5), prerequisites, 100)
     every = itertools.product([False, True], repeat=5)
     allowed = [list(p) for p in every if all(p[a] >= p[b] for a, b in prerequisites)]
     assert sorted(found.tolist()) == allowed
-    assert len(discrete.allowed_profiles(np.arange(60), [(k, k + 1) for k in range(59)], 99)) == 61
-    assert discrete.allowed_profiles(np.arange(60), [], 4096) is None
+    assert len(allowed_profiles(np.arange(60), [(k, k + 1) for k in range(59)], 99)) == 61
+    assert allowed_profiles(np.arange(60), [], 4096) is None

@@ -23,8 +23,10 @@ from irtlang.families.categorical import IDENTITY
 from irtlang.families.family import IMPOSSIBLE, Link
 from irtlang.families.partial_credit import MULTINOMIAL
 from irtlang.graph.arrays import Floats, Ints, Tensor, distinct_rows, library, membership
-from irtlang.graph.discrete import Discrete, Logits
-from irtlang.graph.model import Cells, ModelGraph, gathered
+from irtlang.graph.latent.discrete import Discrete
+from irtlang.graph.latent.space import gathered
+from irtlang.graph.latent.structures import Logits
+from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.rule import Nodes, Rule
 from irtlang.graph.sample import Sample
 
@@ -227,7 +229,7 @@ def _response_curves(graph: ModelGraph) -> tuple[Curves, Ints]:
 def _prior_curves(graph: ModelGraph) -> tuple[Curves, Ints]:
     discrete = graph.discrete
     assert discrete is not None
-    blocks = [block.structure.factors(block, discrete.prerequisites) for block in discrete.blocks]
+    blocks = [block.prior_factors(discrete.prerequisites) for block in discrete.blocks]
     n_groups = max(len(factors.level) for factors in blocks)
     most = max(factors.of_state.shape[1] for factors in blocks)
     factors_of = np.full((n_groups, len(blocks), discrete.n_states, most), _NO_FACTOR)

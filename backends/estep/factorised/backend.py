@@ -19,7 +19,8 @@ from irtlang.backends.queries import Part, Query, by_outcome
 from irtlang.backends.scores import ScoreSums, ScoreWeights
 from irtlang.graph.arrays import Floats, Ints
 from irtlang.graph.design import SampleDesign
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
 
@@ -164,7 +165,7 @@ class FactorisedBackend(Backend):
 
 
 def population_gradient(
-    latent: LatentSpace, sample: Sample, point: Floats, posterior: Posterior
+    latent: Latent, sample: Sample, point: Floats, posterior: Posterior
 ) -> Floats:
     """The population's part of the gradient, with each θ held where it is."""
     from irtlang.backends.estep.factorised.kernels import by_population

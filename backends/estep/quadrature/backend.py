@@ -26,7 +26,8 @@ from irtlang.backends.scores import ScoreWeights
 from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Floats, Ints, Tensor, library, padded_size, times
 from irtlang.graph.design import SampleDesign
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
 
@@ -282,7 +283,7 @@ def _grid(rule: Rule, n_nodes: int) -> Grid:
 
 
 def _posterior(
-    latent: LatentSpace, group: Ints, rule: Rule, result: Sequence[tuple[Ints, Moments]]
+    latent: Latent, group: Ints, rule: Rule, result: Sequence[tuple[Ints, Moments]]
 ) -> Posterior:
     n_primary, n_specific = len(latent.primary), len(latent.specific)
     outer = np.empty((n_primary * (1 + n_primary), len(group) + 1))  # padding lands in the last

@@ -22,7 +22,8 @@ from irtlang.estimation.mml import Maximum
 from irtlang.families.categorical import CATEGORICAL
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats, Ints, membership
-from irtlang.graph.discrete import Block, Shares
+from irtlang.graph.latent.discrete import Block
+from irtlang.graph.latent.structures import Shares
 from irtlang.model.build import Bound
 from irtlang.model.discrete import constraints
 from irtlang.model.discrete.identification import check_identified

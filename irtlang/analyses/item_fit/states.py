@@ -14,7 +14,7 @@ import numpy as np
 from irtlang.backends.estep.discrete.tables import StateSpace, Tables
 from irtlang.backends.queries import Query
 from irtlang.graph.arrays import Floats, Ints, Sparse, membership, ratio
-from irtlang.graph.discrete import Discrete
+from irtlang.graph.latent.discrete import Discrete
 from irtlang.results.calibration import Calibration
 
 _EDGES = np.linspace(-3.5, 3.5, 15)  # of the bins within a class, in its SDs

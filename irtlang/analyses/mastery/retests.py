@@ -15,7 +15,7 @@ from scipy import sparse
 
 from irtlang.analyses.mastery.agreement import correct_rate, kappa
 from irtlang.graph.arrays import Flags, Floats, Ints, batches
-from irtlang.graph.discrete import Block
+from irtlang.graph.latent.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
 from irtlang.scoring.drawing import draw_posterior_states, draw_responses

@@ -12,7 +12,7 @@ from irtlang.coding.schema import Schema
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import refusal
 from irtlang.graph.arrays import Floats, Ints
-from irtlang.graph.discrete import Block
+from irtlang.graph.latent.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.build import Bound, bind

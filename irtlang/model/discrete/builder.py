@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,8 +13,9 @@ from irtlang.coding.schema import Schema
 from irtlang.families import LINKS
 from irtlang.families.family import Link
 from irtlang.graph.arrays import Ints
-from irtlang.graph.discrete import Discrete
-from irtlang.graph.model import NO_DIMENSIONS, Cells
+from irtlang.graph.latent.discrete import Discrete
+from irtlang.graph.latent.space import NO_DIMENSIONS
+from irtlang.graph.model import Cells
 from irtlang.graph.parameters import Key, Parameter, Role
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.design import Predictors
@@ -28,7 +29,6 @@ class States:
     """The parameters and predictors of a model with classes or skills, before any constraint."""
 
     model: Predictors
-    discrete: Discrete
     sums: list[Equation]  # of probabilities, to 1
     within: Predictors | None = None  # a mixture's items once, with each class as a group
     of_class: Ints | None = None  # (classes, parameters of `within`): their places in `model`
@@ -70,9 +70,8 @@ class Builder:
             constant,
             design.tocsr(),
         )
-        return States(
-            Predictors(tuple(self.index), cells, NO_DIMENSIONS), discrete, [*self.sums.values()]
-        )
+        latent = replace(NO_DIMENSIONS, discrete=discrete)
+        return States(Predictors(tuple(self.index), cells, latent), [*self.sums.values()])
 
 
 def in_item_order(schema: Schema, cells: Sequence[Cell]) -> list[int]:

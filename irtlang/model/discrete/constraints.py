@@ -63,7 +63,7 @@ def constrain(
     priors, notes = statements.priors(spec, schema, finder, constraints)
     cells, latent = built.model.cells, built.model.latent
     starts = statements.starts(spec, schema, finder)
-    graph = ModelGraph(parameters, cells, latent, constraints, priors, starts, None, built.discrete)
+    graph = ModelGraph(parameters, cells, latent, constraints, priors, starts)
     statements.check_possible(graph, stated)
     _check_sums(graph, built.sums, stated)
 
@@ -73,7 +73,7 @@ def constrain(
     sentences += [
         f"Freed, as the spec says or implies: the default that {eq.rule}." for eq in freed
     ]
-    if len(built.discrete.rising):
+    if latent.discrete and len(latent.discrete.rising):
         sentences.append("Under LCDM, mastering a further skill never makes an item harder.")
     notes = [Note("constraint", words) for words in (*sentences, *about_statements(spec))] + notes
     free, moves = set(constraints.free.tolist()), np.diff(constraints.matrix.indptr) > 0

@@ -11,8 +11,10 @@ from scipy import sparse
 from irtlang.coding.cells import Cell, Steps
 from irtlang.coding.schema import Covariate, Diagnosis, Groups, Item, Part, Schema
 from irtlang.families.categorical import CATEGORICAL, IDENTITY
-from irtlang.graph.discrete import Block, Discrete, Logits, Shares
-from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.latent.discrete import Block, Discrete
+from irtlang.graph.latent.space import Latent
+from irtlang.graph.latent.structures import Logits, Shares
+from irtlang.graph.model import Cells
 from irtlang.graph.parameters import Key
 from irtlang.model.design import Predictors, predictors
 from irtlang.model.discrete.builder import Builder, Predictor, States, in_item_order
@@ -129,6 +131,7 @@ def _mixture(schema: Schema, cells: Sequence[Cell], steps: Sequence[Steps]) -> S
     link, sizes = np.tile(within.cells.link, count), np.tile(within.cells.n_categories, count)
     constant = np.tile(within.cells.constant, (count, 1, 1))
     place = np.append(of_class[0], -1)
-    latent = LatentSpace(place[within.latent.mean_index], place[within.latent.factor_index])
+    means, factors = place[within.latent.mean_index], place[within.latent.factor_index]
+    latent = Latent(means, factors, discrete=discrete)
     model = Predictors(tuple(builder.index), Cells(link, sizes, constant, design), latent)
-    return States(model, discrete, [*builder.sums.values()], within, of_class)
+    return States(model, [*builder.sums.values()], within, of_class)

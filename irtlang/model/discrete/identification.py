@@ -17,7 +17,8 @@ from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import counted, listed, refusal
 from irtlang.graph.arrays import COMPLEX_STEP, Flags, Ints, Tensor, distinct_rows, members_of
-from irtlang.graph.discrete import Block, Logits, Shares
+from irtlang.graph.latent.discrete import Block
+from irtlang.graph.latent.structures import Logits, Shares
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample

@@ -16,7 +16,7 @@ from irtlang.coding.limits import MOST_ATTRIBUTES, check_count
 from irtlang.coding.schema import Diagnosis, Item, Note, Schema
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Ints
-from irtlang.graph.discrete import allowed_profiles, linked_skills
+from irtlang.graph.latent.profiles import allowed_profiles, linked_skills
 from irtlang.spec.values import WITH_TRAIT, File, Spec, span_of
 
 MOST_SHARES, MOST_PROFILES = 1024, 4096  # in a block: saturated, and under any other structure

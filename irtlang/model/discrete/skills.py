@@ -10,7 +10,9 @@ import numpy as np
 from irtlang.coding.cells import Cell
 from irtlang.coding.schema import Diagnosis, Item, Schema
 from irtlang.graph.arrays import Flags, Ints, distinct_rows
-from irtlang.graph.discrete import Block, Discrete, Shares, Skills, merged
+from irtlang.graph.latent.discrete import Block, Discrete
+from irtlang.graph.latent.profiles import merged
+from irtlang.graph.latent.structures import Shares, Skills
 from irtlang.graph.parameters import Key, Role
 from irtlang.model.discrete.builder import Builder, States, in_item_order
 from irtlang.model.discrete.q_matrix import (

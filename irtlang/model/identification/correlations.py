@@ -19,8 +19,9 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches, membership, rows_of
+from irtlang.graph.latent.space import Latent
 from irtlang.graph.linear import sparse_null_space, without_rounding
-from irtlang.graph.model import Cells, LatentSpace
+from irtlang.graph.model import Cells
 from irtlang.graph.parameters import Constraints
 from irtlang.graph.sample import Sample, person_batches
 
@@ -34,7 +35,7 @@ class Correlations:
     """The correlations between responses as a function of the parameters, at given `values`."""
 
     cells: Cells
-    latent: LatentSpace
+    latent: Latent
     sample: Sample
     values: Floats  # of all parameters; a constrained correlation stands for its covariance
     as_correlations: frozenset[int]

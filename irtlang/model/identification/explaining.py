@@ -11,7 +11,8 @@ from irtlang.coding.cells import Cell
 from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import Refusal, counted, listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, members_of
-from irtlang.graph.discrete import Block, Shares, Skills
+from irtlang.graph.latent.discrete import Block
+from irtlang.graph.latent.structures import Shares, Skills
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key

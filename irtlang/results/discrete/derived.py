@@ -12,7 +12,8 @@ from scipy import special
 from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.coding.schema import Diagnosis
 from irtlang.graph.arrays import Flags, Floats, Ints
-from irtlang.graph.discrete import Block, Discrete, Logits, Shares, Skills
+from irtlang.graph.latent.discrete import Block, Discrete
+from irtlang.graph.latent.structures import Logits, Shares, Skills
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key
 from irtlang.model.build import Bound
@@ -153,7 +154,8 @@ def _shares(
             np.tile([-1, 1.0], (n_groups, 1, 1)),
         )
     alone = replace(block, cells=np.arange(len(block.cells)))
-    small = replace(graph, discrete=Discrete((alone,), prerequisites=graph.discrete.prerequisites))
+    discrete = Discrete((alone,), prerequisites=graph.discrete.prerequisites)
+    small = replace(graph, latent=replace(graph.latent, discrete=discrete))
 
     def at(point: Floats) -> Floats:
         return state_shares(small, point, np.arange(n_groups), np.zeros((n_groups, 0)))[0]

@@ -20,7 +20,7 @@ from irtlang.data.writing import Columns
 from irtlang.estimation.mml import Maximum
 from irtlang.grammar.diagnostics import listed
 from irtlang.graph.arrays import Floats
-from irtlang.graph.discrete import Discrete
+from irtlang.graph.latent.discrete import Discrete
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.model.build import Bound
