@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from irtlang.coding import names
 from irtlang.coding.cells import Cell
+from irtlang.coding.class_names import split_group
 from irtlang.coding.schema import Column, Groups, Item, Schema
 from irtlang.grammar.diagnostics import Span
 from irtlang.graph.arrays import Floats
 from irtlang.graph.parameters import Parameter
 from irtlang.model.constraints.equations import Equation
-from irtlang.model.discrete.class_names import split_group
 from irtlang.spec.values import Free
 
 SHARING = "levels share a value"

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from irtlang.coding.cells import Cell, step_label
+from irtlang.coding.class_names import split_group
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Item, Schema
 from irtlang.graph.parameters import Key, Parameter, Status
 from irtlang.model.design import dimension_levels, term_parameter
-from irtlang.model.discrete.class_names import split_group
 
 _MOST_CROSSINGS = 20_000  # beyond this, empty cells of an interaction are the rule and not news
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from irtlang import text
-from irtlang.analyses.classical.scales import directions, fitted_items
 from irtlang.coding import names
 from irtlang.families import ASYMPTOTES
 from irtlang.graph.arrays import Floats
@@ -21,21 +20,13 @@ NEGATIVE_REST, NEGATIVE_SLOPE = "negative item-rest correlation", "negative slop
 NEGATIVE_WITH_ABILITY = "negative correlation with ability"
 _COLUMNS = {"item": "location", "slope": "slope", "difficulty": "difficulty"}
 _COLUMNS |= {name: name for name in (*ASYMPTOTES, "slip")}
-# By column, for each item: the `classical_figures`, and the mean squares.
+# By column, for each item: the classical statistics, and the mean squares of a fit.
 Figures = tuple[Mapping[str, Floats], Mapping[str, Floats]]
 
 
-def classical_figures(bound: Bound) -> dict[str, Floats]:
-    data = bound.schema, bound.encoded, bound.sample
-    rests = fitted_items(*data)
-    return rests | {"direction": directions(*data, bound.design, rests)}
-
-
-def item_rows(
-    bound: Bound, parameters: Sequence[ParameterRow], figures: Figures | None
-) -> list[Row]:
+def item_rows(bound: Bound, parameters: Sequence[ParameterRow], figures: Figures) -> list[Row]:
     """An item's common values. `parameters` has those of steps, categories and groups."""
-    classical, squares = figures or (classical_figures(bound), {})
+    classical, squares = figures
     own: dict[str, Row] = {item.name: {} for item in bound.schema.items}
     nominal = {item.name for item in bound.schema.items if item.model.has_category_slopes}
     falling = _falling(bound, parameters)

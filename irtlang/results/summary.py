@@ -29,9 +29,7 @@ _AT_BOUND = {
 }
 
 
-def describe(
-    bound: Bound, maximum: Maximum | None = None, figures: Figures | None = None
-) -> Summary:
+def describe(bound: Bound, figures: Figures, maximum: Maximum | None = None) -> Summary:
     """The model as understood; with a maximum, its estimates too."""
     schema, sample = bound.schema, bound.sample
     parameters = [*parameter_rows(bound, maximum), *scale_parameters(schema)]
@@ -76,10 +74,10 @@ def summarise(
     maximum: Maximum,
     stderr: str,
     reliability: Sequence[dict[str, float | None]],
-    figures: Figures | None = None,
+    figures: Figures,
 ) -> Summary:
     """The content of `fit.json` that all kinds of model share."""
-    described, rule = describe(bound, maximum, figures), maximum.rule
+    described, rule = describe(bound, figures, maximum), maximum.rule
     count = described["n_parameters"]
     return {
         "format": FORMAT,

@@ -21,6 +21,7 @@ def check(spec: SpecSource, data: DataSource | None = None) -> Spec | Model:
     if data is None:
         return parsed
     # Imported late: checking a spec alone needs no numerical library.
+    from irtlang.analyses.classical.scales import classical_figures
     from irtlang.data.reading import read_table
     from irtlang.model.build import bind
     from irtlang.model.reporting_scale import require_roles
@@ -29,4 +30,4 @@ def check(spec: SpecSource, data: DataSource | None = None) -> Spec | Model:
 
     bound = bind(parsed, read_table(data, named_columns(parsed)))
     require_roles(bound.schema, bound.scales)
-    return Model(describe(bound), bound.schema)
+    return Model(describe(bound, (classical_figures(bound), {})), bound.schema)

@@ -16,6 +16,7 @@ from irtlang.analyses.calibration.anchor_drift import (
 )
 from irtlang.analyses.calibration.freeing import Outcome, in_rounds
 from irtlang.analyses.classes.enumeration import Fitter, enumerate_classes
+from irtlang.analyses.classical.scales import classical_figures
 from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_spec
 from irtlang.analyses.item_fit.group_curves import group_curves
 from irtlang.analyses.item_fit.infit_outfit import item_squares
@@ -35,7 +36,7 @@ from irtlang.results.calibration import Calibration
 from irtlang.results.discrete.tables import state_columns, state_summary
 from irtlang.results.facet_effects import facet_shifts, named_values
 from irtlang.results.fit import Fit, NotConverged
-from irtlang.results.item_table import Row, classical_figures
+from irtlang.results.item_table import Row
 from irtlang.results.person_table import Request, person_table, reliabilities, score_persons
 from irtlang.results.reporting_scale import group_moments
 from irtlang.results.summary import summarise
@@ -177,7 +178,7 @@ def _of_rounds(outcome: Outcome, maximum: Maximum, drift: list[Row]) -> Row:
 def _calibration(bound: Bound, maximum: Maximum, backend: BackendName) -> Calibration:
     """Raises `NotConverged` where there is none."""
     if maximum.failure:
-        summary = summarise(bound, maximum, "none", [])
+        summary = summarise(bound, maximum, "none", [], (classical_figures(bound), {}))
         summary = state_summary(bound, maximum, summary, None) if bound.graph.discrete else summary
         raise NotConverged(Fit(summary, bound.schema, bound.spec.text, dict))
     model = bound.schema, bound.encoded, bound.graph, bound.sample, bound.calibrating

@@ -19,6 +19,7 @@ from irtlang.coding.schema import Coding, Dimension, Schema
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, distinct_rows
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.sample import Sample
+from irtlang.model.build import Bound
 from irtlang.results.flagging import CLEARLY
 
 # Where three in four item-rest correlations are over this, totals order persons well enough for a
@@ -45,6 +46,13 @@ class Line:
 def scales(dimensions: Sequence[Dimension]) -> list[str]:
     """The dimensions that have a total of their own. A testlet has none."""
     return [dimension.name for dimension in dimensions if not dimension.nested]
+
+
+def classical_figures(bound: Bound) -> dict[str, Floats]:
+    """The classical columns of a model's table of items, with each item's `direction`."""
+    data = bound.schema, bound.encoded, bound.sample
+    rests = fitted_items(*data)
+    return rests | {"direction": directions(*data, bound.design, rests)}
 
 
 def fitted_items(schema: Schema, encoded: Encoded, sample: Sample) -> dict[str, Floats]:

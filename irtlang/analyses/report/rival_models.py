@@ -14,6 +14,7 @@ import pandas as pd
 
 from irtlang.analyses.calibration.fit import conclude, estimate, final_model
 from irtlang.analyses.calibration.freeing import Outcome
+from irtlang.analyses.classical.scales import classical_figures
 from irtlang.analyses.comparison.compare import compare
 from irtlang.analyses.inputs import SpecSource, read_spec
 from irtlang.data.table import Table
@@ -77,7 +78,8 @@ def path_of(source: object) -> Path | None:
 def bind_rivals(specs: Mapping[str, Spec], table: Table, base: Bound) -> dict[str, Bound]:
     """Binds the rivals, and refuses one whose deviance could not be compared with `base`'s."""
     bounds = {name: bind(spec, table) for name, spec in specs.items()}
-    summaries = [describe(bound) for bound in (base, *bounds.values())] if bounds else []
+    compared = (base, *bounds.values()) if bounds else ()
+    summaries = [describe(bound, (classical_figures(bound), {})) for bound in compared]
     sizes = [
         ", ".join(counted(summary[f"n_{noun}s"], noun) for noun in ("person", "item", "response"))
         for summary in summaries

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from irtlang.coding.class_names import split_group
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Schema
 from irtlang.data.table import Table
@@ -16,7 +17,6 @@ from irtlang.graph.latent.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.build import Bound, bind
-from irtlang.model.discrete.class_names import split_group
 from irtlang.model.discrete.design import states
 from irtlang.scoring.drawing import draw_responses, draw_states
 from irtlang.spec.values import Spec

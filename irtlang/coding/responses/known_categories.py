@@ -10,6 +10,7 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import item_structure, names
 from irtlang.coding.cells import Cell, step_ends
+from irtlang.coding.class_names import ANY_CLASS, split_group
 from irtlang.coding.parameter_files import (
     OF_POPULATION,
     earlier_schema,
@@ -21,7 +22,6 @@ from irtlang.coding.parameter_files import (
 from irtlang.coding.schema import Coding, Item, Note, Schema, Term
 from irtlang.grammar.diagnostics import Span, listed, refusal
 from irtlang.graph.arrays import Floats
-from irtlang.model.discrete.class_names import ANY_CLASS, split_group
 from irtlang.spec.values import Reference, Spec
 
 _DUE = 20  # responses: a category that would get so many is not empty by chance

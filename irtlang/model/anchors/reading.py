@@ -10,6 +10,7 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.class_names import split_group
 from irtlang.coding.parameter_files import (
     OF_ONE_ITEM,
     OF_POPULATION,
@@ -31,7 +32,6 @@ from irtlang.graph.parameters import Parameter
 from irtlang.model import facets
 from irtlang.model.constraints.references import Finder, Pattern, pattern
 from irtlang.model.discrete.anchors import check_model
-from irtlang.model.discrete.class_names import split_group
 from irtlang.spec.values import File, Free, Reference
 
 _WIDEST = 50  # logits between two items

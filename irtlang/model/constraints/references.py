@@ -8,12 +8,12 @@ from functools import cached_property
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.class_names import join_group, split_group
 from irtlang.coding.parameter_files import DERIVED
 from irtlang.coding.schema import Schema
 from irtlang.families import ASYMPTOTES, FAMILIES
 from irtlang.grammar.diagnostics import Span, refusal, suggestion
 from irtlang.graph.parameters import Key, Parameter
-from irtlang.model.discrete.class_names import join_group, split_group
 from irtlang.spec.values import Reference, Scoped
 
 _KINDS = (

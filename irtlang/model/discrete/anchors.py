@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from irtlang import text
+from irtlang.coding.class_names import ANY_CLASS, split_group
 from irtlang.coding.schema import MODEL_NAMES, Schema
 from irtlang.grammar.diagnostics import Span, counted, listed, refusal
 from irtlang.graph.parameters import Parameter
 from irtlang.model.constraints.references import Pattern
-from irtlang.model.discrete.class_names import ANY_CLASS, split_group
 
 
 def check_model(

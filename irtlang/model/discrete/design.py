@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.coding.cells import Cell, Steps
+from irtlang.coding.class_names import join_group
 from irtlang.coding.schema import Covariate, Diagnosis, Groups, Item, Part, Schema
 from irtlang.families.categorical import CATEGORICAL, IDENTITY
 from irtlang.graph.latent.discrete import Block, Discrete
@@ -18,7 +19,6 @@ from irtlang.graph.model import Cells
 from irtlang.graph.parameters import Key
 from irtlang.model.design import Predictors, predictors
 from irtlang.model.discrete.builder import Builder, Predictor, States, in_item_order
-from irtlang.model.discrete.class_names import join_group
 from irtlang.model.discrete.skills import diagnostic_states
 from irtlang.spec.values import Spec
 

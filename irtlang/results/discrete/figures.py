@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from irtlang import text
+from irtlang.coding.class_names import split_group
 from irtlang.grammar.diagnostics import refusal
-from irtlang.model.discrete.class_names import split_group
 from irtlang.render.profile_figure import profile_lines
 from irtlang.results.discrete.tables import groups_as_items
 from irtlang.results.fit import Fit

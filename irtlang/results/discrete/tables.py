@@ -12,6 +12,7 @@ import pyarrow as pa
 from scipy import special
 
 from irtlang.coding import names
+from irtlang.coding.class_names import split_group
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.schema import Diagnosis, Schema
 from irtlang.data.arrays import among, flags, from_numpy, only, strings
@@ -24,7 +25,6 @@ from irtlang.graph.latent.discrete import Discrete
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.model.build import Bound
-from irtlang.model.discrete.class_names import split_group
 from irtlang.model.discrete.skills import digits
 from irtlang.results.person_table import person_ids, person_notes
 from irtlang.scoring.states import Classification, classify

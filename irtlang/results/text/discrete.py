@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from irtlang.coding.class_names import split_group
 from irtlang.coding.parameter_files import OF_POPULATION
 from irtlang.coding.schema import Diagnosis, Schema
 from irtlang.grammar.diagnostics import counted, listed
-from irtlang.model.discrete.class_names import split_group
 from irtlang.render.text import number, p_value, paragraph, section, table
 from irtlang.results.text.estimates import Row, error, estimate
 from irtlang.spec.values import WITH_TRAIT
