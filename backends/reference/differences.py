@@ -19,6 +19,8 @@ from irtlang.graph.sample import Sample
 
 @dataclass(frozen=True)
 class Reference(Backend):
+    """A backend whose information is a central difference of its gradient."""
+
     graph: ModelGraph
     sample: Sample
 
@@ -49,7 +51,7 @@ class Reference(Backend):
         return np.full(len(point), 1e-5)
 
     def regression_steps(self, steps: Floats, index: Ints) -> Floats:
-        """`steps`, shorter for the coefficients (covariates, ...) of large covariates."""
+        """Shortens the `steps` of the coefficients (covariates, ...) of large covariates."""
         for coefficients, covariate in zip(index, self.sample.covariates.T):
             steps[coefficients[coefficients >= 0]] /= np.abs(covariate).max()
         return steps

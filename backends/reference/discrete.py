@@ -33,7 +33,7 @@ class DiscreteReference(Reference):
             yield persons, np.sum(parts, axis=0)
 
     def steps(self, point: Floats) -> Floats:
-        """A probability near 0 or 1 bends the likelihood sharply."""
+        """The steps of the differences: short near a probability of 0 or 1, where curves bend."""
         bounded = np.isin(self.graph.roles, ("probability", "share"))
         room = np.clip(np.minimum(point, 1 - point), 1e-8, None)
         steps = np.where(bounded, 1e-5 * room, 1e-6)
@@ -77,29 +77,22 @@ class DiscreteReference(Reference):
                 # (blocks, persons, nodes, outer nodes)
                 mass = np.exp(joint + (at_outer - total[:, None] - by_block)[:, :, None])
 
-                who, outcome = chosen.nonzero()
+                person, outcome = chosen.nonzero()
                 entries = (outcome[:, None] * n_nodes + np.arange(n_nodes)).ravel()
                 parts = (
-                    mass.sum(axis=3)[block_of[outcome], who].ravel(),
+                    mass.sum(axis=3)[block_of[outcome], person].ravel(),
                     entries,
                     chosen.indptr * n_nodes,
                 )
-                at_states = mass.reshape(*mass.shape[:2], space.shape[2], -1, mass.shape[3]).sum(
-                    axis=3
-                )
+                by_point = mass.reshape(*mass.shape[:2], space.shape[2], -1, mass.shape[3])
+                at_states = by_point.sum(axis=3)
                 counts = [
                     (sparse.csr_array(parts, shape=(len(persons), by_cell.size)), by_response),
                     (at_states.swapaxes(0, 1).reshape(len(persons), -1), by_state),
                 ]
                 if space.logits is not None:
-                    excess = (
-                        sample.design(persons)[:, :, None]
-                        * (at_states[0, :, :, 0] - shares)[:, None]
-                    )
-                    counts.append(
-                        (
-                            excess.reshape(len(persons), -1),
-                            membership(space.logits.ravel(), len(point)),
-                        )
-                    )
+                    residuals = at_states[0, :, :, 0] - shares
+                    by_logit = sample.design(persons)[:, :, None] * residuals[:, None]
+                    logits = membership(space.logits.ravel(), len(point))
+                    counts.append((by_logit.reshape(len(persons), -1), logits))
                 yield persons, total, counts

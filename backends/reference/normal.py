@@ -22,7 +22,7 @@ _VALUES_AT_A_TIME = 4_000_000
 
 @dataclass(frozen=True, slots=True)
 class _Persons:
-    """Every array has persons on its first axis."""
+    """The results of a pass over one batch. Every array has persons on its first axis."""
 
     index: Ints
     log_likelihood: Floats
@@ -43,12 +43,12 @@ class _Integrand:
 
     def cells(self) -> Iterator[tuple[int, Ints, Floats, tuple[Ints, Ints]]]:
         """Each cell, who answered it, its predictors, and where their responses lie."""
-        answers, apart = self.answers, self.terms.shape[1] > 1
+        answers, per_person = self.answers, self.terms.shape[1] > 1
         for cell in np.flatnonzero(np.diff(answers.indptr)).tolist():
             stored = slice(answers.indptr[cell], answers.indptr[cell + 1])
             who, category = answers.indices[stored], answers.data[stored] - 1
-            at = self.terms[:, who] if apart else self.terms
-            row = np.arange(len(who)) if apart else np.zeros_like(who)
+            at = self.terms[:, who] if per_person else self.terms
+            row = np.arange(len(who)) if per_person else np.zeros_like(who)
             yield cell, who, np.tensordot(self.coefficients[cell], at, 1), (category, row)
 
 
@@ -87,6 +87,7 @@ class NormalReference(Reference):
     def _by_cell(
         self, at: _Integrand, masses: Floats, query: Query
     ) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """The `Part` of a query's answer that comes from each cell."""
         weights = self.sample.weights[None] if query.weights is None else query.weights
         for cell, who, predictors, (category, _) in at.cells():
             persons, mass = at.persons[who], masses[self.graph.testlet[cell], who]
@@ -144,6 +145,7 @@ class NormalReference(Reference):
         return log_likelihood, mass
 
     def _pass(self, point: Floats, rule: Rule, at: _Integrand) -> _Persons:
+        """The log-likelihoods, scores and posteriors of one batch."""
         graph, sample, latent = self.graph, self.sample, self.graph.latent
         persons, coefficients, table = at.persons, at.coefficients, self._table
         group = sample.group[persons[0]]

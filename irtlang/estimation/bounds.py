@@ -36,7 +36,7 @@ _Rows = tuple[Floats, Sparse, Literal["probability", "order", "limit"]]  # a + b
 
 @dataclass(frozen=True)
 class Bounds:
-    """`offset` + `matrix` @ coordinates ≥ 0."""
+    """Linear inequalities on the coordinates: `offset` + `matrix` @ coordinates ≥ 0."""
 
     offset: Floats
     matrix: Sparse
@@ -51,6 +51,7 @@ class Bounds:
         return self.possible and bool(self.slack(x).min(initial=0.0) > -_ROUNDING)
 
     def step(self, x: Floats, gradient: Floats, solve: Solve) -> Floats:
+        """The Newton step that keeps to the bounds, and nears them no faster than is safe."""
         slack = self.slack(x)
         room = np.where((self.kind == "probability") & (slack > _LEAP), 0.9 * slack, slack)
         room = np.where(self.kind == "limit", np.minimum(slack, _STRIDE), room)
@@ -65,7 +66,7 @@ class Bounds:
         return moved
 
     def onto(self, x: Floats) -> Floats:
-        """Exactly on the bounds that are as good as reached."""
+        """Moves the coordinates exactly onto the bounds that are as good as reached."""
         reached = np.flatnonzero((slack := self.slack(x)) < REACHED)
         return np.asarray(x - np.linalg.lstsq(self.matrix[reached].toarray(), slack[reached])[0])
 
@@ -75,56 +76,59 @@ class Bounds:
         Bounds enter once they matter, and those already reached are expected to push back.
         """
         step, rows, pulls = free, np.zeros(0, int), np.zeros((len(free), 0))
-        reached, pushes = room < _LEAP, np.zeros(0, bool)
+        reached, active = room < _LEAP, np.zeros(0, bool)
         while len(new := np.setdiff1d(np.flatnonzero(room + self.matrix @ step < -1e-13), rows)):
             new = new if len(rows) else np.union1d(new, np.flatnonzero(reached))
-            rows, pushes = np.append(rows, new), np.append(pushes, reached[new])
+            rows, active = np.append(rows, new), np.append(active, reached[new])
             pulls = np.column_stack([pulls, solve(self.matrix[new].toarray().T)])
             matrix = self.matrix[rows]
-            found = _multipliers(matrix @ pulls, -room[rows] - matrix @ free, pushes)
-            step, pushes = free + pulls @ found, found > 0
+            multipliers = _multipliers(matrix @ pulls, -room[rows] - matrix @ free, active)
+            step, active = free + pulls @ multipliers, multipliers > 0
         return step
 
 
-def _multipliers(gram: Floats, excess: Floats, pushes: Flags) -> Floats:
+def _multipliers(gram: Floats, excess: Floats, active: Flags) -> Floats:
     """The λ ≥ 0 that minimise λ' gram λ / 2 − excess' λ, from a guess at which are positive."""
-    tried = pushes
+    tried = active
     for _ in range(_PIVOTS):  # swapping every wrong guess at once usually settles
-        found, own = np.zeros(len(excess)), gram[np.ix_(tried, tried)]
-        factored = factor_damped(own)
+        multipliers, block = np.zeros(len(excess)), gram[np.ix_(tried, tried)]
+        factored = factor_damped(block)
         for _ in range(2):
-            found[tried] += factored.solve(excess[tried] - own @ found[tried])
-        wrong = np.where(tried, found < 0, excess - gram @ found > 1e-13)
+            multipliers[tried] += factored.solve(excess[tried] - block @ multipliers[tried])
+        wrong = np.where(tried, multipliers < 0, excess - gram @ multipliers > 1e-13)
         if not wrong.any():
-            return found
-        tried, pushes = tried ^ wrong, pushes & ~wrong
-    return _surely(gram, excess, pushes)
+            return multipliers
+        tried, active = tried ^ wrong, active & ~wrong
+    return _multipliers_by_nnls(gram, excess, active)
 
 
-def _surely(gram: Floats, excess: Floats, pushes: Flags) -> Floats:
-    """The same where bounds depend on one another: a search among the doubtful ones only."""
+def _multipliers_by_nnls(gram: Floats, excess: Floats, active: Flags) -> Floats:
+    """`_multipliers` by non-negative least squares, for bounds that depend on one another.
+
+    It searches only among the doubtful ones.
+    """
     from scipy.optimize import nnls  # slow to import, and seldom needed
 
     while True:
-        order, n = np.argsort(~pushes, kind="stable"), int(pushes.sum())
+        order, n = np.argsort(~active, kind="stable"), int(active.sum())
         lower = factor_damped(gram[np.ix_(order, order)]).lower
-        target, found = linalg.solve_triangular(lower, excess[order], lower=True), 0 * excess
+        target, multipliers = linalg.solve_triangular(lower, excess[order], lower=True), 0 * excess
         if n < len(excess):
-            found[order[n:]] = nnls(lower[n:, n:].T, target[n:], maxiter=50 * len(excess))[0]
-        left = target[:n] - found[order[n:]] @ lower[n:, :n]
-        found[order[:n]] = linalg.solve_triangular(lower[:n, :n].T, left)
-        if (found >= 0).all():
-            return found
-        pushes = pushes & (found >= 0)
+            multipliers[order[n:]] = nnls(lower[n:, n:].T, target[n:], maxiter=50 * len(excess))[0]
+        left = target[:n] - multipliers[order[n:]] @ lower[n:, :n]
+        multipliers[order[:n]] = linalg.solve_triangular(lower[:n, :n].T, left)
+        if (multipliers >= 0).all():
+            return multipliers
+        active = active & (multipliers >= 0)
 
 
 def bounds_of(graph: ModelGraph, space: StateSpace, sample: Sample) -> Bounds:
-    """Those that the search for classes or skills keeps to."""
+    """The bounds that the search for classes or skills keeps to."""
     return _over_coordinates(graph, list(_inequalities(graph, space, sample)))
 
 
 def support(graph: ModelGraph, sample: Sample) -> Bounds:
-    """The coordinates that describe a valid model of any kind, and each model only once."""
+    """The bounds within which coordinates describe a valid model of any kind, and each once."""
     constraints, every = graph.constraints, np.ones(len(graph.cells), bool)
     if graph.discrete is None:
         parts = list(_of_cells(graph.cells, every, every))
@@ -147,7 +151,7 @@ def support(graph: ModelGraph, sample: Sample) -> Bounds:
 
 
 def _over_coordinates(graph: ModelGraph, parts: list[_Rows]) -> Bounds:
-    """Without the rows that repeat another, or that no coordinate moves."""
+    """Restates rows over the parameters as `Bounds`, less those that repeat or cannot move."""
     constraints = graph.constraints
     on_values = sparse.vstack([matrix for _, matrix, _ in parts], format="csr")
     offset = np.concatenate([constant for constant, *_ in parts]) + on_values @ constraints.offset
@@ -162,7 +166,10 @@ def _over_coordinates(graph: ModelGraph, parts: list[_Rows]) -> Bounds:
 
 
 def _inequalities(graph: ModelGraph, space: StateSpace, sample: Sample) -> Iterator[_Rows]:
-    """Without those that monotonicity implies, since each would slow every step."""
+    """The inequalities of a discrete model.
+
+    Those that monotonicity implies are left out, since each would slow every step.
+    """
     cells, every = graph.cells, np.arange(len(graph.cells))
     low, high = space.discrete.rising.T
     links = sparse.csr_array((np.ones(len(low)), (low, high)), shape=(len(cells),) * 2)
@@ -222,4 +229,5 @@ def _step(cells: Cells, which: Ints, predictor: int, term: int = 0) -> tuple[Flo
 
 
 def _either_way(matrix: Sparse, limit: float) -> Iterator[_Rows]:
+    """The rows that keep `matrix` @ values within ±`limit`."""
     return ((np.full(matrix.shape[0], limit), sign * matrix, "limit") for sign in (1, -1))

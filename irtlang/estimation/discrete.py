@@ -31,7 +31,7 @@ _EMPTY = 1e-6  # the share of a cell's responses, below which a version has none
 
 @dataclass(frozen=True)
 class TraitIntegration(Integration):
-    """Everyone shares the nodes of a mixture's abilities, or of the trait above the skills."""
+    """Chooses nodes that everyone shares, for a mixture's abilities or a higher-order trait."""
 
     @property
     def exact(self) -> bool:
@@ -85,6 +85,8 @@ def precision_of(space: StateSpace, point: Floats, rule: Rule, answered: Floats)
 
 @dataclass(frozen=True)
 class DiscreteObjective(Objective):
+    """The objective of a model with classes or skills, within its linear bounds."""
+
     @cached_property
     def space(self) -> StateSpace:
         return StateSpace.of(self.graph)
@@ -98,12 +100,15 @@ class DiscreteObjective(Objective):
         return self.bounds.hold(free) and super().allows(position)
 
     def off_saddle(self, state: State, direction: Floats) -> State:
-        """The best of several lengths, since one SE of an extreme logit is far too long."""
+        """Steps away from a saddle point along this direction.
+
+        It takes the best of several lengths, since one SE of an extreme logit is far too long.
+        """
         direction = direction * min(1.0, LARGEST_LOGIT / np.abs(direction).max())
         lengths = np.outer([1, -1], 0.6 ** np.arange(8)).ravel()
         tried = (self.bounds.nearest(state.x + length * direction) for length in lengths)
         states = (self.at(x, state.rule) for x in tried if self.allows(self.coordinates.at(x)))
-        return min(states, key=lambda found: found.value, default=state)
+        return min(states, key=lambda moved: moved.value, default=state)
 
     def step(self, state: State, solve: Solve) -> Floats:
         return self.bounds.step(state.x, state.gradient, solve)
@@ -126,11 +131,13 @@ class DiscreteObjective(Objective):
         return self._metric(position, matrix, precision)
 
     def pinned(self, state: State) -> Floats:
+        """An orthonormal basis of the directions held by bounds, or that no response can show."""
         reached = self.bounds.matrix[np.flatnonzero(self.bounds.slack(state.x) < REACHED)]
         directions = np.column_stack([reached.toarray().T, self.unreached(state)])
         return np.asarray(linalg.orth(directions, 1e-10) if directions.size else directions)
 
     def outruns_data(self, state: State) -> bool:
+        """Whether a logit has run to its limit, or no response can show some parameter."""
         limits = self.bounds.slack(state.x)[self.bounds.kind == "limit"]
         return bool((limits < REACHED).any() or self.unreached(state).size)
 
@@ -142,9 +149,9 @@ class DiscreteObjective(Objective):
         # A bound on a sum of effects settles none of them, and is shown on the last.
         summed = (size > 0) & ~settled & ~np.isin(self.graph.roles, ("probability", "share"))
         for row in np.flatnonzero(self.bounds.slack(state.x) < REACHED):
-            own = self.bounds.on_values[[row]]
-            own = np.sort(own.indices[summed[own.indices] & (own.data != 0)])
-            settled[own[-1:]] = True
+            bound = self.bounds.on_values[[row]]
+            terms = np.sort(bound.indices[summed[bound.indices] & (bound.data != 0)])
+            settled[terms[-1:]] = True
         return settled, np.abs(matrix @ self.unreached(state)).sum(axis=1) > 1e-9
 
     def snapped(self, state: State, settled: Flags, curved: Flags) -> tuple[Floats, Floats]:
@@ -177,9 +184,9 @@ class DiscreteObjective(Objective):
         sharing = np.flatnonzero(abs(design[:, touched]).sum(axis=1))
         touched = np.unique(design[sharing].indices)  # an interaction can make up for an effect
         others = design[np.flatnonzero(~empty)][:, touched]
-        found = null_space((others.T @ others).toarray())
-        directions = np.zeros((n_free, found.shape[1]))
-        directions[touched] = found / np.linalg.norm(found, axis=0)
+        basis = null_space((others.T @ others).toarray())
+        directions = np.zeros((n_free, basis.shape[1]))
+        directions[touched] = basis / np.linalg.norm(basis, axis=0)
         return directions
 
     def _pass_size(self, rule: Rule) -> int:
@@ -213,11 +220,11 @@ class DiscreteObjective(Objective):
 
     @cached_property
     def _answered(self) -> Floats:
-        """(groups of the prior, cells)."""
+        """(groups of the prior, cells): the weighted number of responses."""
         space, tally = self.space, self.sample.tally
-        found = np.zeros((space.shape[0], len(space.curve_of)))
-        np.add.at(found, (space.row(tally.group), tally.cell), tally.counts.sum(axis=1))
-        return found
+        counts = np.zeros((space.shape[0], len(space.curve_of)))
+        np.add.at(counts, (space.row(tally.group), tally.cell), tally.counts.sum(axis=1))
+        return counts
 
     @cached_property
     def _group_sizes(self) -> Floats:
@@ -230,7 +237,10 @@ def discrete_objective(graph: ModelGraph, sample: Sample, name: BackendName) -> 
 
 
 def _fisher(curves: Curves, point: Floats, u: Floats, counts: Floats) -> Sparse:
-    """As if from one more person, and finite at a probability of 0, so that a step can leave it."""
+    """The complete-data Fisher information of the curves, given their expected counts.
+
+    It counts one more person, and is finite at a probability of 0, so that a step can leave it.
+    """
     p, jacobian = np.exp(curves.log_p(point, u)), curves.jacobian(point, u)
     size = (counts / np.maximum(p, 1e-300)).max(axis=1, keepdims=True)
     linear = curves.cells.identity[:, None, None]

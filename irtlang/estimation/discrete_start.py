@@ -24,6 +24,7 @@ _MARGIN = 0.01  # between a start and any bound
 
 
 def usual_count(objective: DiscreteObjective) -> int:
+    """The number of starts, where the spec states none."""
     space, n_free = objective.space, len(objective.graph.constraints.free)
     if not space.discrete.n_skills:
         return _CLASS_STARTS if space.shape[2] > 1 else 1
@@ -32,7 +33,7 @@ def usual_count(objective: DiscreteObjective) -> int:
 
 
 def on_probabilities(graph: ModelGraph) -> ModelGraph | None:
-    """An LCDM with the identity link: the same model, unless the spec says more about its effects.
+    """The same LCDM with the identity link, or None if the spec says more about its effects.
 
     A probability leaves 0 or 1 in a step, while a logit that has run off hardly comes back.
     """
@@ -60,8 +61,9 @@ def on_logits(objective: DiscreteObjective, values: Floats) -> Floats:
 
 
 def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floats]:
-    """The first orders the states from low to high and takes the stated values; others are random.
+    """Starting coordinates for `count` searches.
 
+    The first orders the states from low to high and takes the stated values; others are random.
     A start is the same however many follow it.
     """
     graph, space = objective.graph, objective.space
@@ -73,7 +75,7 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
     moves = constraints.matrix[:, np.flatnonzero(solved)]
     parts = space.responses.cells, space.priors.cells
     design = sparse.vstack([c.design[:: c.constant.shape[2]] for c in parts], format="csr") @ moves
-    now = np.concatenate([cells.coefficients(usual)[:, :, 0].ravel() for cells in parts])
+    current = np.concatenate([cells.coefficients(usual)[:, :, 0].ravel() for cells in parts])
     height = np.arange(parts[0].width) / np.maximum(parts[0].n_categories[:, None] - 1, 1)
     rising = 3 * (_levels(objective)[:, None] - 0.5) * np.minimum(height, 1)
     margin, priors = min(_MARGIN, 0.2 / space.shape[2]), _even_priors(objective)
@@ -86,7 +88,7 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
         else:
             tilt = rng.uniform(0, 0.7) * (k % 2) * rising + 0.6 * noise
         target = np.append(_predictors(objective, tilt), priors)
-        values = usual + moves @ least_squares(design, target - now)
+        values = usual + moves @ least_squares(design, target - current)
         if k == 0 and graph.warm is not None:
             values = np.where(np.isnan(graph.warm), values, graph.warm)
         if k == 0:
@@ -95,7 +97,7 @@ def starts(objective: DiscreteObjective, count: int, seed: int) -> Iterator[Floa
 
 
 def _with_category_slopes(graph: ModelGraph, values: Floats) -> Floats:
-    """The slopes of a nominal item in a mixture start in the order of its categories."""
+    """Starts the slopes of a mixture's nominal items in the order of their categories."""
     entries, values = graph.cells.design.tocoo(), values.copy()
     cell, predictor, term = np.unravel_index(entries.row, graph.cells.constant.shape)
     nominal = np.isin(cell, cell[graph.roles[entries.col] == "intercept"]) & (term > 0)
@@ -106,7 +108,7 @@ def _with_category_slopes(graph: ModelGraph, values: Floats) -> Floats:
 
 
 def _levels(objective: DiscreteObjective) -> Floats:
-    """(curves,): from 0 for a cell's lowest version to 1 for its highest."""
+    """(curves,): the rank of each, from 0 for a cell's lowest version to 1 for its highest."""
     space = objective.space
     level = np.zeros(len(space.responses))
     for block in space.discrete.blocks:
@@ -133,6 +135,7 @@ def _predictors(objective: DiscreteObjective, tilt: Floats) -> Floats:
 
 
 def _even_priors(objective: DiscreteObjective) -> Floats:
+    """The predictors of the priors' factors that give equal shares, and even odds of mastery."""
     space = objective.space
     even = np.where(space.priors.cells.identity, 0.5, 0.0)
     for block in space.discrete.blocks:
@@ -143,7 +146,7 @@ def _even_priors(objective: DiscreteObjective) -> Floats:
 
 
 def least_squares(design: Sparse, target: Floats) -> Floats:
-    """Leaves at 0 whatever the design does not determine."""
+    """Solves a least squares problem, and leaves at 0 whatever the design does not determine."""
     gram = (design.T @ design).toarray()
     factored = factor_damped(gram + 1e-9 * np.eye(len(gram)))
     first = factored.solve(design.T @ target)

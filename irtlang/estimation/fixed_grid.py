@@ -38,7 +38,9 @@ _LONGEST_STEP = 0.25
 
 @dataclass(frozen=True, slots=True)
 class FixedGrid:
-    """`gauss`: Gauss-Hermite nodes that follow the population. `quadrature`: from `low` to `high`.
+    """One of ConQuest's grids.
+
+    `gauss`: Gauss-Hermite nodes that follow the population. `quadrature`: from `low` to `high`.
 
     The model has one population and no testlets; under `gauss`, no covariates either.
     """
@@ -60,6 +62,7 @@ class GridEffect:
 def grid_effect(
     graph: ModelGraph, sample: Sample, maximum: Maximum, grid: FixedGrid, backend: BackendName
 ) -> GridEffect:
+    """How far this grid would move the deviance and the estimates, from a single pass."""
     _, state, metric = _begin(graph, sample, maximum, grid, backend)
     step = -metric.solve(state.gradient)
     return GridEffect(state.deviance - maximum.deviance, state.position.d_values @ step)
@@ -75,18 +78,18 @@ def on_grid(
     """
     objective, state, metric = _begin(graph, sample, maximum, grid, backend)
     best = nearest = state
-    places, steps, distances = list[Floats](), list[Floats](), list[float]()
+    iterates, steps, distances = list[Floats](), list[Floats](), list[float]()
     for _ in range(_MOST_PASSES):
         if not np.isfinite(state.value + state.gradient.sum()):
             break
         step = -metric.solve(state.gradient)
         distances.append(-float(step @ state.gradient))
-        best = min(best, state, key=lambda found: found.value)
+        best = state if state.value < best.value else best
         nearest = state if distances[-1] == min(distances) else nearest
         if distances[-1] < _SETTLED or min(distances) < min(distances[-_PATIENCE:]):
             break
-        places, steps = [*places[-_MEMORY:], state.x], [*steps[-_MEMORY:], step]
-        move = _anderson(np.array(places), np.array(steps))
+        iterates, steps = [*iterates[-_MEMORY:], state.x], [*steps[-_MEMORY:], step]
+        move = _anderson(np.array(iterates), np.array(steps))
         move *= _LONGEST_STEP / max(np.abs(move).max(), _LONGEST_STEP)
         with np.errstate(all="ignore"):
             state = objective.at(state.x + move, state.rule)
@@ -104,16 +107,17 @@ def on_grid(
     return moved, settled
 
 
-def _anderson(places: Floats, steps: Floats) -> Floats:
-    """The move that the earlier (iterations, coordinates) steps extrapolate to."""
+def _anderson(iterates: Floats, steps: Floats) -> Floats:
+    """Anderson's acceleration: the move that earlier (iterations, coordinates) steps lead to."""
     changes = np.diff(steps, axis=0)
     shares = np.linalg.lstsq(changes.T, steps[-1], rcond=1e-10)[0]
-    return np.asarray(steps[-1] - shares @ (np.diff(places, axis=0) + changes))
+    return np.asarray(steps[-1] - shares @ (np.diff(iterates, axis=0) + changes))
 
 
 def _begin(
     graph: ModelGraph, sample: Sample, maximum: Maximum, grid: FixedGrid, backend: BackendName
 ) -> tuple[Objective, State, Factored]:
+    """The objective on the grid, with its state and its metric at the accurate maximum."""
     objective = Objective(graph, sample, _OnGrid(graph, sample, grid, backend), Coordinates(graph))
     with np.errstate(all="ignore"):
         state = objective.at(objective.coordinates.of(maximum.values), maximum.rule)
@@ -137,17 +141,18 @@ class _OnGrid(Backend):
         fixed, log_totals = self._rule(means, factor, inverse)
 
         # With mean 0 and factor 1 the backend's u is θ itself.
-        plain = np.append(point, 0.0)
-        plain[latent.mean_index], plain[latent.factor_index] = 0.0, np.eye(len(factor))
-        found = self._items.evaluate(plain[:-1], fixed)
+        at_identity = np.append(point, 0.0)
+        at_identity[latent.mean_index] = 0.0
+        at_identity[latent.factor_index] = np.eye(len(factor))
+        on_theta = self._items.evaluate(at_identity[:-1], fixed)
 
-        u, spread = (found.posterior.mean - means) @ inverse.T, found.posterior.covariance
-        standard = replace(found.posterior, mean=u, covariance=inverse @ spread @ inverse.T)
-        gradient = np.append(found.gradient, 0.0)
+        u, covariance = (on_theta.posterior.mean - means) @ inverse.T, on_theta.posterior.covariance
+        standard = replace(on_theta.posterior, mean=u, covariance=inverse @ covariance @ inverse.T)
+        gradient = np.append(on_theta.gradient, 0.0)
         gradient[latent.mean_index] = gradient[latent.factor_index] = 0.0
         gradient[:-1] += population_gradient(latent, sample, point, standard)
-        log_likelihood = found.log_likelihood - float(sample.weights @ log_totals)
-        return Evaluation(log_likelihood, gradient[:-1], found.find_posterior)
+        log_likelihood = on_theta.log_likelihood - float(sample.weights @ log_totals)
+        return Evaluation(log_likelihood, gradient[:-1], on_theta.find_posterior)
 
     def information(self, *_: object, **__: object) -> backends.Information:
         raise NotImplementedError("standard errors come from the accurate rule")

@@ -45,20 +45,22 @@ def _turning(graph: ModelGraph, blocks: Sequence[Block], values: Floats) -> tupl
     for block in blocks:
         turned, order = _upright(block, right)
         wanted_right[block.versions] = right[block.versions[:, order]]
-        if isinstance(own := block.structure, Shares):
-            wanted[own.index], of_structure[own.index] = values[own.index[:, order]], True
+        if isinstance(prior := block.structure, Shares):
+            wanted[prior.index] = values[prior.index[:, order]]
+            of_structure[prior.index] = True
             continue
-        assert isinstance(own, Skills)
-        for (source, target), effect in zip(
-            own.pairs, () if own.effects is None else own.effects.T
-        ):
-            wanted[own.level[:, target]] -= turned[source] * values[effect]
+        assert isinstance(prior, Skills)
+        effects = () if prior.effects is None else prior.effects.T
+        for (source, target), effect in zip(prior.pairs, effects):
+            wanted[prior.level[:, target]] -= turned[source] * values[effect]
             wanted[effect] *= -1 if turned[source] != turned[target] else 1
             of_structure[effect] = True
-        level = own.level[:, turned]
-        wanted[level], of_structure[own.level] = (own.slope is None) - wanted[level], True
-        if own.slope is not None:
-            wanted[own.slope[:, turned]], slopes[own.slope] = -values[own.slope[:, turned]], True
+        level = prior.level[:, turned]
+        wanted[level] = (prior.slope is None) - wanted[level]
+        of_structure[prior.level] = True
+        if prior.slope is not None:
+            wanted[prior.slope[:, turned]] = -values[prior.slope[:, turned]]
+            slopes[prior.slope] = True
     if wanted[slopes].sum() < 0:
         wanted[slopes] *= -1
     others = np.flatnonzero(of_structure | slopes)
@@ -73,7 +75,7 @@ def _upright(block: Block, right: Floats) -> tuple[Flags, Ints]:
     """
     profiles = np.asarray(block.profiles)
     state = np.arange(len(profiles)) if block.state is None else block.state
-    state_of = {profile.tobytes(): own for profile, own in zip(profiles, state)}
+    state_of = dict(zip((profile.tobytes() for profile in profiles), state))
     easiness = right[block.versions].sum(axis=0)[state]
     turned, order = easiness @ (2 * profiles - 1) < 0, np.arange(block.n_states)
     for k in np.flatnonzero(turned):
@@ -101,9 +103,10 @@ def _reordering(graph: ModelGraph, values: Floats, order: Ints) -> tuple[Sparse,
 def _described(
     graph: ModelGraph, order: Ints, loadings: Floats, sign: Floats
 ) -> tuple[Floats, Sparse]:
-    """constant + matrix @ values, with the classes in this order and loadings times their `sign`.
+    """A linear description of the classes in this order, with loadings times their `sign`.
 
-    Predictors are taken at the class's mean θ, so it does not matter which class sets the origin.
+    It is constant + matrix @ values. Predictors are taken at the class's mean θ, so it does not
+    matter which class sets the origin.
     """
     assert graph.discrete is not None
     cells, latent, block = graph.cells, graph.latent, graph.discrete.blocks[0]

@@ -31,6 +31,8 @@ _PENALTIES: dict[Distribution, Callable[[Any, Tensor, Floats, Floats], Tensor]] 
 
 @dataclass(frozen=True, slots=True)
 class Penalty:
+    """Minus the log density of the priors, with its derivatives over the values."""
+
     value: float  # NaN outside a prior's support
     gradient: Floats
     curvature: Floats  # the Hessian's diagonal
@@ -38,6 +40,7 @@ class Penalty:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def penalty(priors: Sequence[Prior], values: Floats) -> Penalty:
+    """The `Penalty` of the priors at these values."""
     total, gradient, curvature = 0.0, np.zeros(len(values)), np.zeros(len(values))
     for distribution, index, a, b in _by_distribution(priors):
         x, function = values[index], partial(_PENALTIES[distribution], np)
@@ -86,7 +89,7 @@ def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:
     intercepts = graph.cells.design[:: 1 + latent.n_dimensions]
     for d in latent.primary:
         slopes, variances = slopes_on(graph, d), latent.factor_index[:, d, d]
-        means, own = latent.mean_index[:, 0, d], loadings[:, :, d].ravel()
+        means, loading = latent.mean_index[:, 0, d], loadings[:, :, d].ravel()
         if (n := sample.group_sizes @ is_fixed[variances]) and not stated[:, :, 1 + d].any():
             sd = np.sqrt(max(1 + pull[slopes] @ values[slopes] / n, 1e-4))
             if abs(np.log(sd)) > max(_NEGLIGIBLE, 2 / np.sqrt(2 * n)):
@@ -99,13 +102,13 @@ def check_pull(graph: ModelGraph, sample: Sample, values: Floats) -> None:
                     f"the priors set the unit with `free {name};`, or use the Rasch model",
                 )
         if (n := sample.group_sizes @ is_fixed[means]) and not (is_fixed & is_item).any():
-            shift = is_item * (own @ intercepts) / (intercepts.power(2).sum(axis=0) + 1e-300)
-            away = abs(pull @ shift) * np.sqrt(values[variances[is_fixed[means]]].mean()) / n
-            if away > max(2 * _NEGLIGIBLE, 2 / np.sqrt(n)):
+            shift = is_item * (loading @ intercepts) / (intercepts.power(2).sum(axis=0) + 1e-300)
+            distance = abs(pull @ shift) * np.sqrt(values[variances[is_fixed[means]]].mean()) / n
+            if distance > max(2 * _NEGLIGIBLE, 2 / np.sqrt(n)):
                 name = graph.parameters[means[is_fixed[means]][0]].key
                 raise refusal(
                     "overwhelming-prior",
                     f"the priors on the items outweigh the persons: abilities would lie "
-                    f"{away:.2f} SD from where `{name}` is fixed",
+                    f"{distance:.2f} SD from where `{name}` is fixed",
                     hint=f"let the priors set the origin with `free {name};`",
                 )

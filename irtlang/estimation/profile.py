@@ -57,6 +57,8 @@ def best_along_profile(search: Search, start: Floats, first: Checked) -> tuple[C
 
 
 def _about_rivals(graph: ModelGraph, best: State, tried: Sequence[State]) -> str | None:
+    """A caution, if SDs of ability that differ more than twofold fit about equally well."""
+
     def spread(state: State) -> float:
         point = state.position.point
         in_logits = rises(graph, point)[:, 0] @ graph.latent.factors(point)
@@ -97,7 +99,10 @@ def _is_on_ridge(objective: Objective, descent: Descent) -> bool:
 
 
 def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:
-    """The best locations for each spread in turn. Free slopes carry it, and else variances."""
+    """Fits the model with the spread of ability held at each of `_SDS` in turn.
+
+    Free slopes carry the spread, and otherwise variances do.
+    """
     objective, graph = search.objective, search.objective.graph
     coordinates, free = objective.coordinates, graph.constraints.free
     power = np.select([graph.roles == "slope", graph.roles == "variance"], [1, 2])
@@ -114,7 +119,7 @@ def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:
         priors = *(p for p in graph.priors if not power[p.parameter]), *holds
         holding = replace(objective, graph=replace(graph, priors=priors))
         with suppress(Refusal):
-            own = replace(search, objective=holding, pilot=None, label="along the profile, ")
-            descent = own.explore(coordinates.of(values), 10 * _ROUGH)[1]
+            held = replace(search, objective=holding, pilot=None, label="along the profile, ")
+            descent = held.explore(coordinates.of(values), 10 * _ROUGH)[1]
             values = descent.state.position.values.copy()
             yield descent

@@ -18,6 +18,7 @@ _PERSONS_INSPECTED = 20_000
 
 
 def starting_values(graph: ModelGraph, sample: Sample, correlation: float = _CORRELATION) -> Floats:
+    """Values that keep the constraints and roughly give each cell's observed shares."""
     constraints, latent = graph.constraints, graph.latent
     values = np.array([parameter.usual_value for parameter in graph.parameters])
     for d in range(latent.n_dimensions):
@@ -54,15 +55,15 @@ def starting_values(graph: ModelGraph, sample: Sample, correlation: float = _COR
 
 
 def _with_room_for_covariances(graph: ModelGraph, values: Floats) -> Floats:
-    """Free variances, raised until the covariances that are fixed leave a valid matrix."""
+    """Raises the free variances until the covariances that are fixed leave a valid matrix."""
     constraints, values = graph.constraints, values.copy()
     fixed = np.append(np.abs(constraints.offset) * (graph.roles == "covariance"), 0.0)
     fixed[list(constraints.correlations)] = 0.0
     for lower in graph.latent.factor_index if fixed.any() else ():
-        own, off = np.diag(lower), fixed[np.maximum(lower, lower.T)]
-        held = np.where(np.diff(constraints.matrix.indptr)[own] > 0, 0.0, values[own])
+        variances, off = np.diag(lower), fixed[np.maximum(lower, lower.T)]
+        held = np.where(np.diff(constraints.matrix.indptr)[variances] > 0, 0.0, values[variances])
         against = np.where(held > 0, off**2 / np.maximum(held, 1e-300), off)
-        values[own] = np.maximum(values[own], 2 * against.sum(axis=1))
+        values[variances] = np.maximum(values[variances], 2 * against.sum(axis=1))
     return np.asarray(constraints.offset + constraints.matrix @ values[constraints.free])
 
 
@@ -114,7 +115,7 @@ def _least_squares(graph: ModelGraph, sample: Sample, values: Floats, moves: Spa
 
 
 def _with_category_slopes(graph: ModelGraph, sample: Sample, values: Floats) -> Floats:
-    """Nominal categories have no order, so reciprocal averaging finds them one."""
+    """Starts the slopes of nominal categories, which have no order, by reciprocal averaging."""
     cells = graph.cells
     chosen = indicators(sample.responses[:: 1 + len(sample) // _PERSONS_INSPECTED], sample.width)
     place = np.tile(np.arange(cells.width, dtype=float), len(cells))
@@ -131,13 +132,14 @@ def _with_category_slopes(graph: ModelGraph, sample: Sample, values: Floats) -> 
     nominal = np.isin(cell, cell[graph.roles[entries.col] == "intercept"])
     ordered = contrasts[np.setdiff1d(cell, cell[nominal])]
     sign = np.sign(ordered[:, 0].sum() if len(ordered) else contrasts.sum()) or 1.0
-    own = nominal & (term > 0)
+    is_slope = nominal & (term > 0)
     values = values.copy()
-    values[entries.col[own]] = sign * contrasts[cell[own], predictor[own]]
+    values[entries.col[is_slope]] = sign * contrasts[cell[is_slope], predictor[is_slope]]
     return values
 
 
 def slopes_on(graph: ModelGraph, dimension: int) -> list[int]:
+    """The parameters in the loadings on a dimension."""
     loadings = graph.cells.design[1 + dimension :: 1 + graph.latent.n_dimensions]
     return np.unique(loadings.indices).tolist()  # type: ignore[no-any-return]
 

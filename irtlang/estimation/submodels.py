@@ -36,7 +36,10 @@ def maximise_parts(
     progress: Progress = lambda _: None,
     confirm: bool = True,
 ) -> Maximum:
-    """As `maximise`. A small model without covariates is quicker in one piece, and stays so."""
+    """Maximises each part's likelihood as `maximise` does, and joins the results.
+
+    A small model without covariates is quicker in one piece, and stays so.
+    """
     pays = sample.covariates.shape[1] or len(graph.constraints.free) >= _LARGE_SYSTEM
     parts = find_parts(graph, sample) if pays and not graph.discrete else [whole(graph)]
 
@@ -78,32 +81,35 @@ def _joined(
     parameters: Sequence[Ints],
     persons: Sequence[Ints],
 ) -> Maximum:
-    """Parts have only fixed parameters in common, so it does not matter whose value is kept."""
+    """The maximum of the whole model, from those of its parts.
+
+    Parts have only fixed parameters in common, so it does not matter whose value is kept.
+    """
     values, point = graph.constraints.offset.copy(), graph.constraints.offset.copy()
     boundary = np.zeros(len(values), bool)
-    for found, own in zip(maxima, parameters):
-        values[own], point[own], boundary[own] = found.values, found.point, found.boundary
+    for part, index in zip(maxima, parameters):
+        values[index], point[index], boundary[index] = part.values, part.point, part.boundary
     back = np.argsort(np.concatenate(persons))
     posterior = Posterior(
-        np.concatenate([found.posterior.mean for found in maxima])[back],
-        np.concatenate([found.posterior.covariance for found in maxima])[back],
-        np.concatenate([found.posterior.specific_variance for found in maxima])[back],
+        np.concatenate([part.posterior.mean for part in maxima])[back],
+        np.concatenate([part.posterior.covariance for part in maxima])[back],
+        np.concatenate([part.posterior.specific_variance for part in maxima])[back],
     )
-    finest = max(len(found.rule.outer) * found.rule.adaptive for found in maxima)
+    finest = max(len(part.rule.outer) * part.rule.adaptive for part in maxima)
     errors = [x.integration_error for x in maxima if x.integration_error is not None]
-    blocks = [found.covariance for found in maxima if found.covariance is not None]
-    jacobians = sparse.block_diag([found.jacobian for found in maxima], format="csr")
+    blocks = [part.covariance for part in maxima if part.covariance is not None]
+    jacobians = sparse.block_diag([part.jacobian for part in maxima], format="csr")
     return replace(
-        max(maxima, key=lambda found: found.lattice_nodes),
+        max(maxima, key=lambda part: part.lattice_nodes),
         values=values,
         point=point,
-        deviance=sum(found.deviance for found in maxima),
-        prior_penalty=sum(found.prior_penalty for found in maxima),
+        deviance=sum(part.deviance for part in maxima),
+        prior_penalty=sum(part.prior_penalty for part in maxima),
         posterior=posterior,
         rule=adaptive_rule(graph, sample, point, posterior, finest),
         integration_error=sum(errors) if len(errors) == len(maxima) else None,
-        iterations=max(found.iterations for found in maxima),
-        failure=next((found.failure for found in maxima if found.failure), None),
+        iterations=max(part.iterations for part in maxima),
+        failure=next((part.failure for part in maxima if part.failure), None),
         boundary=boundary,
         jacobian=(membership(np.concatenate(parameters), len(values)).T @ jacobians).tocsr(),
         covariance=_covariance(blocks, parameters) if len(blocks) == len(maxima) else None,
@@ -111,14 +117,14 @@ def _joined(
 
 
 def _covariance(blocks: Sequence[Covariance], parameters: Sequence[Ints]) -> Covariance:
-    """Independent persons make the parts independent, as they share none."""
+    """The covariance of all estimates. Parts share no person, so only a design relates them."""
     if designed := [block for block in blocks if isinstance(block, Sandwich)]:
         return joined(designed, parameters, _in_blocks([block.model for block in designed]))
     return _in_blocks([np.asarray(block) for block in blocks])
 
 
 def _in_blocks(blocks: Sequence[Floats]) -> Sparse:
-    """SciPy's `block_diag` would hold several times the result on its way."""
+    """A block-diagonal matrix. SciPy's `block_diag` would hold several times its size."""
     sizes = [len(block) for block in blocks]
     starts = np.append(0, np.cumsum(np.repeat(sizes, sizes)))
     starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)

@@ -13,15 +13,15 @@ _ORDINARY = 2.5  # a size within this ratio of 1 counts as 1
 def units(graph: ModelGraph) -> Floats:
     """(dimensions,): a usual SD of θ, from its fixed loadings or else its fixed variance."""
     fixed = rises(graph, np.where(graph.varies, 0.0, graph.constraints.offset))
-    found = np.ones(graph.latent.n_dimensions)
-    for d in range(len(found)):
+    sds = np.ones(graph.latent.n_dimensions)
+    for d in range(len(sds)):
         variances = graph.latent.factor_index[:, d, d]
         stated = graph.constraints.offset[variances[~graph.varies[variances]]]
         if (stated > 0).any() and not fixed[:, :, d].any():
-            found[d] = typical(np.sqrt(stated[stated > 0]))
+            sds[d] = typical(np.sqrt(stated[stated > 0]))
         else:
-            found[d] = 1 / typical(fixed[:, :, d])
-    return found
+            sds[d] = 1 / typical(fixed[:, :, d])
+    return sds
 
 
 def rises(graph: ModelGraph, values: Floats) -> Floats:
@@ -39,12 +39,12 @@ def typical(sizes: Floats) -> float:
 
 
 def rounded(sizes: Floats) -> Floats:
-    """With 1 in the place of ordinary sizes, and of 0."""
+    """Puts 1 in the place of ordinary sizes, and of 0."""
     return np.where((sizes > _ORDINARY) | ((sizes > 0) & (sizes < 1 / _ORDINARY)), sizes, 1.0)
 
 
 def parameter_units(graph: ModelGraph) -> Floats:
     """(parameters,): the usual size of each variance and covariance, and 1 for all others."""
-    unit, found = units(graph), np.ones(len(graph.parameters) + 1)
-    found[graph.latent.factor_index] = np.outer(unit, unit)
-    return found[:-1]
+    unit, sizes = units(graph), np.ones(len(graph.parameters) + 1)
+    sizes[graph.latent.factor_index] = np.outer(unit, unit)
+    return sizes[:-1]

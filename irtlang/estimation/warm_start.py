@@ -61,7 +61,7 @@ def warmed(graph: ModelGraph, earlier: Mapping[str, float]) -> ModelGraph:
 
 
 def as_starts(graph: ModelGraph, origin: Origin, warm: Floats) -> ModelGraph:
-    """The graph with these values behind the user's own, in the terms of the centred search."""
+    """Takes the `warm` values as starts where the spec states none, centred as the search is."""
     values = origin.centred(np.nan_to_num(warm))
     # A bound is a stationary point, from which no gradient leads away.
     stuck = (graph.roles == "variance") & (values < _NEAR_BOUND * parameter_units(graph))

@@ -21,12 +21,14 @@ MOVED = 0.3  # of a person's largest change of weight; less is an adjustment for
 
 
 class SampleDesign(ABC):
+    """How persons were sampled, as far as the variance of a total depends on it."""
+
     words: str  # what it is, as in "50 clusters (school)"
 
     @property
     @abstractmethod
     def clusters(self) -> Ints:
-        """(persons,): equal for those who were sampled together."""
+        """(persons,): each one's cluster, which is equal for those who were sampled together."""
 
     @property
     @abstractmethod
@@ -39,7 +41,7 @@ class SampleDesign(ABC):
 
     @abstractmethod
     def take(self, persons: Ints) -> SampleDesign:
-        """For a domain: the other persons stay in the design, with values of 0."""
+        """The design of a domain: the other persons stay in it, with values of 0."""
 
     @abstractmethod
     def sums(self, persons: Ints, terms: Floats | Sparse) -> tuple[Ints, Floats]:
@@ -47,7 +49,7 @@ class SampleDesign(ABC):
 
     @abstractmethod
     def finished(self, totals: Floats) -> Floats:
-        """(totals, k) as contrasts of the same shape."""
+        """Turns (totals, k) into contrasts of the same shape."""
 
     def within(self, most: int) -> SampleDesign:
         """The same design, or one with fewer totals whose variances have the same expectation."""
@@ -61,7 +63,7 @@ class SampleDesign(ABC):
         return self.finished(totals)
 
     def variances(self, terms: Floats | Sparse, persons: Ints | None = None) -> Floats:
-        """(k,): of the column sums of the weighted `terms`."""
+        """(k,): the sampling variances of the column sums of the weighted `terms`."""
         terms = terms.tocsc() if sparse.issparse(terms) else terms  # type: ignore[union-attr]
         some = batches(terms.shape[1], 10 * VALUES_AT_A_TIME // self.n_totals)
         return np.hstack([(self.contrasts(terms[:, k], persons) ** 2).sum(axis=0) for k in some])
@@ -139,7 +141,10 @@ class Clustered(SampleDesign):
 
 @dataclass(frozen=True, eq=False)
 class Replicated(SampleDesign):
-    """A variance is the sum of each factor times its replicate's squared change of the total."""
+    """A design given by replicate weights.
+
+    A variance is the sum of each factor times its replicate's squared change of the total.
+    """
 
     words: str
     changes: Floats  # (persons, replicates): each replicate weight over the full weight, less 1
@@ -150,7 +155,7 @@ class Replicated(SampleDesign):
 
     @cached_property
     def clusters(self) -> Ints:
-        """Those whom the replicates move together, as a school's students."""
+        """Numbers the sets of persons whom the replicates move together, as a school's students."""
         count = self.changes.shape[1]
         mixer = np.random.default_rng(0).integers(1 << 40, size=count).astype(float)
         keys = np.empty(len(self.sample))
@@ -187,7 +192,7 @@ class Replicated(SampleDesign):
         terms = terms.tocsr() if sparse.issparse(terms) else terms  # type: ignore[union-attr]
         samples = np.unique(sample)
         members = (np.flatnonzero(sample == s) for s in samples)
-        sums = [(terms[own].T @ self.changes[persons[own]]).T for own in members]
+        sums = [(terms[within].T @ self.changes[persons[within]]).T for within in members]
         rows = (samples[:, None] * count + np.arange(count)).ravel()
         return rows, np.vstack([np.zeros((0, terms.shape[1])), *sums])
 

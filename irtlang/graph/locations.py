@@ -18,7 +18,10 @@ from irtlang.graph.sample import Sample
 
 @dataclass(frozen=True, slots=True)
 class Locations:
-    """Row r is predictor `predictor[r]` of the tally's pair `pair[r]`, at the group's mean θ."""
+    """The predictors at each group's mean θ, as a linear function of the parameters.
+
+    Row r is predictor `predictor[r]` of the tally's pair `pair[r]`, for its group.
+    """
 
     pair: Ints
     predictor: Ints
@@ -37,7 +40,10 @@ def mean_design(latent: Latent, sample: Sample, n_parameters: int) -> Sparse:
 
 
 def locations(cells: Cells, latent: Latent, sample: Sample, slopes: Floats) -> Locations:
-    """`slopes` is a point that gives the loadings; its other entries do not matter."""
+    """The design of the predictors of each cell, in each group that took it.
+
+    `slopes` is a point that gives the loadings; its other entries do not matter.
+    """
     tally, (_, n_predictors, n_terms) = sample.tally, cells.constant.shape
     pair, predictor = np.nonzero(np.arange(1, cells.width) < cells.n_categories[tally.cell, None])
     cell, n_dimensions = tally.cell[pair], latent.n_dimensions

@@ -25,7 +25,10 @@ from irtlang.graph.parameters import Constraints, Parameter, Prior
 
 @dataclass(frozen=True)
 class Cells:
-    """Predictor w of cell c is coefficients[c, w] @ (1, θ)."""
+    """The response model of each cell, as predictors that are linear in the point and in θ.
+
+    Predictor w of cell c is coefficients[c, w] @ (1, θ).
+    """
 
     link: Ints  # (cells,): positions in `LINKS`
     n_categories: Ints  # (cells,)
@@ -46,7 +49,7 @@ class Cells:
 
     @cached_property
     def multinomial(self) -> Flags:
-        """(cells,): this trait of each cell's link. So are the next two."""
+        """(cells,): whether each cell's link has this trait. So too for the next two."""
         return np.array([link.multinomial for link in LINKS])[self.link]
 
     @cached_property
@@ -64,6 +67,7 @@ class Cells:
         return np.asarray(used[:, :, 1:].any(axis=1))
 
     def coefficients(self, point: Floats) -> Floats:
+        """(cells, predictors, 1 + dimensions): the intercepts and loadings at a point."""
         return np.asarray(self.constant + (self.design @ point).reshape(self.constant.shape))
 
     def take(self, cells: Ints) -> Cells:
@@ -80,7 +84,7 @@ class Cells:
         return predictors
 
     def table(self, predictors: Tensor, cells: Ints | slice = slice(None)) -> Tensor:
-        """(predictors, cells, ...) to log-probabilities (categories, cells, ...), in NumPy."""
+        """Log-probabilities (categories, cells, ...) of (predictors, cells, ...), in NumPy."""
         shape = (-1,) + (1,) * (predictors.ndim - 2)
         link, n_categories = (x[cells].reshape(shape) for x in (self.link, self.n_categories))
         return np.array(log_probabilities(np, predictors, link, n_categories, self.links))
@@ -88,6 +92,8 @@ class Cells:
 
 @dataclass(frozen=True)
 class ModelGraph:
+    """A whole model: its parameters, items, latent variables, constraints and priors."""
+
     parameters: tuple[Parameter, ...]
     cells: Cells
     latent: Latent

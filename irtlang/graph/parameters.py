@@ -47,7 +47,7 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """`item` is the one item that it belongs to, if any."""
+    """A named parameter. `item` is the one item that it belongs to, if any."""
 
     key: Key
     role: Role
@@ -70,7 +70,9 @@ class Prior:
 
 @dataclass(frozen=True, slots=True)
 class Constraints:
-    """All values = `offset` + `matrix` @ the values of the parameters in `free`.
+    """The linear map from the free parameters to all of them.
+
+    All values = `offset` + `matrix` @ the values of the parameters in `free`.
 
     For a covariance in `correlations`, the relation holds for its correlation.
     """

@@ -25,6 +25,8 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Submodel:
+    """A part as a model and a sample of its own."""
+
     graph: ModelGraph
     sample: Sample
     parameters: Ints  # their numbers in the whole model
@@ -32,10 +34,12 @@ class Submodel:
 
 
 def whole(graph: ModelGraph) -> Part:
+    """The one part that holds everything."""
     return Part(np.arange(graph.latent.n_groups), np.arange(len(graph.constraints.free)))
 
 
 def find_parts(graph: ModelGraph, sample: Sample) -> list[Part]:
+    """Splits the groups into the most parts that share no free parameter."""
     latent, tally, n_groups = graph.latent, sample.tally, sample.n_groups
     free, moves = graph.constraints.free, graph.constraints.matrix.tocoo()
     if n_groups == 1:
@@ -65,7 +69,7 @@ def find_parts(graph: ModelGraph, sample: Sample) -> list[Part]:
 
 
 def submodel(graph: ModelGraph, sample: Sample, part: Part) -> Submodel:
-    """Without the cells, covariates and parameters that the part's groups do not use."""
+    """The model of one part, without the cells, covariates and parameters that it does not use."""
     if graph.discrete or len(part.groups) == sample.n_groups:
         return Submodel(graph, sample, np.arange(len(graph.parameters)), np.arange(len(sample)))
     cells, latent, constraints = graph.cells, graph.latent, graph.constraints
@@ -79,7 +83,7 @@ def submodel(graph: ModelGraph, sample: Sample, part: Part) -> Submodel:
     number = np.full(len(graph.parameters) + 1, -1)
     number[kept] = np.arange(len(kept))
 
-    own = ModelGraph(
+    reduced = ModelGraph(
         tuple(graph.parameters[i] for i in kept),
         Cells(cells.link[taken], cells.n_categories[taken], cells.constant[taken], design[:, kept]),
         Latent(number[means[:, terms]], number[factors], latent.specific),
@@ -106,4 +110,4 @@ def submodel(graph: ModelGraph, sample: Sample, part: Part) -> Submodel:
         len(part.groups),
         sample.covariates[persons][:, terms[1:] - 1],
     )
-    return Submodel(own, members, kept, persons)
+    return Submodel(reduced, members, kept, persons)

@@ -20,6 +20,8 @@ _UNMOVED = 0.05  # a sum of squared changes, as of a school that was certain to 
 
 @dataclass(frozen=True)
 class Method:
+    """A way to make replicate weights, with Fay's factor if it has one."""
+
     name: str
     fay: float = 0.0
 
@@ -82,6 +84,7 @@ def _moved(changes: Floats) -> Floats:
 
 
 def _spread(change: Floats) -> float:
+    """The median over persons of the sum of their squared changes."""
     return float(np.median((change**2).sum(axis=1))) if len(change) else 0.0
 
 
@@ -96,7 +99,10 @@ def _deleting(change: Floats) -> str:
 
 
 def _within_strata(changes: Floats) -> Floats:
-    """(n − 1) / n for each replicate, from those it moves most: their spread is n / (n − 1)."""
+    """The factor (n − 1) / n of each replicate of a stratified jackknife.
+
+    It comes from the persons whom the replicate moves most: their spread is n / (n − 1).
+    """
     spreads = np.einsum("pr,pr->p", changes, changes)
     sizes = []
     for column in changes.T:
@@ -107,7 +113,10 @@ def _within_strata(changes: Floats) -> Floats:
 
 
 def _halving(change: Floats) -> str:
-    """Balanced halves are orthogonal from stratum to stratum, and random ones only roughly so."""
+    """Whether half samples are `brr` or a `bootstrap`.
+
+    Balanced halves are orthogonal from stratum to stratum, and random ones only roughly so.
+    """
     signs, count = np.unique(np.sign(change), axis=0), change.shape[1]
     products = np.abs(signs @ signs.T)
     others = products[products < count]

@@ -25,7 +25,10 @@ _TO_POWERS = np.linalg.inv(np.vander(np.arange(_ORDER) - (_ORDER - 1) / 2))
 
 @dataclass(frozen=True, slots=True)
 class Axis:
-    """θ = centre + core × sinh(t), at equal steps of t: even in the middle, and far-reaching."""
+    """Unevenly spaced nodes of θ: even in the middle, and far-reaching.
+
+    θ = centre + core × sinh(t), at equal steps of t.
+    """
 
     centre: float
     core: float
@@ -55,15 +58,18 @@ class Curves:
 
 
 def curves(cells: Cells, coefficients: Floats, dimension: int, population: Floats) -> Curves:
-    """`population` holds the lowest and the highest θ that the priors make plausible."""
-    own = np.flatnonzero(cells.loads[:, dimension])
-    intercepts, loadings = coefficients[own, :, 0], coefficients[own, :, 1 + dimension]
-    axis = _axis(cells, own, intercepts, loadings, population)
+    """Tabulates the cells that measure one dimension.
+
+    `population` holds the lowest and the highest θ that the priors make plausible.
+    """
+    measuring = np.flatnonzero(cells.loads[:, dimension])
+    intercepts, loadings = coefficients[measuring, :, 0], coefficients[measuring, :, 1 + dimension]
+    axis = _axis(cells, measuring, intercepts, loadings, population)
     nodes = axis.nodes
     log_p, score = np.zeros((2, len(cells), cells.width, len(nodes)))
     information = np.zeros((len(cells), 2, len(nodes)))
-    for some in batches(len(own), _TABLED_AT_A_TIME // len(nodes)):
-        which, direction = own[some], loadings[some].T[:, :, None]
+    for some in batches(len(measuring), _TABLED_AT_A_TIME // len(nodes)):
+        which, direction = measuring[some], loadings[some].T[:, :, None]
         predictors = intercepts[some].T[:, :, None] + direction * nodes
         table, first = cells.table(predictors, which), slope(cells, which, predictors, direction)
         p, second = np.exp(table), bend(cells, which, predictors, direction, direction)
@@ -74,11 +80,12 @@ def curves(cells: Cells, coefficients: Floats, dimension: int, population: Float
 
 
 def _axis(
-    cells: Cells, own: Ints, intercepts: Floats, loadings: Floats, population: Floats
+    cells: Cells, measuring: Ints, intercepts: Floats, loadings: Floats, population: Floats
 ) -> Axis:
-    adjacent = cells.multinomial[own, None]
+    """An axis that is fine wherever an item's curve bends, and reaches past all thresholds."""
+    adjacent = cells.multinomial[measuring, None]
     rise, offset = (np.where(adjacent, np.diff(x, prepend=0.0), x) for x in (loadings, intercepts))
-    n_steps = cells.n_categories[own, None] - 1
+    n_steps = cells.n_categories[measuring, None] - 1
     real = (np.arange(rise.shape[1]) < n_steps) & (
         np.abs(rise) > 1e-3 * np.abs(rise).max(initial=0)
     )
@@ -103,21 +110,21 @@ def estimates(
     batch: Batch,
     names: tuple[str, ...],
     prior: tuple[Floats, Floats] | None = None,
-    tilted: tuple[Ints, Floats] | None = None,
+    shared: tuple[Ints, Floats] | None = None,
 ) -> Floats:
     """(persons, estimators, 2): each of `wle`, `ml` and `map` asked for, and its standard error.
 
-    With `tilted`, the batch holds proxies, and the persons are those of an `Alike` with this proxy
-    and tilt. `prior` holds the means of the persons and the variances of the batch.
+    With `shared`, the batch holds proxies, and the persons are those of a `SharedCurves` with this
+    proxy and tilt. `prior` holds the means of the persons and the variances of the batch.
     """
-    column, tilt = tilted or (np.arange(len(batch.persons)), np.zeros(len(batch.persons)))
+    column, tilt = shared or (np.arange(len(batch.persons)), np.zeros(len(batch.persons)))
     score, nodes = batch.sum_chosen(tables.score), tables.axis.nodes
     both = batch.sum_answered(tables.information.reshape(-1, 2 * len(nodes)))
-    information, warm = both[: len(nodes)], both[len(nodes) :]
+    information, warm_term = both[: len(nodes)], both[len(nodes) :]
     # Where less is left, rounding could turn the curve of a perfect score.
     informed: Flags = information > _NO_INFORMATION * np.maximum(information.max(axis=0), 10)
     np.maximum(information, 1e-300, out=information)
-    found = np.empty((len(column), len(names), 2))
+    scores = np.empty((len(column), len(names), 2))
     for k, name in enumerate(names):
         precision: Floats | float = 0.0
         equation, level, valid = score, -tilt, informed
@@ -126,19 +133,19 @@ def estimates(
             equation, precision = score - nodes[:, None] * inverse, inverse[column]
             level, valid = level - prior[0] * precision, np.ones_like(informed)
         elif name == "wle":
-            equation = score + 0.5 * warm / information
+            equation = score + 0.5 * warm_term / information
         left, clear = _only_fall(equation, valid, column, level)
-        unclear, end = np.flatnonzero(~clear), np.zeros(len(column))
-        for some in batches(len(unclear), _VALUES_AT_A_TIME // len(nodes)):
-            at, own = unclear[some], column[unclear[some]]
-            slopes = equation[:, own] - level[at]
-            left[at], end[at] = _highest_fall(slopes, valid[:, own], nodes, ends=name == "ml")
+        ambiguous, end = np.flatnonzero(~clear), np.zeros(len(column))
+        for some in batches(len(ambiguous), _VALUES_AT_A_TIME // len(nodes)):
+            at, columns = ambiguous[some], column[ambiguous[some]]
+            slopes = equation[:, columns] - level[at]
+            left[at], end[at] = _highest_fall(slopes, valid[:, columns], nodes, ends=name == "ml")
         position = _root(equation, column, level, left)
         log_information = interpolate(information, position, column, logarithm=True)
         error = 1 / np.sqrt(np.exp(np.minimum(log_information, 700)) + precision + 1e-300)
-        found[:, k, 0] = np.where(end == 0, tables.axis.theta(position), end)
-        found[:, k, 1] = np.where(end == 0, error, np.abs(end))
-    return found
+        scores[:, k, 0] = np.where(end == 0, tables.axis.theta(position), end)
+        scores[:, k, 1] = np.where(end == 0, error, np.abs(end))
+    return scores
 
 
 def _only_fall(equation: Floats, valid: Flags, column: Ints, level: Floats) -> tuple[Ints, Flags]:
@@ -157,7 +164,10 @@ def _only_fall(equation: Floats, valid: Flags, column: Ints, level: Floats) -> t
 
 
 def _highest_fall(slopes: Floats, valid: Flags, nodes: Floats, ends: bool) -> tuple[Ints, Floats]:
-    """The node before the highest mode; and 0, or else ±inf or NaN to stand in for the estimate."""
+    """The node before each person's highest mode, and what stands in where there is none.
+
+    That is 0 where there is a mode, and otherwise ±inf or NaN.
+    """
     rising, slopes = slopes > 0, np.where(valid, slopes, 0.0)
     falls = rising[:-1] & ~rising[1:] & valid[:-1] & valid[1:]
     height = np.cumsum((slopes[:-1] + slopes[1:]) * np.diff(nodes)[:, None], axis=0)

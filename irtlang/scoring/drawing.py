@@ -18,7 +18,10 @@ _VALUES_AT_A_TIME = 1_000_000
 def draw_states(
     graph: ModelGraph, point: Floats, group: Ints, covariates: Floats, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    """States (persons, blocks), and standard normal u (persons, dimensions; at least one)."""
+    """Draws each person's states and trait from the prior.
+
+    States are (persons, blocks), and the standard normal u is (persons, dimensions; at least one).
+    """
     space = StateSpace.of(graph)
     u = rng.standard_normal((len(group), max(1, space.n_dimensions)))
     states = np.empty((len(group), space.shape[1]), np.int16)
@@ -38,7 +41,7 @@ def draw_states(
 def draw_posterior_states(
     graph: ModelGraph, sample: Sample, point: Floats, rng: np.random.Generator
 ) -> Ints:
-    """(persons, blocks): one draw from each person's joint posterior."""
+    """Draws states (persons, blocks) from each person's joint posterior."""
     space, tables, posteriors = masses(graph, sample, point)
     states = np.empty((len(sample), space.shape[1]), np.int16)
     for persons, posterior in posteriors:
@@ -58,7 +61,7 @@ def draw_responses(
     asked: Sparse,
     rng: np.random.Generator,
 ) -> Sparse:
-    """Responses, coded as a sample's, where `asked` (persons, cells; CSR) stores an entry."""
+    """Draws responses, coded as a sample's, where `asked` (persons, cells; CSR) has an entry."""
     space, codes = StateSpace.of(graph), np.empty(asked.nnz, np.int8)
     cells, latent = space.responses.cells, graph.latent
     coefficients = cells.coefficients(point)
@@ -85,7 +88,7 @@ def draw_responses(
 
 
 def _choose(shares: Floats, rng: np.random.Generator) -> Ints:
-    """An index on the first axis, in proportion to the shares."""
+    """Draws an index on the first axis, in proportion to the shares."""
     left = rng.random(shares.shape[1:]) * shares.sum(axis=0)
     chosen = np.zeros(left.shape, np.int16)
     for share in shares[:-1]:

@@ -16,7 +16,7 @@ from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
 from irtlang.scoring.curves import curves
 from irtlang.scoring.responses import Batch, over_batches
-from irtlang.scoring.sufficient_statistics import alike, batch_size
+from irtlang.scoring.sufficient_statistics import batch_size, shared_curves
 
 _MOST_NODES = 1200
 _VALUES_AT_A_TIME = 60_000
@@ -25,7 +25,10 @@ _MOST_AT_ENDS = 1e-10
 
 
 def line_posterior(graph: ModelGraph, sample: Sample, point: Floats) -> Posterior | None:
-    """Those whom the nodes miss are done again on finer and wider ones; None if that fails."""
+    """Each person's posterior mean and variance, or None if no grid of a workable size will do.
+
+    Those whom the nodes miss are done again on finer and wider ones.
+    """
     means = graph.latent.means(point, sample.group, sample.covariates)[:, 0]
     factors, coefficients = graph.latent.factors(point)[:, 0, 0], graph.cells.coefficients(point)
     narrowest, widest, ends = (
@@ -39,16 +42,16 @@ def line_posterior(graph: ModelGraph, sample: Sample, point: Floats) -> Posterio
     some = sample.responses[:: 1 + len(sample) // 200].astype(bool)
     information = (some @ tables.information[:, 0]).max()
     step = min(0.65 / math.sqrt(information + narrowest**-2), tables.axis.core * tables.axis.step)
-    found, waiting, reach = np.empty((len(sample), 2)), np.arange(len(sample)), 8 * widest
+    moments, waiting, reach = np.empty((len(sample), 2)), np.arange(len(sample)), 8 * widest
     while len(waiting):
         if not (np.ptp(ends) + 2 * reach) / step < _MOST_NODES:
             return None
         nodes = np.arange(ends[0] - reach, ends[1] + reach + step, step)
         prior = means[waiting], factors
-        found[waiting] = _moments(graph, sample.take(waiting), coefficients, prior, nodes)
-        waiting, step, reach = waiting[np.isnan(found[waiting, 0])], step / 1.6, reach * 1.5
+        moments[waiting] = _moments(graph, sample.take(waiting), coefficients, prior, nodes)
+        waiting, step, reach = waiting[np.isnan(moments[waiting, 0])], step / 1.6, reach * 1.5
     factor = factors[sample.group]
-    mean, variance = (found[:, 0] - means) / factor, found[:, 1] / factor**2
+    mean, variance = (moments[:, 0] - means) / factor, moments[:, 1] / factor**2
     return Posterior(mean[:, None], variance[:, None, None], np.zeros((len(sample), 0)))
 
 
@@ -73,13 +76,14 @@ def _moments(
         precision = prior[1][sample.group[batch.persons]] ** -2.0
         weights = np.column_stack([(prior[0][batch.persons] - centre) * precision, precision])
         totals = np.empty((len(sums), len(precision)))
-        for some in alike(batch, graph.cells, coefficients, np.zeros_like(batch.persons)):
-            log_curves = np.ascontiguousarray(some.proxies.sum_chosen(log_p).T)
-            weights[some.members, 0] += some.tilt[:, 0]
-            for part in batches(len(some.members), _VALUES_AT_A_TIME // len(nodes)):
-                members = some.members[part]
+        one_label = np.zeros_like(batch.persons)
+        for sharing in shared_curves(batch, graph.cells, coefficients, one_label):
+            log_curves = np.ascontiguousarray(sharing.proxies.sum_chosen(log_p).T)
+            weights[sharing.members, 0] += sharing.tilt[:, 0]
+            for part in batches(len(sharing.members), _VALUES_AT_A_TIME // len(nodes)):
+                members = sharing.members[part]
                 density = weights[members] @ terms
-                density += log_curves.take(some.proxy[part], axis=0)
+                density += log_curves.take(sharing.proxy[part], axis=0)
                 density -= density.max(axis=1, keepdims=True)
                 np.exp(np.maximum(density, -300.0, out=density), out=density)
                 totals[:, members] = sums @ density.T

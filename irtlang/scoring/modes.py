@@ -19,21 +19,23 @@ _RUNAWAY = 30.0  # logits from where the search began
 
 @dataclass(frozen=True)
 class Joint:
+    """The likelihood of responses as a function of θ on all dimensions."""
+
     cells: Cells
     coefficients: Floats
     units: Floats | float = 1.0  # for each dimension, the distance in θ that is about a logit
 
     def predictors(self, batch: Batch, theta: Floats) -> Floats:
-        """(predictors, responses) for θ (persons, dimensions)."""
-        own = self._by_term.take(batch.responses.indices, axis=2)
+        """The linear predictors (predictors, responses) at θ (persons, dimensions)."""
+        intercepts, *loadings = self._by_term.take(batch.responses.indices, axis=2)
         at = np.repeat(theta.T, np.diff(batch.responses.indptr), axis=1)
-        return np.asarray(sum((loadings * x for loadings, x in zip(own[1:], at)), own[0]))
+        return np.asarray(sum((a * x for a, x in zip(loadings, at)), intercepts))
 
     def log_likelihood(self, batch: Batch, theta: Floats) -> Floats:
         table = self.cells.table(self.predictors(batch, theta), batch.responses.indices)
         return batch.totals(table[batch.responses.data - 1, np.arange(batch.responses.nnz)])
 
-    def equation(self, batch: Batch, theta: Floats, warm: bool) -> tuple[Floats, Floats]:
+    def equation(self, batch: Batch, theta: Floats, weighted: bool) -> tuple[Floats, Floats]:
         """The score (persons, dimensions), with Warm's correction if asked, and the information."""
         which, predictors = batch.responses.indices, self.predictors(batch, theta)
         directions, mixes = (x.take(which, axis=-1) for x in self._directions)
@@ -43,7 +45,7 @@ class Joint:
         fisher = np.einsum("kr,wkr,vkr->wvr", p, first, first)
         halves = np.einsum("wvr,ver->wer", fisher, mixes)
         information = batch.totals(np.einsum("wdr,wer->der", mixes, halves))
-        if warm:
+        if weighted:
             inverse = np.linalg.pinv(information, rtol=1e-10, hermitian=True)
             halves = np.einsum("wdr,rde->wer", mixes, inverse[batch.owner])
             spread = np.einsum("wer,ver->wvr", halves, mixes)
@@ -60,7 +62,7 @@ class Joint:
 
     @cached_property
     def _directions(self) -> tuple[Floats, Floats]:
-        """(k, predictors, cells) and (k, dimensions, cells), whose product is the loadings.
+        """The loadings, factored as (k, predictors, cells) × (k, dimensions, cells).
 
         A family is differentiated once for each k: along its dimensions or its predictors,
         whichever are fewer.
@@ -69,8 +71,8 @@ class Joint:
         count = max(1, loads.sum(axis=1).max())
         if count >= len(loadings):
             return np.repeat(np.eye(len(loadings))[:, :, None], len(loads), axis=2), loadings
-        own = np.argsort(~loads, axis=1, kind="stable")[:, :count]
-        mixes = np.eye(loads.shape[1])[own].transpose(1, 2, 0)
+        measured = np.argsort(~loads, axis=1, kind="stable")[:, :count]
+        mixes = np.eye(loads.shape[1])[measured].transpose(1, 2, 0)
         return np.einsum("wdc,kdc->kwc", loadings, mixes), mixes
 
 
@@ -94,12 +96,12 @@ def estimates(
     reach, previous = np.ones(len(start)), np.zeros_like(u)
 
     def equation(some: Batch, at: Floats) -> tuple[Floats, Floats]:
-        own = factor[moving]
-        place = mean[moving] + np.einsum("pde,pe->pd", own, at)
-        score, information = joint.equation(some, place, warm=name == "wle")
+        factors = factor[moving]
+        place = mean[moving] + np.einsum("pde,pe->pd", factors, at)
+        score, information = joint.equation(some, place, weighted=name == "wle")
         return (
-            np.einsum("pd,pde->pe", score, own) - (name == "map") * at,
-            own.mT @ information @ own + (name == "map") * identity,
+            np.einsum("pd,pde->pe", score, factors) - (name == "map") * at,
+            factors.mT @ information @ factors + (name == "map") * identity,
         )
 
     for step_count in range(_MOST_STEPS):
@@ -107,7 +109,7 @@ def estimates(
         score, precision[moving] = equation(some, u[moving])
         covariance[moving] = _inverse(precision[moving], singular=name != "map")
         if step_count == 0:
-            was_alone = _told_apart(covariance, precision)
+            was_identified = _identified(covariance, precision)
         step = np.einsum("pde,pe->pd", covariance[moving], score)
         if step_count >= _PLAIN_STEPS:
             # Under guessing the information misjudges the curvature, so scoring cycles or crawls.
@@ -118,27 +120,29 @@ def estimates(
         size, previous[moving] = np.abs(step).max(axis=1), step
         u[moving] += step / np.maximum(size / reach[moving], 1.0)[:, None]
         theta = mean + np.einsum("pde,pe->pd", factor, u)
-        gone = np.abs(theta - start) / joint.units
-        moving = moving[(size > 1e-7) & (gone[moving].max(axis=1) < _RUNAWAY)]
+        distance = np.abs(theta - start) / joint.units
+        moving = moving[(size > 1e-7) & (distance[moving].max(axis=1) < _RUNAWAY)]
         if not len(moving):
             break
     error = np.sqrt(np.abs(np.einsum("pde,pef,pdf->pd", factor, covariance, factor)))
     if name == "map":
         return np.stack([theta, error], axis=2)
     flat = (error > 50 * joint.units) | (error < 1e-3 * joint.units)
-    alone = _told_apart(covariance, precision)
-    spent = was_alone & ~alone & (gone > _RUNAWAY / 10)  # steep items lose their information early
-    away = (name == "ml") & (spent | ((gone > _RUNAWAY / 3) & flat))
-    alone[moving] = False
-    alone &= error < 1e5 * joint.units  # on such a plateau, rounding decides where a search ends
-    found = np.where(alone[..., None], np.stack([theta, error], axis=2), np.nan)
-    found[away] = np.column_stack(
-        [np.copysign(np.inf, (theta - start)[away]), np.full(away.sum(), np.inf)]
+    identified = _identified(covariance, precision)
+    # Steep items lose their information early.
+    spent = was_identified & ~identified & (distance > _RUNAWAY / 10)
+    infinite = (name == "ml") & (spent | ((distance > _RUNAWAY / 3) & flat))
+    identified[moving] = False
+    identified &= error < 1e5 * joint.units  # on such a plateau, rounding ends the search
+    scores = np.where(identified[..., None], np.stack([theta, error], axis=2), np.nan)
+    scores[infinite] = np.column_stack(
+        [np.copysign(np.inf, (theta - start)[infinite]), np.full(infinite.sum(), np.inf)]
     )
-    return found
+    return scores
 
 
-def _told_apart(covariance: Floats, precision: Floats) -> Flags:
+def _identified(covariance: Floats, precision: Floats) -> Flags:
+    """(persons, dimensions): whether the information tells a dimension from the others."""
     return np.asarray(np.abs(np.einsum("pde,ped->pd", covariance, precision) - 1) < 1e-4)
 
 

@@ -27,7 +27,7 @@ _TAILS = 8  # degrees of freedom of the proposal, whose tails must outlast the p
 
 @dataclass(frozen=True, slots=True)
 class Moves:
-    """Each draw's own prior of u, in place of the standard normal one."""
+    """The prior of u for each plausible value, in place of the standard normal one."""
 
     means: Floats  # (persons, dimensions, draws)
     widths: Floats  # the same: standard deviations near 1
@@ -37,6 +37,7 @@ class Moves:
 
 
 def posterior_of(graph: ModelGraph, sample: Sample, point: Floats) -> Posterior:
+    """Each person's posterior moments, by the quickest way that the model allows."""
     return _without_rules(graph, sample, point) or _on_rules(graph, sample, point, "jax")[1]
 
 
@@ -55,13 +56,15 @@ def integrate(
 
 
 def _without_rules(graph: ModelGraph, sample: Sample, point: Floats) -> Posterior | None:
-    found = line_posterior(graph, sample, point) if graph.latent.n_dimensions == 1 else None
-    return found or lattice_posterior(graph, sample, point)
+    """The posteriors from a shared grid or a lattice, or None where neither serves."""
+    on_line = line_posterior(graph, sample, point) if graph.latent.n_dimensions == 1 else None
+    return on_line or lattice_posterior(graph, sample, point)
 
 
 def _on_rules(
     graph: ModelGraph, sample: Sample, point: Floats, name: backends.BackendName
 ) -> tuple[Rule, Posterior]:
+    """Refines the quadrature until the posterior means stop changing."""
     n_primary = len(graph.latent.primary)
     backend = backends.load(name, graph, sample)
     precision = expected(graph, sample, point).precision
@@ -99,9 +102,9 @@ def draws(
     rng: np.random.Generator,
     moves: Moves | None = None,
 ) -> Floats:
-    """(persons, count, dimensions): u from each posterior, by independence Metropolis-Hastings.
+    """Draws u (persons, count, dimensions) from each posterior, by Metropolis-Hastings.
 
-    The proposal is a t distribution with about the posterior's moments. Most proposals are
+    Proposals are independent, from a t distribution with about the posterior's moments. Most are
     accepted, so a few steps between draws leave them independent for every practical purpose.
     """
     n_persons, n_dimensions = mean.shape

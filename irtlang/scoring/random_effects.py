@@ -26,7 +26,7 @@ _MOST_CHANGE = 4.0  # times a variance, in one update
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """An effect for each `level`, times a `value` if there is one."""
+    """A term of the model: an effect for each `level`, times a `value` if there is one."""
 
     level: Ints  # (rows,); -1 for none
     value: Floats | None = None  # (rows,)
@@ -34,7 +34,7 @@ class Term:
 
     @classmethod
     def random(cls, level: Ints, value: Floats | None = None) -> Term:
-        """With one variance for all levels."""
+        """A random term with one variance for all levels."""
         return cls(level, value, np.zeros(level.max() + 1, int))
 
 
@@ -48,7 +48,10 @@ class Simulation:
 
 @dataclass(frozen=True)
 class Effects:
-    """Each effect is `factors[kind]` @ a standard normal vector. Fixed effects are of kind 0."""
+    """The design and the covariances of all effects.
+
+    Each effect is `factors[kind]` @ a standard normal vector. Fixed effects are of kind 0.
+    """
 
     design: Sparse  # (rows, effects)
     kind: Ints  # (effects,)
@@ -56,7 +59,7 @@ class Effects:
 
     @classmethod
     def of(cls, terms: Sequence[Term], rows: Ints, n_dimensions: int) -> Effects:
-        """For these rows of the terms."""
+        """The effects of the terms in these rows, at their starting variances."""
         blocks, kinds, n_kinds = [], [], 1
         for term in terms:
             count, value = term.level.max() + 1, None if term.value is None else term.value[rows]
@@ -74,7 +77,7 @@ class Effects:
         return Simulation(effects * (self.kind > 0)[:, None, None], errors)
 
     def sums(self, standard: Floats) -> Floats:
-        """(effects, dimensions, data sets) to each row's sum of effects."""
+        """Each row's sum of effects, from standardised ones (effects, dimensions, data sets)."""
         return through(self.design, times(self.factors[self.kind], standard))
 
     def pulls(self, precision: Floats, simulation: Simulation) -> Floats:
@@ -107,7 +110,7 @@ class Effects:
         return times(scaling.mT, solved.reshape(right.shape))
 
     def updated(self, estimates: Floats) -> tuple[Effects, Floats]:
-        """With variances under which the first data set's estimates spread as the others' do.
+        """Updates the variances, so that the first data set's estimates spread as the others' do.
 
         The estimates come back in the new units.
         """
@@ -119,8 +122,8 @@ class Effects:
         scaling = _power(expected, -0.5)
         ratios, axes = np.linalg.eigh(scaling @ observed @ scaling)
         # The update falls short by the share of an effect that the data do not show.
-        shown = np.einsum("kdd->k", expected) / (len(identity) * by_kind.sum(axis=1)).clip(1)
-        ratios = ratios.clip(1e-6) ** (1 / shown.clip(0.5, 1))[:, None]
+        reliability = np.einsum("kdd->k", expected) / (len(identity) * by_kind.sum(axis=1)).clip(1)
+        ratios = ratios.clip(1e-6) ** (1 / reliability.clip(0.5, 1))[:, None]
         ratios = ratios.clip(1 / _MOST_CHANGE, _MOST_CHANGE)
         ratios[0] = 1.0
         change = axes * np.sqrt(ratios)[:, None] @ axes.mT
@@ -129,7 +132,7 @@ class Effects:
 
 
 def times(matrices: Floats, columns: Floats) -> Floats:
-    """`@`, which is slow on a stack of 1 × 1 matrices."""
+    """The matrix product, without `@` on a stack of 1 × 1 matrices, where it is slow."""
     return matrices * columns if matrices.shape[-1] == 1 else matrices @ columns
 
 
@@ -145,5 +148,5 @@ def _power(matrices: Floats, exponent: float) -> Floats:
 
 
 def through(matrix: Sparse, values: Floats) -> Floats:
-    """The product along the first axis."""
+    """Multiplies `values` by a sparse matrix along their first axis."""
     return np.asarray(matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])

@@ -35,14 +35,12 @@ _SETTLED, _MOST_ROUNDS = 0.002, 40  # a change of the means in SDs, or of half a
 _FAR = 0.3  # SDs that a prior may move before its likelihood is approximated anew
 _SIMULATED_VALUES, _SIMULATIONS = 200_000, (3, 30)  # the more rows, the fewer data sets are needed
 _DRAWS_AT_A_TIME = 10
-_LEAST_INFORMATION = (
-    25  # on a log SD, so that a variance which the data barely show stays in bounds
-)
+_LEAST_INFORMATION = 25  # on a log SD, so that a variance which the data barely show stays bounded
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """What the priors are to know of everyone."""
+    """The conditioning variables: effects on the mean, and cells that differ in covariance."""
 
     terms: Sequence[Term]
     cell: Ints  # each has a covariance, and lies within one group of the sample
@@ -52,7 +50,10 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Reconditioned:
-    """The new model. `scorer` draws for `persons`; its moments are good enough for proposals."""
+    """The model with its new priors, and a scorer for the `persons` who took part.
+
+    The scorer's moments are good enough for proposals.
+    """
 
     graph: ModelGraph
     sample: Sample
@@ -64,6 +65,8 @@ class Reconditioned:
 
 @dataclass(frozen=True)
 class Priors:
+    """A normal prior for each person: a mean, and the covariance of the person's cell."""
+
     cell: Ints  # (persons,)
     means: Floats  # (persons, dimensions)
     factors: Floats  # (cells, dimensions, dimensions)
@@ -71,7 +74,10 @@ class Priors:
     def model(
         self, graph: ModelGraph, sample: Sample, point: Floats
     ) -> tuple[ModelGraph, Sample, Floats]:
-        """The items of `graph`, with each person's prior mean as covariates of coefficient 1."""
+        """A model with these priors and the items of `graph`, with its sample and point.
+
+        Each person's prior mean enters as covariates of coefficient 1.
+        """
         n_cells, size, _ = self.factors.shape
         mean_index = np.full((n_cells, 1 + size, size), -1)
         mean_index[:, 1 + np.arange(size), np.arange(size)] = len(point)
@@ -114,12 +120,12 @@ class _Evidence:
         return cls(precision, mean + np.einsum("pde,pe->pd", precision, mean))
 
     def moved(self, shift: Floats, factor: Floats) -> _Evidence:
-        """For a new u, where the old one is `shift` + `factor` @ u."""
+        """The same likelihood of a new u, where the old one is `shift` + `factor` @ u."""
         pull = self.pull - np.einsum("pde,pe->pd", self.precision, shift)
         return _Evidence(factor.mT @ self.precision @ factor, np.einsum("pde,pd->pe", factor, pull))
 
     def within(self, projection: Floats) -> _Evidence:
-        """Without the errors of integration in the directions that nothing measured."""
+        """Drops the errors of integration in the directions that nothing measured."""
         pull = np.einsum("pde,pe->pd", projection, self.pull)
         return _Evidence(times(times(projection, self.precision), projection), pull)
 
@@ -131,6 +137,7 @@ class _Evidence:
 def reconditioned(
     graph: ModelGraph, sample: Sample, point: Floats, conditions: Conditions, draws: int, seed: int
 ) -> Reconditioned:
+    """Estimates the conditioning model with the items held, and draws its errors for each value."""
     latent, primary = graph.latent, list(graph.latent.primary)
     persons = np.flatnonzero((sample.lengths > 0) & (conditions.counts > 0))
     if not len(persons):
@@ -146,11 +153,11 @@ def reconditioned(
     on_theta = factors[layout.parent][block]
     together = latent.factor_index[0][np.ix_(primary, primary)] >= 0
 
-    def model(who: Ints | slice, own: Sample) -> tuple[ModelGraph, Sample, Floats]:
+    def model(who: Ints | slice, members: Sample) -> tuple[ModelGraph, Sample, Floats]:
         cell, moved, wider = layout.cell[who], means[who].copy(), factors[layout.parent]
         moved[:, primary] += np.einsum("pde,pe->pd", on_theta[cell], shift[layout.row[who]])
         wider[block] = on_theta @ spread
-        return Priors(cell, moved, wider).model(graph, own, point)
+        return Priors(cell, moved, wider).model(graph, members, point)
 
     rng = np.random.default_rng([seed, 1])
     effects = Effects.of(conditions.terms, layout.first, len(primary))
@@ -228,13 +235,13 @@ class _Layout:
         self.pool_sizes = np.bincount(self.pool, self.sizes)[self.pool]
 
     def pooled(self, values: Floats) -> Floats:
-        """(persons, d, d) to each cell's weighted mean, over those that share its covariance."""
+        """Each cell's weighted mean of (persons, d, d), over those that share its covariance."""
         sums = through(self.by_cell, self.weights[:, None, None] * values)
         pooled = through(membership(self.pool, self.pool.max() + 1).T, sums)[self.pool]
         return np.asarray(pooled / self.pool_sizes.clip(1)[:, None, None])
 
     def largest(self, stretch: Floats) -> float:
-        """A change counts for less in a small cell, whose errors are large anyway."""
+        """The largest change in a cell's factor. Small cells, with large errors, count for less."""
         changes = np.abs(stretch - np.eye(stretch.shape[1])).max(axis=(1, 2))
         return float((changes * np.sqrt(self.pool_sizes / 5000).clip(0, 1)).max())
 
@@ -289,9 +296,9 @@ class _Outcomes:
         left = times(self.factor.mT, self.pull) - times(pulling, shift[self.row, :, None])
         # The estimated effects take up a part of each residual, which is put back.
         taken = times(times(pulling, (errors @ errors.mT / errors.shape[2])[self.row]), pulling.mT)
-        shown = layout.pooled(times(pulling, self.factor))
-        excess = layout.pooled(left * left.mT + taken) - shown
-        stretch = np.linalg.inv((1 - _DAMPING) * shown + _DAMPING * identity)
+        reliability = layout.pooled(times(pulling, self.factor))
+        excess = layout.pooled(left * left.mT + taken) - reliability
+        stretch = np.linalg.inv((1 - _DAMPING) * reliability + _DAMPING * identity)
         step = identity + stretch @ excess @ stretch
         extremes = np.linalg.eigvalsh(step)
         tame = (extremes[:, 0] > 0.4) & (extremes[:, -1] < 2.5)
@@ -301,15 +308,15 @@ class _Outcomes:
     def widths(self, count: int, rng: np.random.Generator) -> Floats:
         """(cells, d, count): draws of each standard deviation, in units of its estimate."""
         layout = self.layout
-        shown = layout.pooled(times(times(self.factor.mT, self.precision), self.factor))
-        information = 2 * layout.pool_sizes[:, None] * np.einsum("cdd->cd", shown) ** 2
+        reliability = layout.pooled(times(times(self.factor.mT, self.precision), self.factor))
+        information = 2 * layout.pool_sizes[:, None] * np.einsum("cdd->cd", reliability) ** 2
         error = (information.clip(_LEAST_INFORMATION) ** -0.5)[:, :, None]
         error *= (layout.pool_sizes >= _FEW_PERSONS)[:, None, None]
-        z = rng.standard_normal((layout.pool.max() + 1, shown.shape[1], count))[layout.pool]
+        z = rng.standard_normal((layout.pool.max() + 1, reliability.shape[1], count))[layout.pool]
         return np.asarray(np.exp(error * z - error**2))
 
     def _for_weights(self, excess: Floats) -> Floats:
-        """By row: the move of each cell's mean after which its weighted residuals sum to 0.
+        """The move of each row's cell mean after which the cell's weighted residuals sum to 0.
 
         Weights inside the mixed model would pass for precision, and distort its variances.
         """

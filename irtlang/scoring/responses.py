@@ -21,6 +21,8 @@ _STEP = 1e-5
 
 @dataclass(frozen=True)
 class Batch:
+    """Some persons of a sample, with their responses."""
+
     persons: Ints
     responses: Sparse  # (persons, cells)
 
@@ -33,12 +35,12 @@ class Batch:
         return Batch(self.persons[positions], _rows(self.responses, positions))
 
     def totals(self, by_response: Floats) -> Floats:
-        """(..., responses) to (persons, ...): the sums of persons, all of whom have a response."""
+        """Sums (..., responses) to (persons, ...). Every person must have a response."""
         sums = np.add.reduceat(by_response, self.responses.indptr[:-1], axis=-1)
         return np.moveaxis(sums, -1, 0)
 
     def sum_chosen(self, table: Floats) -> Floats:
-        """(cells, categories, nodes) to (nodes, persons): the sum of each person's responses."""
+        """Sums (cells, categories, nodes) over each person's responses, to (nodes, persons)."""
         used, dense = self._dense
         _, width, n_nodes = table.shape
         if dense is None:
@@ -49,7 +51,7 @@ class Batch:
         return np.asarray(table[used, : len(codes)].reshape(-1, n_nodes).T @ chosen)
 
     def sum_answered(self, table: Floats) -> Floats:
-        """(cells, nodes) to (nodes, persons): the sum over the cells that each person answered."""
+        """Sums (cells, nodes) over the cells that each person answered, to (nodes, persons)."""
         used, dense = self._dense
         if dense is None:
             return np.ascontiguousarray((self.responses.astype(bool) @ table).T)
@@ -78,9 +80,10 @@ class Batch:
 def over_batches(
     sample: Sample, size: int, function: Callable[[Batch], Floats], by_group: bool = False
 ) -> Floats:
-    """Runs on all cores. The results have persons on their first axis, and come back in order.
+    """Applies a function to batches of persons on all cores, and joins the results in order.
 
-    A batch holds few booklets. Those with the same cells lie together, unless `by_group`.
+    Results have persons on their first axis. A batch holds few booklets, and those with the same
+    cells lie together, unless `by_group`.
     """
     place, cells = sample.booklets.of_person, sample.booklets.cells
     if not by_group and sample.n_groups > 1:
@@ -91,10 +94,10 @@ def over_batches(
     def run(persons: Ints) -> Floats:
         return function(Batch(persons, _rows(sample.responses, persons)))
 
-    def gathered(found: Iterator[Floats]) -> Floats:
-        first = next(found)
+    def gathered(by_batch: Iterator[Floats]) -> Floats:
+        first = next(by_batch)
         results = np.empty((len(sample), *first.shape[1:]))
-        for persons, values in zip(parts, chain([first], found)):
+        for persons, values in zip(parts, chain([first], by_batch)):
             results[persons] = values
         return results
 
@@ -118,6 +121,6 @@ def slope(cells: Cells, which: Ints | slice, predictors: Floats, direction: Floa
 def bend(
     cells: Cells, which: Ints | slice, predictors: Floats, first: Floats, second: Floats
 ) -> Floats:
-    """The second derivative, along two directions."""
+    """The second derivative of every category's log-probability, along two directions."""
     below, above = (slope(cells, which, predictors + s * second, first) for s in (-_STEP, _STEP))
     return (above - below) / (2 * _STEP)

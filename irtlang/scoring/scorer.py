@@ -16,7 +16,7 @@ from irtlang.scoring import curves, modes
 from irtlang.scoring.modes import Joint
 from irtlang.scoring.posterior import Moves, draws
 from irtlang.scoring.responses import Batch, over_batches
-from irtlang.scoring.sufficient_statistics import alike, batch_size
+from irtlang.scoring.sufficient_statistics import batch_size, shared_curves
 
 _PERSONS_AT_A_TIME = 8192
 _IN_A_BOOKLET = 256  # about so many persons in a row have few cells between them
@@ -25,7 +25,7 @@ _VALUES_AT_A_TIME = 1_000_000
 
 @dataclass(frozen=True)
 class Scorer:
-    """Every person in `sample` has a response. Results are (persons, dimensions, ...)."""
+    """Scores persons who all have a response. Results are (persons, dimensions, ...)."""
 
     graph: ModelGraph
     sample: Sample
@@ -36,8 +36,8 @@ class Scorer:
         """The posterior mean and standard deviation."""
         latent, posterior = self.graph.latent, self.posterior
         primary, specific = list(latent.primary), list(latent.specific)
-        found = np.empty((len(self.sample), latent.n_dimensions, 2))
-        for some in batches(len(found), _PERSONS_AT_A_TIME):
+        scores = np.empty((len(self.sample), latent.n_dimensions, 2))
+        for some in batches(len(scores), _PERSONS_AT_A_TIME):
             factor = self._factors.take(self.sample.group[some], axis=0)
             on_primary = factor[:, :, primary]
             variance = np.einsum(
@@ -46,41 +46,43 @@ class Scorer:
             variance[:, specific] = (
                 factor[:, specific, specific] ** 2 * posterior.specific_variance[some]
             )
-            found[some, :, 0] = self._means[some] + np.einsum(
+            scores[some, :, 0] = self._means[some] + np.einsum(
                 "pde,pe->pd", factor, posterior.mean[some]
             )
-            found[some, :, 1] = np.sqrt(np.abs(variance))
-        return found
+            scores[some, :, 1] = np.sqrt(np.abs(variance))
+        return scores
 
     def modes(self, names: tuple[str, ...]) -> dict[str, Floats]:
         """Each of `wle`, `ml` and `map` asked for, with its standard error."""
         single = self.graph.latent.n_dimensions == 1
-        apart = tuple(name for name in names if self._between_items and (single or name != "map"))
-        found = {name: self._jointly(name) for name in names if name not in apart}
+        by_curve = tuple(x for x in names if self._between_items and (single or x != "map"))
+        scores = {name: self._jointly(name) for name in names if name not in by_curve}
 
         def along_curves(batch: Batch) -> Floats:
             # Only the MAP depends on the group.
-            label = self.sample.group[batch.persons] * ("map" in apart)
-            values = np.empty((len(label), len(self._curves), len(apart), 2))
-            for some in alike(batch, self.graph.cells, self._joint.coefficients, label):
-                variance = self._factors[self.sample.group[some.proxies.persons], 0, 0] ** 2
-                prior = self._means[batch.persons[some.members], 0], variance
+            label = self.sample.group[batch.persons] * ("map" in by_curve)
+            values = np.empty((len(label), len(self._curves), len(by_curve), 2))
+            for sharing in shared_curves(batch, self.graph.cells, self._joint.coefficients, label):
+                variance = self._factors[self.sample.group[sharing.proxies.persons], 0, 0] ** 2
+                prior = self._means[batch.persons[sharing.members], 0], variance
                 for d, tables in enumerate(self._curves):
-                    tilted = some.proxy, some.tilt[:, d]
-                    values[some.members, d] = curves.estimates(
-                        tables, some.proxies, apart, prior, tilted
+                    shared = sharing.proxy, sharing.tilt[:, d]
+                    values[sharing.members, d] = curves.estimates(
+                        tables, sharing.proxies, by_curve, prior, shared
                     )
             return values
 
-        if apart:
+        if by_curve:
             together = over_batches(self.sample, batch_size(self.sample), along_curves)
-            found |= {name: together[:, :, k] for k, name in enumerate(apart)}
-        return found
+            scores |= {name: together[:, :, k] for k, name in enumerate(by_curve)}
+        return scores
 
     def plausible(self, count: int, seed: int, moves: Moves | None = None) -> Floats:
+        """Draws `count` plausible values for each person."""
+
         def draw(batch: Batch) -> Floats:
             mean, factor = self._prior(batch)
-            tables, own = self._curves if self._between_items else [], np.arange(len(mean))
+            tables, columns = self._curves if self._between_items else [], np.arange(len(mean))
             log_curves = [_log_curves(batch, table) for table in tables]
 
             def log_likelihood(u: Floats) -> Floats:
@@ -89,27 +91,27 @@ class Scorer:
                     return self._joint.log_likelihood(batch, theta)
                 along = zip(log_curves, tables, theta.T)
                 return np.asarray(
-                    sum(curves.interpolate(c, t.axis.position(x), own) for c, t, x in along)
+                    sum(curves.interpolate(c, t.axis.position(x), columns) for c, t, x in along)
                 )
 
             rng = np.random.default_rng([seed, batch.persons[0]])
-            moments = self.posterior.mean[batch.persons], self._spread(batch)
+            moments = self.posterior.mean[batch.persons], self._covariance(batch)
             u = draws(log_likelihood, *moments, count, rng, moves and moves.take(batch.persons))
             return np.asarray(mean[:, :, None] + factor @ u.mT)
 
         return over_batches(self.sample, 4 * self._joint_size, draw, by_group=True)
 
-    def _spread(self, batch: Batch) -> Floats:
-        """The covariance of u. With testlets it is Laplace's, which knows how they covary."""
-        own = self.posterior
+    def _covariance(self, batch: Batch) -> Floats:
+        """The posterior covariance of u. With testlets it is Laplace's, which has all pairs."""
         if not self.graph.latent.specific:
-            return own.covariance[batch.persons]
+            return self.posterior.covariance[batch.persons]
         mean, factor = self._prior(batch)
-        theta = mean + np.einsum("pde,pe->pd", factor, own.mean[batch.persons])
-        information = self._joint.equation(batch, theta, warm=False)[1]
+        theta = mean + np.einsum("pde,pe->pd", factor, self.posterior.mean[batch.persons])
+        information = self._joint.equation(batch, theta, weighted=False)[1]
         return np.asarray(np.linalg.inv(factor.mT @ information @ factor + np.eye(mean.shape[1])))
 
     def _jointly(self, name: str) -> Floats:
+        """One estimator on all dimensions at once, searched from the EAP."""
         start = self.eap()[:, :, 0]
         loads = self.graph.cells.loads
         if name != "map" and self.graph.latent.specific and (loads.sum(axis=1) > 1).all():
@@ -156,9 +158,12 @@ class Scorer:
 
 
 def _log_curves(batch: Batch, tables: curves.Curves) -> Floats:
-    """(nodes, persons), with each person's nodes side by side in memory, as draws read them."""
+    """Each person's log-likelihood at the nodes, as (nodes, persons).
+
+    A person's nodes lie side by side in memory, as draws read them.
+    """
     positions = np.arange(len(batch.persons))
-    found = np.empty((tables.log_p.shape[2], len(positions)), order="F")
+    log_likelihood = np.empty((tables.log_p.shape[2], len(positions)), order="F")
     for some in batches(len(positions), _IN_A_BOOKLET):
-        found[:, some] = batch.take(positions[some]).sum_chosen(tables.log_p)
-    return found
+        log_likelihood[:, some] = batch.take(positions[some]).sum_chosen(tables.log_p)
+    return log_likelihood

@@ -29,7 +29,10 @@ _ROUGHEST = 1e-3, 5.5, 4, 0.5
 
 @dataclass(frozen=True, slots=True)
 class Classification:
-    """Within a state that merges profiles, each profile counts as equally likely."""
+    """Each person's posterior over classes or skills, and what follows from it.
+
+    Within a state that merges profiles, each profile counts as equally likely.
+    """
 
     states: Floats | None  # (persons, states), where the model has one block
     mastery: Floats  # (persons, skills)
@@ -43,14 +46,17 @@ class Classification:
 def classify(
     graph: ModelGraph, sample: Sample, point: Floats, likeliest: bool = True, states: bool = True
 ) -> Classification:
-    """A person's result does not depend on the others, and without responses it is the prior."""
+    """Finds each person's posterior probabilities of states and of mastery.
+
+    A person's result does not depend on the others, and without responses it is the prior.
+    """
     space, tables, posteriors = masses(graph, sample, point)
     n, (_, n_blocks, n_states), grid = len(sample), space.shape, tables.grid
-    holds, mastery = _holds(space), np.empty((n, space.discrete.n_skills))
+    masters, mastery = _mastery_matrix(space), np.empty((n, space.discrete.n_skills))
     result = Classification(
         np.empty((n, n_states)) if states and n_blocks == 1 else None,
         mastery,
-        np.empty_like(mastery) if (holds.data % 1).any() else mastery,
+        np.empty_like(mastery) if (masters.data % 1).any() else mastery,
         np.empty((n, n_blocks), np.int16) if likeliest else None,
         np.empty(n) if likeliest else None,
         np.empty((n, space.n_dimensions, 2)) if space.n_dimensions else None,
@@ -60,9 +66,9 @@ def classify(
     for persons, posterior in posteriors:
         at_points = posterior.nodes.reshape(n_blocks, n_states, len(grid.inner), len(persons))
         mass = at_points.sum(axis=2) if len(grid.inner) > 1 else at_points[:, :, 0]
-        result.mastery[persons] = np.minimum(holds @ mass.reshape(-1, len(persons)), 1.0).T
+        result.mastery[persons] = np.minimum(masters @ mass.reshape(-1, len(persons)), 1.0).T
         if result.shown is not mastery:
-            result.shown[persons] = (holds.floor() @ mass.reshape(-1, len(persons))).T
+            result.shown[persons] = (masters.floor() @ mass.reshape(-1, len(persons))).T
         if result.states is not None:
             result.states[persons] = mass[0].T
         if result.likeliest is not None and result.likeliest_probability is not None:
@@ -103,16 +109,16 @@ def fine_rule(space: StateSpace, point: Floats) -> Rule:
     return unmoved(nodes, axes)
 
 
-def _holds(space: StateSpace) -> sparse.csr_array:
-    """(skills, blocks × states)."""
-    holds = np.zeros((space.discrete.n_skills, *space.shape[1:]))
+def _mastery_matrix(space: StateSpace) -> sparse.csr_array:
+    """(skills, blocks × states): the share of each state's profiles that master each skill."""
+    mastery = np.zeros((space.discrete.n_skills, *space.shape[1:]))
     for b, block in enumerate(space.discrete.blocks):
-        holds[block.skills, b, : block.n_states] = block.mastery.T
-    return sparse.csr_array(holds.reshape(len(holds), space.shape[1] * space.shape[2]))
+        mastery[block.skills, b, : block.n_states] = block.mastery.T
+    return sparse.csr_array(mastery.reshape(len(mastery), space.shape[1] * space.shape[2]))
 
 
 def _moments(theta: Floats, mass: Floats) -> Floats:
-    """(persons, dimensions, 2), from (nodes, dimensions) and (nodes, persons).
+    """The mean and SD (persons, dimensions, 2) of θ (nodes, dimensions) under (nodes, persons).
 
     NaN where a class is beyond all doubt.
     """
@@ -156,5 +162,5 @@ def _likeliest(batch: Masses, mass: Floats, tables: Tables, group: int) -> tuple
 
 
 def _highest(values: Floats) -> Ints:
-    """`argmax` on the middle axis, where NumPy's log_joint is slow for two entries."""
+    """`argmax` on the middle axis, where NumPy's is slow for two entries."""
     return (values[:, 1] > values[:, 0]).astype(int) if values.shape[1] == 2 else values.argmax(1)

@@ -22,8 +22,11 @@ _CURVES_AT_A_TIME = 2048
 
 
 @dataclass(frozen=True, slots=True)
-class Alike:
-    """A member's log-likelihood is that of their proxy + `tilt` @ θ + a constant."""
+class SharedCurves:
+    """Persons, and the proxies whose likelihood curves they share.
+
+    A member's log-likelihood is that of their proxy + `tilt` @ θ + a constant.
+    """
 
     members: Ints  # positions in the batch
     proxies: Batch
@@ -32,12 +35,14 @@ class Alike:
 
 
 def batch_size(sample: Sample) -> int:
-    """Enough persons for many to be alike."""
+    """The persons in a batch: enough for many to share a curve."""
     return min(_PERSONS_AT_A_TIME, 1 + _RESPONSES_AT_A_TIME * len(sample) // sample.responses.nnz)
 
 
-def alike(batch: Batch, cells: Cells, coefficients: Floats, label: Ints) -> Iterator[Alike]:
-    """Every person of the batch, once. Those with different labels have different proxies."""
+def shared_curves(
+    batch: Batch, cells: Cells, coefficients: Floats, label: Ints
+) -> Iterator[SharedCurves]:
+    """Finds a proxy for each person of the batch. Different labels have different proxies."""
     proxy = first = np.arange(len(batch.persons))
     totals = np.zeros((len(proxy), coefficients.shape[2] - 1))
     if sufficient := cells.multinomial.all():
@@ -51,7 +56,7 @@ def alike(batch: Batch, cells: Cells, coefficients: Floats, label: Ints) -> Iter
         proxies = batch.take(first[some])
         if sufficient:  # the lowest category everywhere, whose total is 0
             proxies.responses.data = np.ones_like(proxies.responses.data)
-        yield Alike(members, proxies, proxy[members] - some.start, totals[members])
+        yield SharedCurves(members, proxies, proxy[members] - some.start, totals[members])
 
 
 def _cells_answered(batch: Batch) -> Ints:

@@ -25,7 +25,10 @@ _CPU_VALUES, _GPU_VALUES = 1 << 18, 1 << 24  # in the largest array of one batch
 
 
 class DiscreteBackend(Backend):
-    """Its posteriors are `masses`, which NumPy finds. JAX is imported for derivatives only."""
+    """The E-step of a model with classes or skills.
+
+    Its posteriors are `masses`, which NumPy finds. JAX is imported for derivatives only.
+    """
 
     def __init__(self, graph: ModelGraph, sample: Sample) -> None:
         self.space, self._sample = StateSpace.of(graph), sample
@@ -54,7 +57,7 @@ class DiscreteBackend(Backend):
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
-        """By Louis's identity."""
+        """The observed information, by Louis's identity."""
         space, tables = self.space, self.space.tables(point, rule)
         jacobians, hessian = self._derivatives(tables, self._counts(tables))
         scores = louis.Scores(space, tables, self._sample, *jacobians)
@@ -71,7 +74,10 @@ class DiscreteBackend(Backend):
         return products
 
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
-        """A `node` is one of the cell's block; a `person` has (blocks, outer nodes, nodes)."""
+        """Answers a query with posterior means.
+
+        A `node` is one of the cell's block; a `person` has (blocks, outer nodes, nodes).
+        """
         space, sample, tables = self.space, self._sample, self.space.tables(point, rule)
         block_of, n_cells = space.discrete.block_of, len(tables.log_p)
         weights = sample.weights[None] if query.weights is None else query.weights
@@ -90,9 +96,9 @@ class DiscreteBackend(Backend):
                     members = block_of[cells] == b
                     flat = statistic[cells[members]].reshape(-1, statistic.shape[3])
                     means[members] = (flat @ posterior.nodes[b]).reshape(-1, *means.shape[1:])
-                who = np.repeat(np.arange(len(persons)), np.diff(responses.indptr))
-                chosen = means[place, responses.data - 1, :, who]
-                yield Part(persons[who], responses.indices, chosen)
+                person = np.repeat(np.arange(len(persons)), np.diff(responses.indptr))
+                chosen = means[place, responses.data - 1, :, person]
+                yield Part(persons[person], responses.indices, chosen)
             else:
                 cells = np.unique(responses.indices)
                 weighted = (posterior.nodes * row[persons] for row in weights)
@@ -140,7 +146,7 @@ class DiscreteBackend(Backend):
     def _derivatives(
         self, tables: Tables, counts: tuple[Floats, Floats]
     ) -> tuple[list[Sparse], Sparse]:
-        """Over the point: the Jacobians of both kinds of curve, and the complete-data Hessian."""
+        """The Jacobians of both kinds of curve, and the complete-data Hessian, over the point."""
         from irtlang.backends.estep.discrete import kernels
 
         space, grid = self.space, _padded(tables.grid)
@@ -157,7 +163,7 @@ class DiscreteBackend(Backend):
         return jacobians, hessians[0] + hessians[1]
 
     def _arguments(self, rule: Rule) -> tuple[Any, ...]:
-        """Those of a kernel after the values, on the device."""
+        """A kernel's arguments after the values, kept on the device while the rule lasts."""
         from irtlang.backends.xla import Devices, on_device
 
         if (kept := self._on_device) is None or kept[0] is not rule:
@@ -180,13 +186,13 @@ class DiscreteBackend(Backend):
         return max(64, budget // size)
 
     def _batches(self, largest: int) -> Ints:
-        """(batches, v): persons, with -1 for padding."""
+        """Deals each booklet's persons into (batches, v), with -1 for padding."""
         sizes = [1 << power for power in range(3, largest.bit_length())]
         booklet = self._sample.booklets.of_person
         return blocks_of_persons(booklet, block_size(np.bincount(booklet), sizes, 24.0))
 
     def _persons(self, index: Ints) -> Persons:
-        """`index` is (v,) or (batches, v)."""
+        """The data of the persons in `index`, which is (v,) or (batches, v)."""
         sample, first = self._sample, index[..., 0]
         design = sample.design(index.ravel()).reshape(*index.shape, -1)
         return Persons(
@@ -199,7 +205,7 @@ class DiscreteBackend(Backend):
 
 
 def _padded(grid: Grid) -> Grid:
-    """To 24, 32, 48, 64, 96, ... points, so that a new rule rarely compiles anew."""
+    """Pads a grid to 24, 32, 48, 64, 96, ... points, so that a new rule rarely compiles anew."""
 
     def padded(points: Floats, log_weights: Floats) -> tuple[Floats, Floats]:
         if (count := len(points)) == 1:

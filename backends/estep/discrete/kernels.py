@@ -32,6 +32,7 @@ class _Logarithms(NamedTuple):
 def _e_step(
     tables: _Logarithms, data: tuple[Array, Persons, int]
 ) -> tuple[Array, _Logarithms, None]:
+    """The log-likelihood and the expected counts, summed over all batches."""
     log_weights, everyone, n_batches = data
 
     def add(batch: Array, totals: tuple[Array, _Logarithms]) -> tuple[Array, _Logarithms]:
@@ -56,7 +57,10 @@ def _e_step(
 def log_likelihood(
     values: Values, structure: Structure, grid: Grid, everyone: Persons, n_batches: int, links: Any
 ) -> Array:
-    """`everyone` has batches on its first axis, of which those past `n_batches` are padding."""
+    """The marginal log-likelihood, as a function that JAX can differentiate.
+
+    `everyone` has batches on its first axis, of which those past `n_batches` are padding.
+    """
     tables = Tables(values, structure, grid, links)
     logarithms = _Logarithms(tables.log_p, tables.log_prior, tables.log_shares(everyone.design))
     data = grid.outer_log_weights, *jax.tree.map(jnp.asarray, (everyone, n_batches))

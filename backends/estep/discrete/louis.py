@@ -86,7 +86,7 @@ class _Block:
         return slopes + membership(logits.ravel(), jacobian.shape[1])
 
     def features(self, responses: Ints, design: Floats) -> Floats:
-        """(features, persons), from (cells, persons) and (1 + covariates, persons)."""
+        """The (features, persons) of (cells, persons) and a design (1 + covariates, persons)."""
         return np.concatenate([design, responses[self._cells[self._cell]] == self._code[:, None]])
 
     def mean(self, features: Floats, mass: Floats) -> Floats:
@@ -98,6 +98,7 @@ class _Block:
         return np.asarray(self._gather @ by_pair + by_prior)
 
     def add(self, features: Floats, mass: Floats) -> None:
+        """Adds a batch's features to the sums, weighted by their posterior mass."""
         mass = mass[: self._n_nodes]
         self._firsts += (mass.reshape(-1, mass.shape[2]) @ features.T).reshape(self._firsts.shape)
         by_node = mass.sum(axis=1)
@@ -111,7 +112,7 @@ class _Block:
                 self._squares[:, left[pairs], right[pairs]] += by_node @ products.T
 
     def second_moment(self) -> Floats:
-        """(used, used), over all that was added."""
+        """(used, used): the second moment of the scores, over all that was added."""
         squares = np.triu(self._squares) + np.triu(self._squares, 1).mT
         slopes, prior = self._slopes, self._prior_slopes
         cross = prior.T @ (block_diagonal(self._firsts) @ slopes)
@@ -149,7 +150,10 @@ class Scores:
         score_weights: ScoreWeights,
         only_means: bool = False,
     ) -> tuple[Floats, Floats | None]:
-        """Σ weight × the scores' covariance, over persons, and the `ScoreSums` of their means."""
+        """The missing information, and the sums of the persons' scores.
+
+        They are Σ weight × each person's covariance of scores, and the `ScoreSums` of their means.
+        """
         space, sample, size = self.space, self.sample, self.of_responses.shape[1]
         missing, of_person = np.zeros((size, size)), sample.booklets.of_person
         sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, size)
@@ -197,7 +201,10 @@ def _add_between(
     polynomials: Iterable[Floats],
     weights: Floats,
 ) -> None:
-    """Blocks covary through the trait, and their mean scores are smooth in it."""
+    """Adds the covariance between the scores of different blocks to `total`.
+
+    Blocks covary through the trait, and their mean scores are smooth in it.
+    """
     sizes = []
     for polynomial in polynomials:
         terms = np.zeros((len(total), len(weights)))
@@ -211,7 +218,7 @@ def _add_between(
 
 
 def _polynomials(mass: Floats, points: Floats) -> Iterator[Floats]:
-    """(outer nodes, persons): orthonormal under each person's posterior, from degree 1 up."""
+    """Polynomials (outer nodes, persons) of degree 1 and up, orthonormal under each posterior."""
     z, latest, previous, size = points[:, None], np.ones_like(mass), 0 * mass, np.zeros(1)
     for _ in range(min(_HIGHEST_DEGREE, len(points) - 1)):
         raised = (z - (mass * z * latest**2).sum(axis=0)) * latest - size * previous
@@ -221,6 +228,7 @@ def _polynomials(mass: Floats, points: Floats) -> Iterator[Floats]:
 
 
 def _square(scores: Floats, weights: Floats) -> Floats:
+    """Σ weight × score × score', over the persons on the last axis."""
     scaled = scores * np.sqrt(weights)
     return np.asarray(scaled @ scaled.T)
 

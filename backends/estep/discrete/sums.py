@@ -28,6 +28,8 @@ class Persons(NamedTuple):
 
 
 class Masses(NamedTuple):
+    """The posterior probabilities of a batch's nodes, and its log-likelihoods."""
+
     log_likelihood: Tensor  # (v,)
     outer: Tensor  # (q, v)
     nodes: Tensor  # (s, t, v)
@@ -35,7 +37,7 @@ class Masses(NamedTuple):
     by_log_prior: Tensor  # (s, t, q): summed over the persons, with their weights
 
     def given_outer(self, block: int, log_prior: Tensor) -> Tensor:
-        """(t, q, v), from the block's (t, q) prior."""
+        """(t, q, v): a block's posterior given each outer node, from its (t, q) prior."""
         if len(self.outer) == 1:
             return self.nodes[block, :, None]
         joint = library(log_prior).exp(log_prior)[:, :, None] * self.likelihood[block, :, None]
@@ -49,6 +51,7 @@ def masses(
     log_weights: Tensor,  # (q,)
     persons: Persons,
 ) -> Masses:
+    """The posterior of each person in a batch."""
     xp = library(log_p)
     table = xp.unstack(log_p[persons.cells][..., None, :, None], axis=2)
     log_l, log_prior = chosen_sum(persons.responses, table)[:, 0], log_prior[persons.group]
@@ -82,7 +85,7 @@ def _times(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _log_product(factors: Tensor) -> Tensor:
-    """Over the first axis."""
+    """The logarithm of the product over the first axis."""
     xp, spare = library(factors), -len(factors) % _FACTORS
     padded = xp.pad(factors, ((0, spare), (0, 0), (0, 0)), constant_values=1.0)
     return xp.log(math.prod(xp.split(padded, _FACTORS)) + 1e-300).sum(axis=0)

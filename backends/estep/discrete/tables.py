@@ -34,7 +34,7 @@ _NO_FACTOR, _NO_STATE = -1, -2  # in `factors_of`
 
 
 class Grid(NamedTuple):
-    """Standard normal nodes. Where there is no trait, there is one node with no dimensions."""
+    """The standard normal nodes of a model. Without a trait there is one, of no dimensions."""
 
     inner: Tensor  # (points, dimensions): the abilities of a mixture
     inner_log_weights: Tensor
@@ -43,7 +43,7 @@ class Grid(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """What stays the same from pass to pass."""
+    """The shapes and indices of the tables, which stay the same from pass to pass."""
 
     responses: Shapes
     priors: Shapes
@@ -52,7 +52,7 @@ class Structure(NamedTuple):
 
 
 class Values(NamedTuple):
-    """What the parameters set. It is linear in the point."""
+    """The coefficients of the curves and the logits, which are linear in the point."""
 
     responses: Tensor  # (curves, m)
     priors: Tensor  # (factors, m)
@@ -61,22 +61,24 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Tables:
+    """The log-probabilities of responses and of states, at some values and on one grid."""
+
     values: Values
     structure: Structure
     grid: Grid
     links: tuple[tuple[Link, ...], tuple[Link, ...]]  # of the responses, and of the priors
 
     def of_responses(self, values: Tensor) -> Tensor:
-        """(curves, categories, points)."""
+        """Log-probabilities (curves, categories, points)."""
         return at_nodes(values, self.grid.inner, self.structure.responses, self.links[0])
 
     def of_priors(self, values: Tensor) -> Tensor:
-        """(factors, 2, outer nodes)."""
+        """Log-probabilities (factors, 2, outer nodes)."""
         return at_nodes(values, self.grid.outer, self.structure.priors, self.links[1])
 
     @cached_property
     def log_p(self) -> Tensor:
-        """(cells, categories, nodes)."""
+        """(cells, categories, nodes): the log-probability of each response."""
         return by_cell(self.of_responses(self.values.responses), self.structure.curve_of)
 
     @cached_property
@@ -89,12 +91,15 @@ class Tables:
 
     @cached_property
     def log_prior(self) -> Tensor:
-        """(groups, blocks, nodes, outer nodes)."""
+        """(groups, blocks, nodes, outer nodes): `by_state`, spread over a mixture's points."""
         by_point = self.by_state[:, :, :, None] + self.grid.inner_log_weights[:, None]
         return by_point.reshape(*by_point.shape[:2], -1, len(self.grid.outer))
 
     def log_shares(self, design: Tensor) -> Tensor | None:
-        """(..., states, persons) from the `logits`, for a design (..., 1 + covariates, persons)."""
+        """Each person's log prior (..., states, persons), or None without `logits`.
+
+        The design is (..., 1 + covariates, persons).
+        """
         if self.values.logits is None:
             return None
         xp, logits = library(self.values.logits), self.values.logits.T @ design
@@ -103,7 +108,7 @@ class Tables:
 
 
 def by_cell(by_curve: Tensor, curve_of: Tensor) -> Tensor:
-    """From (curves, categories, points) to (cells, categories, nodes)."""
+    """Rearranges (curves, categories, points) as (cells, categories, nodes)."""
     return by_curve[curve_of].swapaxes(1, 2).reshape(len(curve_of), by_curve.shape[1], -1)
 
 
@@ -127,12 +132,12 @@ class StateSpace:
 
     @property
     def n_dimensions(self) -> int:
-        """Of a mixture's abilities, or of the trait above the skills."""
+        """The dimensions of a mixture's abilities, or of the trait above the skills."""
         return self.responses.n_dimensions + self.priors.n_dimensions
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Groups, blocks and states."""
+        """The numbers of groups, blocks and states."""
         return tuple(self.factors_of.shape[:3])
 
     @property
@@ -152,7 +157,7 @@ class StateSpace:
         return Values(self.responses.values(point), self.priors.values(point), logits)
 
     def gradient(self, by_value: Values) -> Floats:
-        """The transpose of `values`."""
+        """The gradient over the point, from that over the values: the transpose of `values`."""
         gradient = by_value.responses.ravel() @ self.responses.source
         gradient += by_value.priors.ravel() @ self.priors.source
         if self.logits is not None and by_value.logits is not None:
@@ -174,13 +179,13 @@ class StateSpace:
         return np.asarray(by_cell(np.arange(np.prod(shape)).reshape(shape), self.curve_of))
 
     def curve_counts(self, counts: Floats) -> Floats:
-        """From the shape of `log_p` to (curves, categories, points)."""
+        """Sums counts in the shape of `log_p` to (curves, categories, points)."""
         n_points = counts.shape[2] // self.shape[2]
         totals = np.bincount(self.entries(n_points).ravel(), counts.ravel())
         return np.asarray(totals, float).reshape(len(self.responses), -1, n_points)
 
     def factor_counts(self, mass: Floats) -> Floats:
-        """From the shape of `log_prior` to (factors, 2, outer nodes)."""
+        """Sums a mass in the shape of `log_prior` to (factors, 2, outer nodes)."""
         by_state = mass.reshape(self.outcomes.shape[0], -1, mass.shape[3]).sum(axis=1)
         return np.asarray((self.outcomes.T @ by_state).reshape(-1, 2, mass.shape[3]))
 
@@ -194,7 +199,7 @@ class StateSpace:
 
 
 def state_shares(graph: ModelGraph, point: Floats, group: Ints, covariates: Floats) -> list[Floats]:
-    """For each block (persons, states): the prior, with any trait integrated out."""
+    """The prior (persons, states) of each block, with any trait integrated out."""
     space, u = StateSpace.of(graph), np.linspace(-8, 8, 201)[:, None]
     trait = Nodes(u, -(u[:, 0] ** 2) / 2) if space.priors.n_dimensions else Nodes(u[:1, :0], u[100])
     grid = Grid(None, None, trait.points, trait.log_weights)
@@ -209,11 +214,12 @@ def state_shares(graph: ModelGraph, point: Floats, group: Ints, covariates: Floa
 
 
 def class_shares(tables: Tables, sample: Sample, persons: Ints | slice = slice(None)) -> Floats:
-    """(states, persons), in a model whose classes are regressed on covariates."""
+    """The prior (states, persons) of classes that are regressed on covariates."""
     return np.asarray(np.exp(np.asarray(tables.log_shares(sample.design(persons).T))))
 
 
 def _response_curves(graph: ModelGraph) -> tuple[Curves, Ints]:
+    """The distinct response curves, and the one of each (cell, state)."""
     discrete, cells, latent = graph.discrete, graph.cells, graph.latent
     assert discrete is not None
     versions = np.zeros((len(discrete.block_of), discrete.n_states), int)
@@ -227,6 +233,7 @@ def _response_curves(graph: ModelGraph) -> tuple[Curves, Ints]:
 
 
 def _prior_curves(graph: ModelGraph) -> tuple[Curves, Ints]:
+    """The curves of the priors' factors, and the `factors_of` each state."""
     discrete = graph.discrete
     assert discrete is not None
     blocks = [block.prior_factors(discrete.prerequisites) for block in discrete.blocks]

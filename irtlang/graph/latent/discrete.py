@@ -23,7 +23,10 @@ from irtlang.graph.latent.structures import Logits, PriorFactors, Shares, Skills
 
 @dataclass(frozen=True)
 class Block:
-    """Classes have no `skills`, `profiles` or `state`."""
+    """One discrete variable, and the cells that depend on it.
+
+    Classes have no `skills`, `profiles` or `state`.
+    """
 
     cells: Ints  # (its cells,): columns of the sample
     versions: Ints  # (its cells, states): rows of `graph.cells`, which states may share
@@ -53,7 +56,10 @@ class Block:
 
 @dataclass(frozen=True)
 class Discrete:
-    """In each row of `rising`, the second version's predictor is at least the first's."""
+    """The blocks of a model, and the order among its skills and its versions.
+
+    In each row of `rising`, the second version's predictor is at least the first's.
+    """
 
     blocks: tuple[Block, ...]
     rising: Ints = field(default_factory=lambda: np.zeros((0, 2), int))
@@ -65,7 +71,7 @@ class Discrete:
 
     @property
     def n_states(self) -> int:
-        """Of the largest block."""
+        """The number of states of the largest block."""
         return max(block.n_states for block in self.blocks)
 
     @property
@@ -75,8 +81,8 @@ class Discrete:
 
     @cached_property
     def block_of(self) -> Ints:
-        """(cells,)."""
-        found = np.zeros(sum(len(block.cells) for block in self.blocks), int)
+        """(cells,): the block of each."""
+        block_of = np.zeros(sum(len(block.cells) for block in self.blocks), int)
         for b, block in enumerate(self.blocks):
-            found[block.cells] = b
-        return found
+            block_of[block.cells] = b
+        return block_of

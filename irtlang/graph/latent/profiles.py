@@ -21,7 +21,10 @@ def linked_skills(needs: Flags, prerequisites: Prerequisites = ()) -> list[Ints]
 
 
 def allowed_profiles(skills: Ints, prerequisites: Prerequisites, most: int) -> Flags | None:
-    """(profiles, these skills), the first skill changing fastest; None if there are over `most`."""
+    """The (profiles, skills) that the prerequisites allow, or None if there are over `most`.
+
+    The first skill changes fastest.
+    """
     place = {skill: k for k, skill in enumerate(skills.tolist())}
     before = np.eye(len(skills), dtype=bool)
     for earlier, later in prerequisites:
@@ -41,9 +44,10 @@ def allowed_profiles(skills: Ints, prerequisites: Prerequisites, most: int) -> F
 
 
 def merged(versions: Ints) -> tuple[Ints, Ints]:
-    """From (cells, profiles) to (cells, states) and each profile's state, in order of appearance.
+    """Merges the profiles for which every cell has one version.
 
-    Profiles are merged where every cell has one version for them.
+    From (cells, profiles), it gives (cells, states) and each profile's state, in order of
+    appearance.
     """
     state, first = distinct_rows(*versions)
     return versions[:, np.sort(first)], np.argsort(np.argsort(first))[state]

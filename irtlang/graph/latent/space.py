@@ -37,7 +37,7 @@ class Latent:
         return tuple(d for d in range(self.n_dimensions) if d not in self.specific)
 
     def regression(self, point: Tensor) -> Floats:
-        """(groups, 1 + covariates, dimensions)."""
+        """(groups, 1 + covariates, dimensions): the intercepts and regression coefficients."""
         return gathered(point, self.mean_index)
 
     def factors(self, point: Tensor) -> Floats:

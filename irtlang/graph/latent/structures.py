@@ -32,7 +32,7 @@ class PriorFactors:
 
 @dataclass(frozen=True, slots=True)
 class Shares:
-    """Each state's share is a parameter: classes, or the saturated structure of skills."""
+    """A prior with a parameter for each state: classes, or the saturated structure of skills."""
 
     index: Ints  # (groups, states); groups may name the same parameters
 
@@ -68,7 +68,7 @@ class Skills:
     effects: Ints | None = None  # (groups, pairs)
 
     def factors(self, skills: Ints, mastery: Floats, prerequisites: Prerequisites) -> PriorFactors:
-        """A skill has a factor for each pattern of the skills that have an effect on it."""
+        """One factor for each skill and each pattern of the skills that have an effect on it."""
         mastered = mastery > 0.5
         place = {skill: k for k, skill in enumerate(skills.tolist())}
         reached = np.ones_like(mastered)
