@@ -209,18 +209,28 @@ def _key(function: Callable[..., object], case: object) -> str | None:
     pickler = _KeyPickler(buffer := io.BytesIO())
     pickler.fast = True  # no memo, so that equal values give equal bytes
     try:
-        pickler.dump((function, case, settings, _environment()))
+        pickler.dump((_name(function), case, settings, _environment()))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, OSError, RuntimeError):
         return None
     return f"{function.__name__}-{hashlib.sha256(buffer.getvalue()).hexdigest()}"
+
+
+def _name(function: Callable[..., object]) -> tuple[str, str]:
+    """Pickle would refuse a function whose name stands for a further decorator's wrapper."""
+    if "<" in function.__qualname__ or not _is_keyed(function):
+        raise pickle.PicklingError(function)
+    return function.__module__, function.__qualname__
+
+
+def _is_keyed(code: object) -> bool:
+    return code.__module__.partition(".")[0] in _KEYED_PACKAGES
 
 
 class _KeyPickler(pickle.Pickler):
     """Writes devices by name, and refuses code whose source is not in the key."""
 
     def persistent_id(self, value: object) -> str | None:
-        is_code = isinstance(value, FunctionType | type)
-        if is_code and value.__module__.partition(".")[0] not in _KEYED_PACKAGES:
+        if isinstance(value, FunctionType | type) and not _is_keyed(value):
             raise pickle.PicklingError(value)
         return repr(value) if isinstance(value, jax.Device) else None
 

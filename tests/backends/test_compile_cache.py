@@ -12,6 +12,7 @@ import pytest
 
 import irtlang
 from irtlang.backends import compile_cache
+from irtlang.backends.xla import in_float64
 from tests.support import ROOT
 
 X = np.arange(6.0).reshape(2, 3) + 1e-12
@@ -70,6 +71,13 @@ def test_a_later_process_neither_traces_nor_confuses_cases(anew):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of maps")
+def test_a_kernel_under_a_further_decorator_is_kept_too(anew, monkeypatch):
+    for _ in range(2):
+        monkeypatch.setitem(globals(), "powers", in_float64(anew()))
+        assert_right(powers)
+    assert TRACED == [2]
+
+
 def test_a_long_process_does_not_run_out_of_memory_maps(anew, monkeypatch):
     def maps_after(sizes):
         for size in sizes:
