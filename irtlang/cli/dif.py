@@ -38,10 +38,9 @@ from irtlang.render import outputs
 @click.option(
     "--negligible",
     type=click.FloatRange(0),
-    default=0.4,
-    show_default=True,
-    metavar="LOGITS",
-    help="Test each difference against this size too.",
+    metavar="SIZE",
+    help="Smaller differences do not matter.  [default: 0.4 logits; with classes or skills, a "
+    "probability of 0.05]",
 )
 @click.option(
     "--classes",
@@ -57,7 +56,7 @@ from irtlang.render import outputs
 @click.option("--json", "as_json", is_flag=True, help="Print dif.json instead of the tables.")
 @on_cluster
 def dif(spec: Path, data: Path, out: Path | None, as_json: bool, **options: Any) -> None:
-    """Test each item for differences between groups of equal ability."""
+    """Test each item for differences between groups of equal ability, class or skills."""
     parsed = irtlang.check(spec)
     check_out(out, outputs.DIF, [spec, parsed, data])
     with progress_line() as progress:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +10,20 @@ import numpy as np
 from irtlang import text
 from irtlang.coding import names
 from irtlang.data.table import Table
+from irtlang.grammar.diagnostics import Source, Span
 from irtlang.graph.arrays import distinct_rows
-from irtlang.spec.values import Reference, Spec, Term, Word
+from irtlang.model.discrete.class_names import ANY_CLASS, split_group
+from irtlang.spec.values import Population, Reference, Spec, Term, Word
 
-_OF_POPULATION = ("mean", "regression", "variance", "covariance", "correlation")
+_OF_POPULATION = (
+    "mean",
+    "regression",
+    "variance",
+    "covariance",
+    "correlation",
+    "share",
+    "prevalence",
+)
 
 
 def without_dif(spec: Spec, table: Table, by: Sequence[str] = ()) -> Spec:
@@ -37,15 +47,40 @@ def without_columns(spec: Spec, columns: Iterable[str]) -> Spec:
 
     def stays(reference: Reference) -> bool:
         kind = [text.folded(x).removeprefix("numeric(").removesuffix(")") for x in reference.kind]
-        is_group_specific = reference.group is not None and kind[0] not in _OF_POPULATION
+        level = split_group(reference.group, ANY_CLASS if spec.classes else ())[1]
+        is_group_specific = level is not None and kind[0] not in _OF_POPULATION
         return removed.isdisjoint(kind) and not (is_group_specific and spec.frees and not frees)
 
     return replace(
-        spec,
+        _with_statements(spec, stays),
         model=replace(spec.model, terms=terms) if spec.model and terms else None,
         facets=tuple(facet for facet in spec.facets if is_other(facet.column)),
         frees=frees,
         misfit=spec.misfit if is_other(*searched) else None,
+    )
+
+
+def without_class_regression(spec: Spec) -> Spec:
+    """The spec without covariates of the classes. A level's own shares average over them."""
+    spec = _with_statements(spec, lambda x: text.folded(x.kind[0]) not in ("regression", "logit"))
+    return replace(spec, regressions=())
+
+
+def with_population(spec: Spec, column: str) -> Spec:
+    """The spec with the column among those of its groups."""
+    columns = spec.population.columns if spec.population else ()
+    if any(text.matches(word.text, [column]) for word in columns):
+        return spec
+    span = Span(Source("--by", column), 0, len(column))
+    missing = spec.population.missing if spec.population else None
+    population = Population((*columns, Word(column, span=span)), missing=missing, span=span)
+    return replace(spec, population=population)
+
+
+def _with_statements(spec: Spec, stays: Callable[[Reference], bool]) -> Spec:
+    """The spec with only those statements on parameters in which every name `stays`."""
+    return replace(
+        spec,
         fixes=tuple(fix for fix in spec.fixes if all(stays(r) for _, r in fix.terms)),
         equals=tuple(equal for equal in spec.equals if all(map(stays, equal.parameters))),
         released=tuple(filter(stays, spec.released)),

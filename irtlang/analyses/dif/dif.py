@@ -14,7 +14,13 @@ import pandas as pd
 from irtlang import text
 from irtlang.analyses.calibration.fit import conclude, estimate, final_model
 from irtlang.analyses.dif import notes, statistics
-from irtlang.analyses.dif.baseline import stated_anchors, without_columns
+from irtlang.analyses.dif.baseline import (
+    stated_anchors,
+    with_population,
+    without_class_regression,
+    without_columns,
+)
+from irtlang.analyses.dif.discrete import discrete_rows
 from irtlang.analyses.dif.fitting import NestedFit, Options, fit_nested, model_row, with_settings
 from irtlang.analyses.dif.groups import SMALLEST_LEVEL, GroupedModel, Grouping, grouping
 from irtlang.analyses.dif.homogeneity import Homogeneity, check_request
@@ -26,6 +32,7 @@ from irtlang.analyses.inputs import DataSource, SpecSource, named_columns, read_
 from irtlang.backends import BackendName
 from irtlang.cluster.workers import side_by_side
 from irtlang.coding import names
+from irtlang.coding.schema import MODEL_NAMES
 from irtlang.data.reading import read_table
 from irtlang.data.table import Table
 from irtlang.estimation.centring import choose_origin
@@ -38,6 +45,8 @@ from irtlang.results.fit import Fit
 from irtlang.spec.values import Spec
 from irtlang.threads import serial_blas
 
+_NEGLIGIBLE_LOGITS, _NEGLIGIBLE_PROBABILITY = 0.4, 0.05
+
 Start = Mapping[str, float]  # estimates by name
 Task = tuple[Grouping, GroupedModel | Refusal]  # a column, and its model or why it has none
 
@@ -48,7 +57,7 @@ def dif(
     by: str | Sequence[str],
     *,
     anchor: str | Sequence[str] = (),
-    negligible: float = 0.4,
+    negligible: float | None = None,
     classes: int | None = None,
     mixture: bool = False,
     relative: bool = False,
@@ -65,9 +74,14 @@ def dif(
     With `classes`, as many latent classes are fitted to everyone and within each group; a `mixture`
     keeps an ability within each class. With `relative`, items are also compared at equal positions
     within the groups.
+
+    In a model of classes or skills, an item is compared within each class or profile, and sizes are
+    differences in probability. `negligible` is then 0.05 by default, and else 0.4.
     """
     parsed = read_spec(spec)
     table = read_table(data, named_columns(parsed))
+    if negligible is None:
+        negligible = _NEGLIGIBLE_LOGITS if parsed.kind == "irt" else _NEGLIGIBLE_PROBABILITY
     options = Options(negligible, progress or (lambda _: None), backend, classes, mixture, relative)
     result = study(parsed, table, by, options, anchor)
     if result.models.empty:
@@ -92,17 +106,24 @@ def study(
     have passed their checks.
     """
     negligible, backend, say = options.negligible, options.backend, options.say
-    if not 0 <= negligible < math.inf:
-        hint = "give a difference in logits, such as 0.4"
+    is_discrete = spec.kind != "irt"
+    if not 0 <= negligible < (1 if is_discrete else math.inf):
+        example = "probability, such as 0.05" if is_discrete else "logits, such as 0.4"
+        hint = f"give a difference in {example}"
         raise refusal("invalid-value", f"the negligible size cannot be {negligible:g}", hint=hint)
     if not (columns := _matching_names(by, table.columns, "column")):
         raise refusal(
             "incomplete", "a DIF study needs a column to make its groups", hint="name one, as `sex`"
         )
-    bound = final_model(without_columns(spec, columns), table, backend, say)[0]
-    bound.schema.require_abilities("a DIF study")
+    baseline = without_columns(spec, columns)
+    if is_discrete:
+        _check_discrete(spec, options)
+        baseline = without_class_regression(baseline)
+    bound = final_model(baseline, table, backend, say)[0]
     check_request(bound.schema, options.classes, options.mixture)
-    if all(not item.model.ordered for item in bound.schema.items):
+    if bound.schema.kind in ("irt", "mixture") and not any(
+        i.model.ordered for i in bound.schema.items
+    ):
         raise refusal(
             "unsupported",
             "nominal items have no order of categories, so none is harder for any group",
@@ -120,13 +141,7 @@ def study(
         raise refusal("invalid-value", message, hint="choose another item")
     groupings = names.each(lambda column: grouping(bound, column), columns)
 
-    if base is None:
-        maximum = estimate(with_settings(bound, stderr="none"), backend, say, confirm=False)
-        if maximum.failure:
-            conclude(bound, maximum)  # raises `NotConverged`
-        start = {str(p.key): x for p, x in zip(bound.graph.parameters, maximum.values.tolist())}
-    else:
-        start = base().values
+    start = {} if is_discrete else base().values if base else _start(bound, options)
     everyone, silent = bound.without_table(), replace(options, say=lambda _: None)
 
     def tasks() -> Iterator[Task]:
@@ -145,6 +160,30 @@ def study(
         for name, row in variable_rows:
             tables.setdefault(name, []).append({"variable": groups.column, **row})
     return Dif.of(tables, spec, negligible)
+
+
+def _check_discrete(spec: Spec, options: Options) -> None:
+    if spec.classes and spec.classes.least < spec.classes.most:
+        hint = "choose it from the enumeration that `irtlang fit` prints"
+        raise refusal(
+            "incomplete", "a DIF study needs one number of classes", spec.classes.span, hint
+        )
+    if options.classes or options.mixture or options.relative:
+        raise refusal(
+            "unsupported",
+            f"`--classes`, `--mixture` and `--relative` need a single ability scale, which "
+            f"{MODEL_NAMES[spec.kind]} lacks",
+            hint="leave them out",
+        )
+
+
+def _start(bound: Bound, options: Options) -> Start:
+    """The estimates of the model without DIF."""
+    quick = with_settings(bound, stderr="none")
+    maximum = estimate(quick, options.backend, options.say, confirm=False)
+    if maximum.failure:
+        conclude(bound, maximum)  # raises `NotConverged`
+    return {str(p.key): x for p, x in zip(bound.graph.parameters, maximum.values.tolist())}
 
 
 def _matching_names(wanted: str | Sequence[str], candidates: Sequence[str], noun: str) -> list[str]:
@@ -172,7 +211,10 @@ def _variable_rows(
     try:
         if isinstance(grouped, Refusal):
             raise grouped
-        yield from list(_ability_rows(everyone, grouped, start, options))
+        if everyone.graph.discrete:
+            yield from list(discrete_rows(grouped, everyone.spec.settings.starts, options))
+        else:
+            yield from list(_ability_rows(everyone, grouped, start, options))
     except Refusal as refused:
         row |= {"failure": _in_words(refused), "code": refused.diagnostics[0].code}
     yield "variables", row
@@ -181,19 +223,25 @@ def _variable_rows(
 def _within_levels(bound: Bound, groups: Grouping) -> tuple[Bound, Grouping]:
     """Binds the spec anew to the persons who are in a level."""
     while len(groups.levels) > 1 and (groups.index < 0).any():
-        persons = bound.encoded.persons
-        rows = np.flatnonzero(np.isin(persons.of_row, bound.calibrating[groups.index >= 0]))
-        bound = bind(replace(bound.spec, selects=()), persons.table.take(rows))
-        groups = grouping(bound, groups.column)
+        bound, groups = _rebound(bound.spec, bound, groups)
     if len(groups.levels) < 2:
         raise refusal(
             "too-few-persons",
             f"`{groups.column}` has {counted(len(groups.levels), 'level')} with "
             f"{SMALLEST_LEVEL} persons or more, and a comparison needs two",
         )
+    if bound.graph.discrete:  # each level has its own shares
+        bound, groups = _rebound(with_population(bound.spec, groups.column), bound, groups)
     is_robust = bound.spec.settings.stderr == "sandwich" or bound.has_sampling_weights
     stderr = "sandwich" if is_robust or bound.design else "observed"
     return with_settings(bound.without_table(), stderr=stderr, starts=1), groups
+
+
+def _rebound(spec: Spec, bound: Bound, groups: Grouping) -> tuple[Bound, Grouping]:
+    persons = bound.encoded.persons
+    rows = np.flatnonzero(np.isin(persons.of_row, bound.calibrating[groups.index >= 0]))
+    rebound = bind(replace(spec, selects=()), persons.table.take(rows))
+    return rebound, grouping(rebound, groups.column)
 
 
 def _ability_rows(everyone: Bound, grouped: GroupedModel, start: Start, options: Options) -> Rows:
@@ -202,12 +250,23 @@ def _ability_rows(everyone: Bound, grouped: GroupedModel, start: Start, options:
     model, copies = main_model(grouped)
     values = np.append(values, np.zeros(len(model.graph.parameters) - len(values)))
     values[list(copies)] = values[list(copies.values())]
-    main = fit_nested("main effect", grouped, model, values, options)
-    uniform = fit_nested("DIF", grouped, dif_model(grouped, model), main.maximum.values, options)
+    main = fit_nested("main effect", grouped, model, values, options.backend, options.say)
+    uniform = fit_nested(
+        "DIF", grouped, dif_model(grouped, model), main.maximum.values, options.backend, options.say
+    )
     fits, slope_failure = [main, uniform], None
     if steeper := slope_model(grouped, uniform.model):
         try:
-            fits.append(fit_nested("slope DIF", grouped, steeper, uniform.maximum.values, options))
+            fits.append(
+                fit_nested(
+                    "slope DIF",
+                    grouped,
+                    steeper,
+                    uniform.maximum.values,
+                    options.backend,
+                    options.say,
+                )
+            )
         except Refusal as refused:
             slope_failure = _in_words(refused)
     # Idle BLAS threads would spin through the next fit, so only large tests get any.

@@ -20,6 +20,7 @@ def dif_intervals(
     limits: Sequence[float] = (0.4,),
     x_label: str = "Difference in difficulty (logits), with its 95% interval",
     reach: float | None = None,
+    side: str = "harder for",
 ) -> Picture:
     """Draws a row for each item, and a panel for each pair of groups, shading the first limit.
 
@@ -43,7 +44,7 @@ def dif_intervals(
         axes.set_xticks(ticks, numerals(ticks))
         axes.spines["left"].set_visible(False)
         second, first = canvas.fitted([reference, focal], width / 2 - 0.15)
-        figure.write(x + width / 2, y - 0.25, f"{variable}harder for", size=canvas.SMALL)
+        figure.write(x + width / 2, y - 0.25, f"{variable}{side}", size=canvas.SMALL)
         figure.write(x + width / 2 - 0.08, y - 0.1, f"← {second}", ha="right", weight="bold")
         figure.write(x + width / 2 + 0.08, y - 0.1, f"{first} →", ha="left", weight="bold")
         if k % across == 0:
@@ -73,6 +74,25 @@ def dif_intervals(
                 axes.plot(*place, linestyle="", clip_on=False, zorder=3, **look)
     figure.write((left + canvas.WIDTH - _GAP) / 2, panels_height + 0.12, x_label)
     return figure
+
+
+def probability_intervals(
+    probabilities: pd.DataFrame, tests: pd.DataFrame, negligible: float
+) -> Picture:
+    """Draws one variable's rows of `Dif.probabilities`, with a row for each item and state.
+
+    A difference is marked where it is significant itself, and so is its item's test.
+    """
+    is_polytomous = probabilities.groupby("item")["category"].transform("nunique") > 1
+    response = ("=" + probabilities["category"]).where(is_polytomous, "")
+    of_item = probabilities["item"].map(tests.set_index("item")["p_adjusted"])
+    rows = probabilities.assign(
+        item=probabilities["item"] + response + ", " + probabilities["state"],
+        p_adjusted=np.fmax(of_item.fillna(1.0), probabilities["p"]),
+    )
+    label = "Difference in probability, with its 95% interval"
+    reach = min(1.0, dif_reach(rows, (negligible,)))
+    return dif_intervals(rows, (negligible,), label, reach, "likelier for")
 
 
 def dif_reach(frame: pd.DataFrame, limits: Sequence[float]) -> float:

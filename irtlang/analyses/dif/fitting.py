@@ -90,13 +90,21 @@ class NestedFit:
 
 
 def fit_nested(
-    name: str, grouped: GroupedModel, model: NestedModel, start: Floats, options: Options
+    name: str,
+    grouped: GroupedModel,
+    model: NestedModel,
+    start: Floats,
+    backend: BackendName,
+    say: Progress,
 ) -> NestedFit:
     """Fits the model from `start`. The parameters after those start at 0."""
     warm = np.pad(start, (0, len(model.graph.parameters) - len(start)))
-    bound = replace(grouped.bound, graph=replace(model.graph, warm=warm), sample=model.sample)
+    graph = replace(model.graph, warm=warm)
+    if graph.discrete:  # its search takes only stated starts
+        graph = replace(graph, starts=dict(enumerate(warm.tolist())))
+    bound = replace(grouped.bound, graph=graph, sample=model.sample)
     where = f"{grouped.grouping.column}, {name} model"
-    maximum = estimate(bound, options.backend, lambda words: options.say(f"{where}: {words}"))
+    maximum = estimate(bound, backend, lambda words: say(f"{where}: {words}"))
     if maximum.failure:
         raise refusal("not-converged", f"not converged in the {name} model: {maximum.failure}")
     return NestedFit(name, grouped, model, maximum)
@@ -108,9 +116,7 @@ def model_row(smaller: NestedFit | None, fit: NestedFit) -> dict[str, Any]:
     row = {"model": fit.name, **information_criteria(deviance, fit.n_parameters, bound.n_persons)}
     if smaller is None:
         return row
-    wald, df, p = fit.wald_test(fit.model.added)
-    if df:
-        row |= {"wald": wald, "wald_df": df, "wald_p": p}
+    row |= wald_columns(fit)
     return row | likelihood_ratio(
         f"the {smaller.name} model",
         (smaller.maximum.deviance, deviance),
@@ -119,6 +125,12 @@ def model_row(smaller: NestedFit | None, fit: NestedFit) -> dict[str, Any]:
         bool(fit.model.graph.priors),
         fit.design_effects(),
     )
+
+
+def wald_columns(fit: NestedFit) -> dict[str, Any]:
+    """Wald's test of the parameters that the model adds, unless bounds hold them all."""
+    wald, df, p = fit.wald_test(fit.model.added)
+    return {"wald": wald, "wald_df": df, "wald_p": p} if df else {}
 
 
 def information_criteria(deviance: float, n_parameters: int, n_persons: int) -> dict[str, Any]:

@@ -99,7 +99,9 @@ class GroupedModel:
     @cached_property
     def loads(self) -> Flags:
         """(items, dimensions): whether the item measures the dimension."""
-        return np.asarray(self._by_item(1.0 * self.bound.graph.cells.loads) > 0)
+        return np.asarray(
+            self._by_item(1.0 * self.bound.graph.cells.loads[: len(self.item_of)]) > 0
+        )
 
     @property
     def is_simple_rasch(self) -> bool:
@@ -111,6 +113,16 @@ class GroupedModel:
         """(levels,): each level's share of the total weight."""
         totals = np.bincount(self.grouping.index, self.bound.sample.weights)
         return np.asarray(totals / totals.sum())
+
+    @cached_property
+    def group_weights(self) -> Floats:
+        """(levels, the spec's groups): the share of the total weight in each."""
+        sample, weights = (
+            self.bound.sample,
+            np.zeros((len(self.shares), self.bound.sample.n_groups)),
+        )
+        np.add.at(weights, (self.grouping.index, sample.group), sample.weights)
+        return np.asarray(weights / weights.sum())
 
     @cached_property
     def counts(self) -> Floats:

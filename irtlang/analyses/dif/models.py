@@ -63,7 +63,7 @@ def main_model(grouped: GroupedModel) -> tuple[NestedModel, dict[int, int]]:
     shifts = np.full((base.latent.n_dimensions, len(grouped.shares)), -1)
     for d in base.latent.primary:
         key = Key(grouping.column, base.parameters[means[0, 0, d]].key.levels)
-        shifts[d] = _add_level_deviations(
+        shifts[d] = add_level_deviations(
             extension, grouped, Parameter(key, "mean"), grouped.shares > 0
         )
     for g, d in np.ndindex(len(first), len(shifts)):
@@ -98,17 +98,13 @@ def main_model(grouped: GroupedModel) -> tuple[NestedModel, dict[int, int]]:
 def dif_model(grouped: GroupedModel, main: NestedModel) -> NestedModel:
     """The model in which each item has a difficulty in each level. `added` is (items, levels)."""
     cell, level = grouped.cell_pairs
-    cells = main.graph.cells
-    rows = np.arange(cells.constant.size).reshape(cells.constant.shape)[cell].ravel()
-    by_level = Cells(
-        cells.link[cell], cells.n_categories[cell], cells.constant[cell], cells.design[rows]
-    )
+    by_level = main.graph.cells.take(cell)
     extension = Extension(replace(main.graph, cells=by_level))
     varied = grouped.comparable & ~grouped.is_anchor[:, None]
-    added = _add_item_deviations(extension, grouped, varied, "location", ())
+    added = add_item_deviations(extension, grouped, varied, "location", ())
     for d in main.graph.latent.primary:
         if not (grouped.is_anchor & grouped.loads[:, d]).any():
-            extension.equations += _zero_sums(added[grouped.loads[:, d]])
+            extension.equations += zero_sums(added[grouped.loads[:, d]])
     places = {0: (added[grouped.item_of[cell], level], -grouped.multipliers[cell])}
     graph = extension.graph(_design(by_level, places, len(extension)))
 
@@ -143,11 +139,11 @@ def slope_model(grouped: GroupedModel, dif: NestedModel) -> NestedModel | None:
         free_items = {base.parameters[i].item for i in slopes}
         is_free = np.array([item.name in free_items for item in grouped.items]) & ~grouped.is_anchor
         varied = large & (is_free & (large.sum(axis=1) > 1))[:, None]
-        added[d] = _add_item_deviations(extension, grouped, varied, "slope", (str(d),))
+        added[d] = add_item_deviations(extension, grouped, varied, "slope", (str(d),))
         if not (
             grouped.loads[:, d] & ~is_free & grouped.is_ordered & grouped.comparable.any(1)
         ).any():
-            extension.equations += _zero_sums(added[d])
+            extension.equations += zero_sums(added[d])
         scores = slope_design(cells, d, slice(None)).sum(axis=1).reshape(len(cell), -1)
         places[1 + d] = added[d, grouped.item_of[cell], level], scores
     graph = extension.graph(_design(cells, places, len(extension)))
@@ -157,7 +153,7 @@ def slope_model(grouped: GroupedModel, dif: NestedModel) -> NestedModel | None:
     return replace(dif, graph=graph, added=added)
 
 
-def _add_level_deviations(
+def add_level_deviations(
     extension: Extension, grouped: GroupedModel, template: Parameter, chosen: Flags
 ) -> Ints:
     """Adds a deviation for each chosen level. The largest is last, as it is solved for."""
@@ -171,20 +167,21 @@ def _add_level_deviations(
     return places
 
 
-def _add_item_deviations(
+def add_item_deviations(
     extension: Extension, grouped: GroupedModel, varied: Flags, role: Role, levels: tuple[str, ...]
 ) -> Ints:
+    """Adds a deviation for each `varied` item and level, and gives their places in that shape."""
     kind = f"{'slope' if role == 'slope' else 'item'}*{grouped.grouping.column}"
     places = np.full(varied.shape, -1)
     for i, item in enumerate(grouped.items):
         template = Parameter(Key(kind, (item.name, *levels)), role, item.name)
-        places[i] = _add_level_deviations(extension, grouped, template, varied[i])
+        places[i] = add_level_deviations(extension, grouped, template, varied[i])
         for place in places[i, varied[i]].tolist() if item.model.asymptotes else ():
             extension.priors.append(Prior(place, "normal", (0.0, ASYMPTOTE_PRIOR_SD)))
     return places
 
 
-def _zero_sums(places: Ints) -> Iterable[Equation]:
+def zero_sums(places: Ints) -> Iterable[Equation]:
     """Equations that make each level's deviations sum to 0 over the items."""
     members = (column[column >= 0].tolist() for column in places.T)
     return [Equation(dict.fromkeys(parameters, 1.0)) for parameters in members if parameters]

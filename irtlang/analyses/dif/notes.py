@@ -14,6 +14,7 @@ from irtlang.analyses.dif.statistics import unequal_spread
 from irtlang.coding import names
 from irtlang.estimation.units import units
 from irtlang.grammar.diagnostics import counted, listed
+from irtlang.graph.arrays import Flags
 from irtlang.model.build import Bound
 
 _FEW = 100  # persons
@@ -108,6 +109,48 @@ def _methods(grouped: GroupedModel, has_slopes: bool) -> Iterator[str]:
             "Where all of a level's responses to an item are extreme, its DIF is infinite. That "
             "counts in the likelihood-ratio test, but not in the sum or in the Wald tests."
         )
+    yield from _sampling_methods(bound)
+
+
+def about_discrete_models(full: NestedFit, in_sum: Flags) -> Rows:
+    """The notes of a study of classes or skills. `in_sum` is that of its DIF model."""
+    undetermined = full.maximum.undetermined
+    assert undetermined is not None
+    parameters = (full.model.graph.parameters[i] for i in np.flatnonzero(undetermined))
+    if items := list(dict.fromkeys(p.item for p in parameters if p.item)):
+        yield caution(
+            f"The data leave some values of {listed(items)} open, as where a level has nobody in a "
+            "class or profile. Those differences are empty, and the items' tests are conservative."
+        )
+    for words in _discrete_methods(full.grouped, in_sum):
+        yield "notes", {"topic": "method", "text": words}
+
+
+def _discrete_methods(grouped: GroupedModel, in_sum: Flags) -> Iterator[str]:
+    all_items, kind = [item.name for item in grouped.items], grouped.bound.schema.kind
+    if grouped.anchors:
+        yield f"The anchor items are held free of DIF: {names.runs(grouped.anchors, all_items)}."
+    if kind == "mixture":
+        yield (
+            "Each level has its own shares, and its own mean ability in each class. An item has a "
+            "location for each class and level; variances, slopes and steps are common to the "
+            "levels. Probabilities are averaged over the abilities in the class."
+        )
+        left_out = [name for name, is_in in zip(all_items, in_sum) if not is_in]
+        if left_out or not grouped.anchors:
+            others = f" but {names.runs(left_out, all_items)}" if left_out else ""
+            yield f"Where there is no anchor, the differences sum to 0 over all items{others}."
+    else:
+        yield "Each level has its own shares, so that a difference in those is no DIF."
+    if kind == "classes" and not grouped.anchors:
+        yield (
+            "Without anchors, the levels' classes correspond only by starting from the common "
+            "ones. Anchors tie them, and make the tests more powerful."
+        )
+    yield from _sampling_methods(grouped.bound)
+
+
+def _sampling_methods(bound: Bound) -> Iterator[str]:
     if bound.design:
         yield (
             f"Standard errors and tests use the sample design: {bound.design.words}. "

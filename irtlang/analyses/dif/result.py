@@ -35,7 +35,10 @@ _COLUMNS = {
     "z p p_adjusted",
     "notes": "topic text",
 }
-_ON_REQUEST = {
+_OPTIONAL = {
+    "item_tests": "item area chi2 df p wald wald_df wald_p p_adjusted anchor left_out note",
+    "probabilities": "item state category reference focal share reference_probability "
+    "focal_probability difference se p",
     "relative": "item reference focal absolute absolute_se absolute_p_adjusted relative "
     "relative_se relative_p_adjusted steepness steepness_se steepness_p_adjusted differs",
     "enumeration": "level n_classes n_parameters deviance aic bic smallest",
@@ -44,10 +47,10 @@ _ON_REQUEST = {
     "odds_ratios": "class reference focal odds_ratio se lower upper p",
     "profiles": "level class item value",
 }
-_COLUMNS |= _ON_REQUEST
+_COLUMNS |= _OPTIONAL
 _TEXT = (
     "variable failure level model note dimension reference focal item harder ets kind steeper "
-    "topic text differs purified_ets"
+    "topic text differs purified_ets state category"
 )
 _COUNTS = "n_levels n_persons n_missing n_in_small_levels n_parameters df wald_df n_classes class"
 _TYPES = {
@@ -91,6 +94,8 @@ class Dif(Result):
     joint: pd.DataFrame  # each item over all levels, where there are more than two
     slopes: pd.DataFrame  # where slopes are free
     notes: pd.DataFrame  # the topic is `caution` or `method`
+    item_tests: pd.DataFrame  # for classes or skills, in place of `items`, `joint` and `slopes`
+    probabilities: pd.DataFrame  # beside those: by item, class or pattern, category and pair
     relative: pd.DataFrame  # with `relative`: absolute beside relative differences
     enumeration: pd.DataFrame  # with `classes`, like the next four; no `level` means everyone
     class_models: pd.DataFrame  # whether the levels have the same shares, and the same classes
@@ -124,7 +129,7 @@ class Dif(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {name: getattr(self, name) for name in _COLUMNS}
         return {
-            name: table for name, table in tables.items() if len(table) or name not in _ON_REQUEST
+            name: table for name, table in tables.items() if len(table) or name not in _OPTIONAL
         }
 
     @property
@@ -138,9 +143,12 @@ class Dif(Result):
         return self.to_dict()
 
     def plot(self, variable: str | None = None) -> Picture:
-        """Each purified difference with its interval, for this variable or else the first."""
-        from irtlang.analyses.dif.figure import dif_intervals
+        """Each purified difference, or each in probability, for this variable or else the first."""
+        from irtlang.analyses.dif.figure import dif_intervals, probability_intervals
 
+        if len(self.item_tests):
+            rows, tests = (_of_variable(x, variable) for x in (self.probabilities, self.item_tests))
+            return probability_intervals(rows, tests, self.negligible)
         rows = as_purified(_of_variable(self.items, variable))
         return dif_intervals(rows, (self.negligible,))
 

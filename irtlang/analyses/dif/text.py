@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from irtlang.analyses.dif import discrete_text
 from irtlang.analyses.dif.homogeneity_text import Row, Tables, homogeneity_sections
 from irtlang.grammar.diagnostics import counted, listed, printable
 from irtlang.render.text import bullets, number, p_value, paragraph, section, table
@@ -33,14 +34,19 @@ def dif_text(summary: Row) -> str:
         for variable, tables in of_variable.items()
         for words in _findings(tables, negligible)
     )
-    nothing = f"Nothing: no item is shown to differ by over {negligible:g} logits."
+    is_discrete = "item_tests" in summary
+    unit = "in probability" if is_discrete else "logits"
+    nothing = f"Nothing: no item is shown to differ by over {negligible:g} {unit}."
     lines += section("Needs attention", findings or paragraph(nothing))
     for variable, tables in of_variable.items():
         if tables["models"]:
-            lines += _variable(variable, tables, negligible) + homogeneity_sections(
-                variable, tables
-            )
-    return "\n".join(lines + section("How to read this", _legend(of_variable, negligible)))
+            lines += _persons_and_models(variable, tables)
+            lines += (_discrete if is_discrete else _ability)(variable, tables, negligible)
+            lines += homogeneity_sections(variable, tables)
+    legend = discrete_text.legend(negligible) if is_discrete else _legend(summary, negligible)
+    if analysed := {name: tables for name, tables in of_variable.items() if tables["models"]}:
+        lines += section("How to read this", bullets([*legend, *_methods(analysed)]))
+    return "\n".join(lines)
 
 
 def _is_significant(p: float | None) -> bool:
@@ -92,6 +98,7 @@ def _findings(tables: Tables, negligible: float) -> Iterator[str]:
     for sentences in (
         [_harder(row, negligible) for row in worst.values()],
         [_steeper(row) for row in steeper.values()],
+        list(discrete_text.item_findings(tables, negligible)),
     ):
         yield from sentences[:_MOST_LISTED]
         if rest := sentences[_MOST_LISTED:]:
@@ -129,8 +136,8 @@ def _steeper(row: Row) -> str:
     )
 
 
-def _variable(name: str, tables: Tables, negligible: float) -> list[str]:
-    about, many = tables["variables"][0], len(tables["groups"]) > 2
+def _persons_and_models(name: str, tables: Tables) -> list[str]:
+    about = tables["variables"][0]
     sizes = listed((f"{row['level']} ({row['n_persons']:,})" for row in tables["groups"]), 100)
     left_out = [
         f"{about[key]:,} {words}"
@@ -142,8 +149,23 @@ def _variable(name: str, tables: Tables, negligible: float) -> list[str]:
     ]
     persons = f"{counted(about['n_persons'], 'person')}: {sizes}."
     persons += f" Left out: {listed(left_out)}." if left_out else ""
-    lines = ["", "", printable(f"By {name}"), *paragraph(persons), "", *_models(tables["models"])]
-    lines += section(f"Ability by {name}", _effects(tables["effects"]))
+    return ["", "", printable(f"By {name}"), *paragraph(persons), "", *_models(tables["models"])]
+
+
+def _discrete(name: str, tables: Tables, negligible: float) -> list[str]:
+    tests = tables["item_tests"]
+    probabilities = discrete_text.flagged_probabilities(tables, negligible)
+    return [
+        *section(f"Shares by {name}", _effects(tables["effects"], "of")),
+        *section(f"Items by {name}", discrete_text.item_tests(tests, negligible)),
+        *section(f"Not tested in full by {name}", _untested(tests)),
+        *section(f"Probabilities of the marked items by {name}", probabilities),
+    ]
+
+
+def _ability(name: str, tables: Tables, negligible: float) -> list[str]:
+    many = len(tables["groups"]) > 2
+    lines = section(f"Ability by {name}", _effects(tables["effects"], "dimension"))
     lines += section(f"Items over all levels of {name}", _joint(tables["joint"]))
 
     is_cut = len(tables["groups"]) * (len(tables["groups"]) - 1) > 2 * _MOST_PAIRS
@@ -194,8 +216,8 @@ def _dimension(row: Row, rows: Sequence[Row]) -> str:
     return row["dimension"] if rows[0]["dimension"] != rows[-1]["dimension"] else ""
 
 
-def _effects(rows: Sequence[Row]) -> list[str]:
-    """The differences in ability. Of very many pairs, only those with the first level."""
+def _effects(rows: Sequence[Row], subject: str) -> list[str]:
+    """The main effects. Of very many pairs, only those with the first level."""
     is_purified = any(row["purified"] not in (None, row["difference"]) for row in rows)
     shown = [r for r in rows if len(rows) <= 60 or r["reference"] == rows[0]["reference"]]
     cells = [
@@ -210,7 +232,7 @@ def _effects(rows: Sequence[Row]) -> list[str]:
         ]
         for row in shown
     ]
-    header = ["model", "dimension", "levels", "difference", "se", "p", "Cohen's d", "se"]
+    header = ["model", subject, "levels", "difference", "se", "p", "Cohen's d", "se"]
     return table([*header, "purified", "se"], cells, (0, 1, 2))
 
 
@@ -304,13 +326,18 @@ def _relative(rows: Sequence[Row]) -> list[str]:
     return [*table(header, body, left=(0, 1, 8)), *paragraph(note)]
 
 
-def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
-    analysed = {name: tables for name, tables in of_variable.items() if tables["models"]}
+def _methods(analysed: Mapping[str, Tables]) -> Iterator[str]:
+    """The notes on method. One that holds for only some variables names them."""
     methods: dict[str, list[str]] = {}
     for name, tables in analysed.items():
         for note in (note for note in tables["notes"] if note["topic"] == "method"):
             methods.setdefault(note["text"], []).append(name)
-    sentences = [
+    for words, variables in methods.items():
+        yield words if len(variables) == len(analysed) else f"{listed(variables)}: {words}"
+
+
+def _legend(summary: Row, negligible: float) -> list[str]:
+    return [
         "A difference is the whole gap between two levels, in logits on the ability scale. Each "
         "model is tested against the one above it; < marks the lowest AIC and BIC.",
         f"The items' p-values have Holm's adjustment. * is a significant difference of over "
@@ -320,12 +347,7 @@ def _legend(of_variable: Mapping[str, Tables], negligible: float) -> list[str]:
             "The purified ones are measured against the items that show no DIF, and the items' "
             "tests and the findings rest on them."
         ]
-        * any(row["left_out"] for tables in analysed.values() for row in tables["items"]),
+        * any(row["left_out"] for row in summary["items"]),
         "Mantel-Haenszel delta is negative where the level named first finds the item harder. The "
         "ETS classes are A (negligible), B (moderate) and C (large).",
-        *(
-            words if len(variables) == len(analysed) else f"{listed(variables)}: {words}"
-            for words, variables in methods.items()
-        ),
     ]
-    return bullets(sentences) if analysed else []
