@@ -45,7 +45,7 @@ from irtlang.results.fit import Fit
 from irtlang.spec.values import Spec
 from irtlang.threads import serial_blas
 
-_NEGLIGIBLE_LOGITS, _NEGLIGIBLE_PROBABILITY = 0.4, 0.05
+_NEGLIGIBLE_LOGITS, NEGLIGIBLE_AREA = 0.4, 0.05
 
 Start = Mapping[str, float]  # estimates by name
 Task = tuple[Grouping, GroupedModel | Refusal]  # a column, and its model or why it has none
@@ -81,7 +81,7 @@ def dif(
     parsed = read_spec(spec)
     table = read_table(data, named_columns(parsed))
     if negligible is None:
-        negligible = _NEGLIGIBLE_LOGITS if parsed.kind == "irt" else _NEGLIGIBLE_PROBABILITY
+        negligible = _NEGLIGIBLE_LOGITS if parsed.kind == "irt" else NEGLIGIBLE_AREA
     options = Options(negligible, progress or (lambda _: None), backend, classes, mixture, relative)
     result = study(parsed, table, by, options, anchor)
     if result.models.empty:

@@ -6,6 +6,7 @@ An item has DIF if persons of different levels respond differently in the same c
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,11 +20,12 @@ from irtlang.analyses.comparison.wald import holm
 from irtlang.analyses.dif import notes
 from irtlang.analyses.dif.discrete_models import (
     dif_model,
-    pooled_start,
+    dif_starts,
     with_level_abilities,
     without_deviations,
 )
 from irtlang.analyses.dif.discrete_statistics import (
+    falling_items,
     membership_effects,
     probability_differences,
     unsigned_areas,
@@ -38,12 +40,12 @@ from irtlang.analyses.dif.fitting import (
     with_settings,
 )
 from irtlang.analyses.dif.groups import GroupedModel
-from irtlang.analyses.dif.result import Rows, rows_of
+from irtlang.analyses.dif.result import Rows, caution, rows_of
 from irtlang.backends import BackendName
 from irtlang.cluster.workers import side_by_side
 from irtlang.estimation.mml import Maximum
 from irtlang.estimation.search import Progress
-from irtlang.grammar.diagnostics import Refusal, refusal
+from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Flags, Floats
 from irtlang.results.flagging import CHANCE
 from irtlang.threads import serial_blas
@@ -58,13 +60,18 @@ def discrete_rows(grouped: GroupedModel, n_starts: int | None, options: Options)
     """Fits the main effect and DIF models, and one without each item's DIF, for their tables."""
     main = _main_fit(grouped, n_starts, options)
     full, in_sum = _dif_fit(main, options)
-    full, tests = _tested(full, options)
+    full, tests = _tested(main, full, options)
     probabilities = probability_differences(full)
     yield from rows_of("item_tests", _item_table(full, tests, probabilities, in_sum))
     yield from rows_of("probabilities", probabilities[probabilities["is_listed"]])
     yield from (("models", model_row(*pair)) for pair in ((None, main), (main, full)))
     for fit in (main, full):
         yield from (("effects", row) for row in membership_effects(fit, main.model.added))
+    if grouped.bound.schema.diagnosis and (falling := falling_items(probabilities)):
+        yield caution(
+            f"In some level, masters do worse than others on {listed(falling)}; check the key and "
+            "the Q-matrix. Where that holds for all items of a skill, its states are reversed."
+        )
     yield from notes.about_discrete_models(full, in_sum)
 
 
@@ -89,7 +96,6 @@ def _dif_fit(main: NestedFit, options: Options) -> tuple[NestedFit, Flags]:
     """
     grouped = main.grouped
     in_sum = np.ones(len(grouped.items), bool)
-    starts = main.maximum.values, pooled_start(main)
     while True:
         model = dif_model(grouped, main.model, in_sum)
         if not (model.added >= 0).any():
@@ -97,7 +103,7 @@ def _dif_fit(main: NestedFit, options: Options) -> tuple[NestedFit, Flags]:
             raise refusal(
                 "not-linked", "no item to be tested was answered in two levels", hint=hint
             )
-        fit = _best_fit(grouped, model, starts, options)
+        fit = _best_fit(grouped, model, dif_starts(main), options)
         if grouped.bound.schema.kind != "mixture":
             return fit, in_sum
         loads = grouped.loads[:, list(model.graph.latent.primary)]
@@ -111,7 +117,7 @@ def _dif_fit(main: NestedFit, options: Options) -> tuple[NestedFit, Flags]:
 
 
 def _best_fit(
-    grouped: GroupedModel, model: NestedModel, starts: Sequence[Floats], options: Options
+    grouped: GroupedModel, model: NestedModel, starts: Sequence[Floats | None], options: Options
 ) -> NestedFit:
     """The DIF model from the first start, unless another leads to a better maximum."""
     fits, refusals = list[NestedFit](), list[Refusal]()
@@ -147,14 +153,13 @@ def _differs(fit: NestedFit, negligible: float) -> Flags:
     return np.asarray((area > negligible) & ((p < CHANCE / len(names)) | is_infinite))
 
 
-def _tested(full: NestedFit, options: Options) -> tuple[NestedFit, dict[int, Row]]:
+def _tested(main: NestedFit, full: NestedFit, options: Options) -> tuple[NestedFit, dict[int, Row]]:
     """Tests each item. Where a smaller model finds a better maximum, the DIF model starts there."""
     items = np.flatnonzero((full.model.added >= 0).any(axis=(0, 2))).tolist()
     for rounds_left in reversed(range(_MOST_ROUNDS)):
+        test = partial(_item_test, full, main.maximum.values, options.backend)
         with serial_blas():
-            results = list(
-                side_by_side(partial(_item_test, full, options.backend), items, options.say)
-            )
+            results = list(side_by_side(test, items, options.say))
         best = min((x for _, x in results if x), key=lambda x: x.deviance, default=full.maximum)
         if not (rounds_left and _is_better(best, full.maximum)):
             break
@@ -184,9 +189,12 @@ def _has_likelihood_ratio(fit: NestedFit) -> bool:
 
 
 def _item_test(
-    full: NestedFit, backend: BackendName, item: int, say: Progress
+    full: NestedFit, common: Floats, backend: BackendName, item: int, say: Progress
 ) -> tuple[Row, Maximum | None]:
-    """Tests the DIF model against the one without DIF in this item, whose maximum comes too."""
+    """Tests the DIF model against the one without DIF in this item, whose maximum comes too.
+
+    A poor maximum would pass for DIF, so a significant one is also sought from `common`.
+    """
     grouped, places = full.grouped, full.model.added[:, item]
     larger, bound = replace(full, model=replace(full.model, added=places)), grouped.bound
     if not _has_likelihood_ratio(full):
@@ -199,6 +207,10 @@ def _item_test(
         smaller = fit_nested(name, without_errors, model, start, backend, say)
     except Refusal as refused:
         return wald_columns(larger) | {"note": f"no test: {refused.diagnostics[0].message}"}, None
+    if model_row(smaller, larger).get("p", 1.0) < CHANCE:
+        with suppress(Refusal):
+            second = fit_nested(name, without_errors, model, common, backend, say)
+            smaller = second if _is_better(second.maximum, smaller.maximum) else smaller
     return model_row(smaller, larger), smaller.maximum
 
 

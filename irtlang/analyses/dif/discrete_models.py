@@ -16,7 +16,7 @@ from irtlang.analyses.dif.fitting import NestedFit, NestedModel
 from irtlang.analyses.dif.groups import GroupedModel
 from irtlang.analyses.dif.models import add_item_deviations, add_level_deviations, zero_sums
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, membership
-from irtlang.graph.discrete import Discrete, Shares, Skills
+from irtlang.graph.discrete import Discrete, Shares
 from irtlang.graph.model import LatentSpace, ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.constraints.equations import Equation
@@ -66,22 +66,19 @@ def with_level_abilities(grouped: GroupedModel, values: Floats) -> tuple[NestedM
     return NestedModel(graph, sample, shifts), np.array(start)
 
 
-def pooled_start(main: NestedFit) -> Floats:
-    """The main effect model's values, with the same shares in all groups.
+def dif_starts(main: NestedFit) -> list[Floats | None]:
+    """The main effect model's values, and a second start for the DIF model.
 
-    Large DIF can empty a class or profile of one level there, and a search does not refill it.
+    Large DIF can empty a class or profile of one level, and a search does not refill it. So skills
+    also start afresh. Classes keep their items, which label them, and start from equal groups.
     """
-    bound, values = main.grouped.bound, main.maximum.values.copy()
-    for block in discrete_of(bound.graph).blocks:
-        structure = block.structure
-        parts = (
-            (structure.level, structure.slope, structure.effects)
-            if isinstance(structure, Skills)
-            else (structure.index,)
-        )
-        for index in (x for x in parts if x is not None):
-            values[index] = main.grouped.group_weights.sum(axis=0) @ values[index]
-    return values
+    bound, values = main.grouped.bound, main.maximum.values
+    if bound.schema.diagnosis:
+        return [values, None]
+    structure, pooled = discrete_of(bound.graph).blocks[0].structure, values.copy()
+    assert isinstance(structure, Shares)
+    pooled[structure.index] = main.grouped.group_weights.sum(axis=0) @ values[structure.index]
+    return [values, pooled]
 
 
 def dif_model(grouped: GroupedModel, main: NestedModel, in_sum: Flags) -> NestedModel:

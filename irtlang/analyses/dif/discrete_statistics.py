@@ -18,7 +18,7 @@ from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, block_diagonal
 from irtlang.graph.discrete import Block
 from irtlang.graph.parameters import Key
-from irtlang.model.discrete.design import digits
+from irtlang.model.discrete.skills import digits
 from irtlang.results.discrete.derived import derived_values
 
 _N_ABILITIES = 255  # over which a class's probabilities are averaged in a mixture
@@ -141,6 +141,18 @@ def unsigned_areas(probabilities: pd.DataFrame) -> pd.Series[float]:
     weighted = probabilities["share"] * probabilities["difference"].abs() / 2
     by_pair = weighted.groupby([probabilities[x] for x in ("item", "reference", "focal")]).sum()
     return by_pair.groupby(level="item").max()
+
+
+def falling_items(probabilities: pd.DataFrame) -> list[str]:
+    """The items that some level solves less often with all of their skills than with none."""
+    rows = probabilities[probabilities["is_listed"] & probabilities["difference"].notna()]
+    indexed = rows.set_index(["item", "reference", "focal"])
+    lowest, highest = (
+        indexed[indexed["state"].str.fullmatch(x)].filter(like="_probability")
+        for x in ("0+|not all", "1+|any")
+    )
+    falls = (highest - lowest < 0).any(axis=1)
+    return list(falls[falls].index.unique("item"))
 
 
 def _abilities(fit: NestedFit) -> Floats:

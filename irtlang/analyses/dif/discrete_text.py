@@ -8,6 +8,12 @@ from irtlang.analyses.dif.homogeneity_text import Row, Tables
 from irtlang.render.text import number, p_value, table
 from irtlang.results.flagging import CHANCE
 
+AREA = (
+    "An item's area is the mean absolute difference in the probability of a response, between "
+    "persons of two levels in the same state: a class, or a pattern of the item's skills, with 1 "
+    "for each that is mastered."
+)
+
 
 def is_flagged(row: Row, negligible: float) -> bool:
     """Whether a row of `item_tests` is significant, and over the negligible size."""
@@ -62,9 +68,8 @@ def flagged_probabilities(tables: Tables, negligible: float) -> list[str]:
 
 def legend(negligible: float) -> list[str]:
     return [
-        "An item's area is the mean absolute difference in the probability of a response, between "
-        "persons of two levels in the same state: a class, or a pattern of the item's skills. The "
-        "DIF model is tested against the one above it; < marks the lowest AIC and BIC.",
+        AREA,
+        "The DIF model is tested against the one above it; < marks the lowest AIC and BIC.",
         "Each item is tested in the DIF model. Its p is that of the likelihood ratio, or under "
         "priors or weights alone Wald's, with Holm's adjustment. "
         f"* is a significant area of over {negligible:g}.",

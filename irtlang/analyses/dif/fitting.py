@@ -93,15 +93,17 @@ def fit_nested(
     name: str,
     grouped: GroupedModel,
     model: NestedModel,
-    start: Floats,
+    start: Floats | None,
     backend: BackendName,
     say: Progress,
 ) -> NestedFit:
-    """Fits the model from `start`. The parameters after those start at 0."""
-    warm = np.pad(start, (0, len(model.graph.parameters) - len(start)))
-    graph = replace(model.graph, warm=warm)
-    if graph.discrete:  # its search takes only stated starts
-        graph = replace(graph, starts=dict(enumerate(warm.tolist())))
+    """Fits the model from its usual start, or from `start` and 0 for the parameters after it."""
+    graph = replace(model.graph, warm=None)
+    if start is not None:
+        warm = np.pad(start, (0, len(graph.parameters) - len(start)))
+        # Stated, they keep an LCDM's search on the logits that they are.
+        starts = dict(enumerate(warm.tolist())) if graph.discrete else graph.starts
+        graph = replace(graph, warm=warm, starts=starts)
     bound = replace(grouped.bound, graph=graph, sample=model.sample)
     where = f"{grouped.grouping.column}, {name} model"
     maximum = estimate(bound, backend, lambda words: say(f"{where}: {words}"))

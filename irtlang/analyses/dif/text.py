@@ -156,7 +156,7 @@ def _discrete(name: str, tables: Tables, negligible: float) -> list[str]:
     tests = tables["item_tests"]
     probabilities = discrete_text.flagged_probabilities(tables, negligible)
     return [
-        *section(f"Shares by {name}", _effects(tables["effects"], "of")),
+        *section(f"Differences between the levels of {name}", _effects(tables["effects"], "of")),
         *section(f"Items by {name}", discrete_text.item_tests(tests, negligible)),
         *section(f"Not tested in full by {name}", _untested(tests)),
         *section(f"Probabilities of the marked items by {name}", probabilities),

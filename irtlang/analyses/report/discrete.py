@@ -14,6 +14,9 @@ import pandas as pd
 from irtlang.analyses.calibration import fit as fitting
 from irtlang.analyses.classical.itanal import itanal
 from irtlang.analyses.classical.missing_responses import missing_responses
+from irtlang.analyses.dif.dif import NEGLIGIBLE_AREA, study
+from irtlang.analyses.dif.discrete_text import is_flagged
+from irtlang.analyses.dif.fitting import Options
 from irtlang.analyses.item_fit.group_curves import deviations, group_curves
 from irtlang.analyses.item_fit.infit_outfit import item_fit, person_fit
 from irtlang.analyses.item_fit.q3 import q3_pairs
@@ -54,14 +57,13 @@ _PHRASES = {
 }
 
 
-def refuse_options(spec: Spec, dif: str | Sequence[str], limits: Limits) -> None:
-    is_changed = any(limits.get(name) != DEFAULTS[name] for name in DEFAULTS.keys() - _OF_ITEMS)
-    if dif or is_changed:
+def refuse_limits(spec: Spec, limits: Limits) -> None:
+    if any(limits.get(name) != DEFAULTS[name] for name in DEFAULTS.keys() - _OF_ITEMS):
         raise refusal(
             "unsupported",
-            f"{'a DIF study needs' if dif else 'limits other than `infit` and `q3` need'} a "
-            f"single ability scale, which {MODEL_NAMES[spec.kind]} lacks",
-            hint="leave the option out; `population` compares groups in this model",
+            "limits other than `infit` and `q3` need a single ability scale, which "
+            f"{MODEL_NAMES[spec.kind]} lacks",
+            hint="leave the option out",
         )
 
 
@@ -70,12 +72,14 @@ def discrete_report(
     table: Table,
     others: Mapping[str, Spec],
     chosen: Limits,
+    dif_columns: Sequence[str],
     source: Source,
     inputs: Sequence[Path],
     say: Progress,
 ) -> DiscreteReport:
     if others:
         bind_rivals(others, table, bind(spec, table))  # refuses before anything is fitted
+    dif = study(spec, table, dif_columns, Options(NEGLIGIBLE_AREA, say)) if dif_columns else None
     fit, rivals = fitting.fit(spec, table, progress=say), Rivals()
     for name, rival in others.items():
         with rivals.noting_failure(name):
@@ -84,7 +88,7 @@ def discrete_report(
     say("item and person statistics")
     calibration, of_data = fit.calibration, (itanal(spec, table), missing_responses(spec, table))
     items, persons, pairs = _item_fit(calibration), person_fit(calibration), q3_pairs(calibration)
-    evidence = Evidence(fit, calibration, *of_data, items, {}, persons, pairs, None, rivals)
+    evidence = Evidence(fit, calibration, *of_data, items, {}, persons, pairs, dif, rivals)
     specs = {"The spec": spec.text} | {f"The rival {x}": rival.text for x, rival in others.items()}
     retested = reliability(fit, progress=say) if fit.kind == "diagnostic" else None
     limits = (_OF_SKILLS if retested else _OF_CLASSES) | _OF_ITEMS
@@ -163,6 +167,12 @@ class DiscreteReport(Report):
             Finding(row["level"], row["item"], _PHRASES[row["check"]].format(row["value"]) + ".")
             for row in self.flags.to_dict("records")
         ]
+        if dif := self.dif:
+            findings += [
+                Finding(2, x["item"], f"DIF by {x['variable']}, of {x['area']:.2f} in probability.")
+                for x in dif.summary.get("item_tests", ())
+                if is_flagged(x, dif.negligible)
+            ]
         cautions = (note for note in self.fit.summary["notes"] if note["topic"] == "caution")
         findings += [Finding(2, "Model", note["text"]) for note in cautions]
         return sorted(findings, key=lambda finding: -finding.level)
@@ -188,6 +198,7 @@ class DiscreteReport(Report):
             "Person fit": scale.person_fit(self.evidence),
             "Mastery": states.mastery(fit),
             "Reliability": states.reliability(self.reliability, of("accuracy")),
+            "Differential item functioning": states.differential(self.evidence),
             "Rival models": models.rivals(self.evidence, DEFAULTS),
             "Local dependence": scale.dependence(self.evidence, self.limits),
         }

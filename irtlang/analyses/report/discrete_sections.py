@@ -7,9 +7,10 @@ from functools import partial
 
 import pandas as pd
 
+from irtlang.analyses.dif.discrete_text import AREA
 from irtlang.analyses.mastery.result import Reliability
 from irtlang.analyses.mastery.text import LEGEND
-from irtlang.analyses.report.blocks import Block, Drawing, Listing, Notes, sheets
+from irtlang.analyses.report.blocks import Block, Drawing, Listing, Notes, file_names, sheets
 from irtlang.analyses.report.evidence import Evidence
 from irtlang.results.discrete.figures import profiles_of
 from irtlang.results.discrete.tables import groups_as_items
@@ -109,6 +110,23 @@ def reliability(result: Reliability | None, marks: Marks) -> Iterator[Block]:
     yield Listing("reliability_levels", "Of the achievement levels", result.achievement, "", hidden)
     caption = "The original level by that of the retest"
     yield Listing("reliability_crossing", caption, result.crossing, on_page=False)
+
+
+def differential(evidence: Evidence) -> Iterator[Block]:
+    if (dif := evidence.dif) is None:
+        return
+    yield Notes([f"No results for {name}: {why}." for name, why in dif.failures.items()], True)
+    yield Listing("dif_groups", "The groups", dif.groups)
+    yield Listing("dif_models", "Models with and without DIF", dif.models)
+    note = "The focal level's share of a class, or of a skill's masters, less the reference's."
+    effects = dif.effects.drop(columns=["d", "d_se", "purified", "purified_se"])
+    yield Listing("dif_effects", "Differences in shares", effects, note)
+    yield Notes([AREA, *dif.notes["text"].unique()])
+    note = "The adjusted p is Holm's, of the likelihood ratio where there is one."
+    yield Listing("dif_item_tests", "Each item's test", dif.item_tests, note, ["left_out"])
+    for name, word in file_names(dif.item_tests["variable"].unique()).items():
+        yield Drawing(f"dif_{word}", f"DIF by {name}.", partial(dif.plot, name))
+    yield Listing("dif_probabilities", "All differences", dif.probabilities, on_page=False)
 
 
 def _profile_plots(fit: Fit, caption: str) -> Iterator[Drawing]:

@@ -67,15 +67,15 @@ def report(
     say("reading the data")
     table = read_table(data, named_columns(written))
     source = _source(data, table)
+    columns = [dif] if isinstance(dif, str) else list(dif)
     if written.kind != "irt":
-        discrete.refuse_options(written, dif, chosen)
+        discrete.refuse_limits(written, chosen)
         discrete_result = discrete.discrete_report(
-            written, table, others, chosen, source, inputs, say
+            written, table, others, chosen, columns, source, inputs, say
         )
         if out is not None:
             discrete_result.save(out, formats, say)
         return discrete_result
-    columns = [dif] if isinstance(dif, str) else list(dif)
     baseline = without_dif(written, table, columns)
     specs = {"The spec": written.text}
     if baseline != written:

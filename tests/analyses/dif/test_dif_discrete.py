@@ -44,11 +44,11 @@ def class_data(seed=0, gap=0.3, n=1500):
     return answers(rng, p, focal)
 
 
-def skill_data(seed=0, gap=0.3, n=1500):
+def skill_data(seed=0, gap=0.3, n=1500, rule=np.logical_and):
     """Each skill is mastered by 65% of A and 40% of B, where q1 is guessed more often by `gap`."""
     rng, focal = np.random.default_rng(seed), np.arange(n) % 2 == 1
     a, b = rng.random((2, n)) < np.where(focal, 0.4, 0.65)
-    p = np.where(np.column_stack([a] * 3 + [b] * 3 + [a & b] * 2), 0.85, 0.2)
+    p = np.where(np.column_stack([a] * 3 + [b] * 3 + [rule(a, b)] * 2), 0.85, 0.2)
     p[focal & ~a, 0] += gap
     return answers(rng, p, focal)
 
@@ -138,12 +138,35 @@ def test_in_a_mixture_dif_is_told_from_a_higher_ability_within_the_class(family,
     assert abs(row["difference"] - truth) < 3 * row["se"]
 
 
-@pytest.mark.parametrize("model", ["", "family lcdm;", "family dino; structure independent;"])
-def test_other_families_and_structures_find_the_planted_item(model):
-    study = dif(SKILLS + model, skill_data(n=2500))
-    assert flagged(study)[:1] == ["q1"]
+@pytest.mark.parametrize(
+    ("model", "rule"),
+    [
+        ("", np.logical_and),
+        ("family lcdm;", np.logical_and),
+        ("family dino; structure independent;", np.logical_or),
+    ],
+)
+def test_other_families_and_structures_find_the_planted_item(model, rule):
+    study = dif(SKILLS + model, skill_data(n=2500, rule=rule))
+    assert flagged(study) == ["q1"]
     row = study.probabilities.query("item == 'q1' and state == '0'").iloc[0]
     assert abs(row["difference"] - 0.3) < 3 * row["se"]
+
+
+def test_skills_keep_their_meaning_where_their_mirror_image_fits_better():
+    """With its skills reversed, DINO is the DINA that these data come from."""
+    spec, data = SKILLS + "family dino; structure independent;", skill_data(n=2500)
+    study, alone = dif(spec, data), [fit(spec, part) for _, part in data.groupby("g")]
+    assert study.models["deviance"][1] == pytest.approx(sum(x.deviance for x in alone), abs=0.01)
+    row = study.probabilities.query("item == 'q1' and state == '0'").iloc[0]
+    assert abs(row["difference"] - 0.3) < 3 * row["se"]
+    assert (study.effects["difference"] < 0).all() and "do worse" not in str(study)
+
+
+def test_an_item_with_a_wrong_key_in_one_level_is_named():
+    data = skill_data(gap=0.0)
+    data.loc[data["g"] == "B", "q7"] = 1 - data["q7"]
+    assert "masters do worse than others on q7;" in " ".join(dif(DINA, data).notes["text"])
 
 
 def test_an_item_that_a_level_always_solves_leaves_the_others_alone():
@@ -212,3 +235,9 @@ def test_the_command_prints_and_saves(tmp_path):
     assert result.exit_code == 0 and "g: q1 differs by" in result.output
     assert json.loads((tmp_path / "out" / "dif.json").read_text())["negligible"] == 0.05
     assert len(pd.read_csv(tmp_path / "out" / "probabilities.csv")) == 16
+
+
+def test_the_report_holds_the_study(tmp_path):
+    report = irtlang.report(CLASSES, class_data(), tmp_path / "report", dif="g")
+    assert "q1: DIF by g" in str(report) and len(report.tables["dif_item_tests"]) == 8
+    assert (tmp_path / "report" / "figures" / "dif_g.svg").is_file()

@@ -85,7 +85,7 @@ def test_too_many_classes_leave_the_rest_of_the_study(kinds):
     [
         (SPEC, {"classes": 1}, "from 2 to"),
         (SPEC, {"mixture": True}, "from 2 to"),
-        (SPEC + "classes 2;", {}, "no single ability scale"),
+        (SPEC + "classes 2;", {"classes": 2}, "single ability scale"),
     ],
 )
 def test_refusals(kinds, spec, options, words):

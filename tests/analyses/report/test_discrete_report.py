@@ -52,9 +52,8 @@ def test_a_useless_item_is_flagged():
     data = irtlang.simulate(spec, 2000, values={"guess[q2]": 0.5, "slip[q2]": 0.5})
     report = irtlang.report(spec, data)
     assert report.flags[["check", "level", "item"]].values.tolist() == [["discrimination", 2, "q2"]]
-    for options in ({"dif": "q1"}, {"limits": {"item_rest": 0.25}}):
-        with pytest.raises(irtlang.Refusal, match="single ability scale"):
-            irtlang.report(spec, data, **options)
+    with pytest.raises(irtlang.Refusal, match="single ability scale"):
+        irtlang.report(spec, data, limits={"item_rest": 0.25})
 
 
 def test_a_range_of_classes_is_no_rival_for_a_scale():
