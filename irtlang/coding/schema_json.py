@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from irtlang.coding.schema import Schema
+from irtlang.coding.schema_references import first_conflict
 from irtlang.files import digest
 from irtlang.grammar.diagnostics import Refusal, refusal
 
@@ -26,7 +27,8 @@ def read_schema(folder: Path) -> Schema:
     path = folder / "model.json"
     try:
         entries = json.loads(path.read_bytes())
-        is_changed = _CHECKSUM in entries and entries.pop(_CHECKSUM) != digest(_json(entries))
+        has_checksum = _CHECKSUM in entries
+        is_changed = has_checksum and entries.pop(_CHECKSUM) != digest(_json(entries))
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         raise damaged(folder, "it holds no readable model.json") from None
     if is_changed:
@@ -36,6 +38,8 @@ def read_schema(folder: Path) -> Schema:
         hint = "install the release of irtlang that saved it, which its fit.json names"
         message = f"{path} has an entry that this release does not know"
         raise refusal("unreadable-file", message, hint=hint)
+    if not has_checksum and (place := first_conflict(schema)):
+        raise damaged(folder, f"model.json: `{place}` does not agree with the rest of the file")
     return schema
 
 
