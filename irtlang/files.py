@@ -1,13 +1,16 @@
 """Reading text files, and writing results so that a failure leaves the earlier ones whole.
 
 Everything is written to a hidden scratch folder, flushed to disk, and then renamed into its place.
-Several files change places in three steps, so that an old one never lies beside a new one:
+No portable call swaps two folders, and a user's files must stay where they are. So the files of a
+folder change places in three steps, while it is locked:
 
-1. The earlier files move to the scratch folder's `old`.
-2. Its `new` is renamed `committed`.
-3. Those files move out into their places.
+1. The earlier files go to the scratch folder's `old`. In each place stands a link, which leads
+   through the one link `shown` to `old`.
+2. The scratch folder's `new` is renamed `committed`, and `shown` is pointed at that.
+3. Those files move out, over the links.
 
-Whatever stops that, `_settle` undoes it before step 2 and completes it after.
+Whatever stops that, `_settle` undoes it before step 2 and completes it after. Until then the places
+show one whole result, or on a system without links a part of one.
 """
 
 from __future__ import annotations
@@ -16,10 +19,12 @@ import codecs
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from irtlang.grammar.diagnostics import Refusal, refusal
@@ -29,9 +34,10 @@ Content = bytes | Iterable[bytes]  # a large file comes in pieces
 ENCODINGS = "UTF-8, UTF-16 or Windows-1252"
 _WRITING = "check permissions and free space, close programs that hold it, or choose another place"
 _SCRATCH = ".irtlang-writing-"
-_OLD, _NEW, _COMMITTED = "old", "new", "committed"
+_OLD, _NEW, _COMMITTED, _SHOWN, _SPARE = "old", "new", "committed", "shown", "spare"
 _SECONDS_TO_MOVE = 2.0  # far more than a live run needs for the three steps
 _SECONDS_TO_WRITE = 24 * 3600
+_locked_folder: ContextVar[Path | None] = ContextVar("locked_folder", default=None)
 
 
 def read_text(path: Path) -> str:
@@ -130,29 +136,32 @@ def write_file(path: Path, content: bytes) -> None:
             os.replace(scratch / _NEW / target.name, target)
 
 
-def write_folder(path: Path, files: Mapping[str, Content], stale: Collection[str] = ()) -> None:
+def write_folder(
+    path: Path, files: Mapping[str, Content], stale: Callable[[], Collection[str]] = tuple
+) -> None:
     """Writes all of `files` into a folder or nothing, and removes the `stale` ones with that.
 
-    No other file in the folder is touched.
+    No other file in the folder is touched. Runs take turns, and `stale` is called in this one's.
     """
     check_folder(path)
-    with _writing(path):
-        if not (folder := resolved(path)).exists():
-            with _scratch(folder.parent) as scratch:
-                _store(scratch / _NEW, files, folder)
-                os.rename(scratch / _NEW, folder)
-            return
+    folder = resolved(path)
+    with _writing(path), _scratch(folder if folder.exists() else folder.parent) as draft:
         for name in files:
             if obstacle := _obstacle(folder, name):
                 message = f"`{obstacle}` is in the way of a result"
                 raise refusal("would-overwrite", message, hint="move or rename it")
-        with _scratch(folder) as scratch:
-            _store(scratch / _NEW, files, folder)
-            names = [name for name in {*files, *stale} if not _obstacle(folder, name)]
-            earlier = [name for name in names if os.path.lexists(folder / name)]
-            _make_parents(scratch / _OLD, earlier)
-            for name in earlier:
-                os.rename(folder / name, scratch / _OLD / name)
+        _store(draft / _NEW, files, folder)
+        if not folder.exists():
+            try:
+                os.rename(draft / _NEW, folder)
+                return
+            except OSError:
+                if not folder.is_dir():  # or else another run was first
+                    raise
+        with locked(folder), _scratch(folder) as scratch:
+            earlier = [x for x in stale() if os.path.lexists(folder / x)]
+            os.rename(draft / _NEW, scratch / _NEW)
+            _set_aside(scratch, [x for x in {*files, *earlier} if not _obstacle(folder, x)])
             os.rename(scratch / _NEW, scratch / _COMMITTED)
 
 
@@ -160,13 +169,30 @@ def recover(folder: Path) -> None:
     """Settles and removes the scratch folders that killed runs have left in `folder`."""
     with suppress(OSError):
         for scratch in [x for x in folder.glob(f"{_SCRATCH}*") if not x.is_symlink()]:
-            with suppress(OSError):
+            with suppress(OSError), ExitStack() as stack:
                 if (scratch / _OLD).exists():
-                    time.sleep(_SECONDS_TO_MOVE)
+                    stack.enter_context(locked(folder))
+                    if scratch.exists():  # its run is dead, or beyond the reach of the lock
+                        time.sleep(_SECONDS_TO_MOVE)
                 elif time.time() - scratch.stat().st_mtime < _SECONDS_TO_WRITE:
                     continue
                 # Under another name it is ours alone, even if its run is only stalled.
                 _settle(scratch.rename(folder / f"{_SCRATCH}{os.urandom(8).hex()}"))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Waits for the folder's lock, where the system has one. It ends with its process."""
+    folder = resolved(folder)
+    with ExitStack() as stack:
+        if sys.platform != "win32" and _locked_folder.get() != folder:
+            import fcntl
+
+            with suppress(OSError):
+                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+                fcntl.flock(handle, fcntl.LOCK_EX)
+            stack.callback(_locked_folder.reset, _locked_folder.set(folder))
+        yield
 
 
 @contextmanager
@@ -185,14 +211,48 @@ def _scratch(parent: Path) -> Iterator[Path]:
             raise
 
 
+def _set_aside(scratch: Path, names: Collection[str]) -> None:
+    """Takes the earlier files to `old`, and leaves links in the places where the system has any."""
+    folder, old = scratch.parent, scratch / _OLD
+    _make_parents(old, names)
+    _make_parents(folder, names)
+    if sys.platform != "win32":  # which cannot rename one link to a folder over another
+        with suppress(OSError):
+            shutil.copymode(folder, scratch)  # others read through it
+            (scratch / _SHOWN).symlink_to(_OLD)
+    has_links = (scratch / _SHOWN).is_symlink()
+    for name in names:
+        if has_links:
+            with suppress(OSError):
+                os.link(folder / name, old / name, follow_symlinks=False)
+        if os.path.lexists(folder / name) and not os.path.lexists(old / name):
+            os.rename(folder / name, old / name)
+        if has_links:
+            _point(folder / name, scratch / _SHOWN / name, scratch)
+
+
+def _point(link: Path, target: Path, scratch: Path) -> None:
+    """Puts a link to `target` in this place, in one step."""
+    (spare := scratch / _SPARE).unlink(missing_ok=True)
+    spare.symlink_to(os.path.relpath(target, link.parent))
+    os.replace(spare, link)
+
+
 def _settle(scratch: Path) -> None:
     """Fills the places with the committed files, or else with the old ones, and clears up."""
     source, folder = scratch / (_OLD if (scratch / _NEW).exists() else _COMMITTED), scratch.parent
-    names = [x.relative_to(source) for x in source.rglob("*") if x.is_symlink() or x.is_file()]
-    _make_parents(folder, names)
-    for name in names:
-        if not os.path.lexists(folder / name):
-            os.rename(source / name, folder / name)
+    if (scratch / _OLD).exists():
+        if (scratch / _SHOWN).is_symlink():
+            _point(scratch / _SHOWN, source, scratch)
+        parts = (scratch / part for part in (_OLD, _NEW, _COMMITTED))
+        paths = ((x, x.relative_to(part)) for part in parts for x in part.rglob("*"))
+        for name in {name for x, name in paths if x.is_symlink() or x.is_file()}:
+            is_link = (place := folder / name).is_symlink() and _SCRATCH in os.readlink(place)
+            if os.path.lexists(source / name) and (is_link or not os.path.lexists(place)):
+                _make_parents(folder, [name])
+                os.replace(source / name, place)
+            elif is_link:
+                os.replace(place, scratch / _SPARE)  # which fails if another run has taken over
     _flush_folder(folder)  # before the earlier files are deleted
     with suppress(OSError):  # an interrupt can still raise one, and the result is in place
         shutil.rmtree(scratch, ignore_errors=True)

@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import shutil
 import sys
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +15,8 @@ from irtlang.files import check_folder, write_file, write_folder
 from irtlang.grammar.diagnostics import Refusal
 
 EARLIER = {"fit.json": b"old", "notes.txt": b"mine", "plots/mine.svg": b"mine", "pv.csv": b"old"}
-LATER = {"fit.json": b"new", "items.csv": b"new", "notes.txt": b"mine", "plots/mine.svg": b"mine"}
+NEW = {"fit.json": b"new", "items.csv": b"new", "figures/map.svg": b"new"}
+LATER = NEW | {"notes.txt": b"mine", "plots/mine.svg": b"mine"}
 
 
 def contents(folder):
@@ -39,12 +42,13 @@ def test_a_new_folder_has_parents_and_normal_permissions(tmp_path):
 
 def test_rewriting_keeps_the_users_files_and_drops_stale_ones(out):
     new = {"fit.json": b"new", "plots/ours.svg": b"new"}
-    write_folder(out, new, stale=["pv.csv"])
+    write_folder(out, new, stale=lambda: ["pv.csv"])
     assert contents(out) == {**new, "notes.txt": b"mine", "plots/mine.svg": b"mine"}
     assert os.listdir(out.parent) == ["out"]
 
 
 CHANGING = {"mkdir", "write", "writelines", "link", "rename", "replace", "unlink", "rmdir", "chmod"}
+CHANGING |= {"symlink"}
 
 
 def at_each_system_call(action, write):
@@ -62,7 +66,7 @@ def at_each_system_call(action, write):
 
 
 def rewrite(out):
-    write_folder(out, {"fit.json": b"new", "items.csv": [b"n", b"ew"]}, stale=["pv.csv"])
+    write_folder(out, NEW | {"items.csv": [b"n", b"ew"]}, stale=lambda: ["pv.csv"])
 
 
 @pytest.fixture(autouse=True)
@@ -72,29 +76,68 @@ def no_waiting(monkeypatch):
 
 def after_each_kill(folder, write, tmp_path_factory):
     """Copies of `folder`, as a kill at each moment of `write` would leave it."""
-    states = []
+    copies = []
 
-    def remember():
-        if (state := contents(folder)) not in states:
-            states.append(state)
+    def copy():
+        left = tmp_path_factory.mktemp("killed") / "out"
+        copies.append(shutil.copytree(folder, left, symlinks=True))
 
-    at_each_system_call(remember, write)
-    assert len(states) > 6
-    for state in states:
-        left = tmp_path_factory.mktemp("killed")
-        (left / ".irtlang-writing-empty").mkdir()
-        for name, content in state.items():
-            (left / name).parent.mkdir(parents=True, exist_ok=True)
-            (left / name).write_bytes(content)
-        yield left
+    at_each_system_call(copy, write)
+    assert len(copies) > 20
+    return copies
 
 
-def test_a_kill_at_any_moment_leaves_one_result_and_recovery_makes_it_whole(out, tmp_path_factory):
+def has_links(folder):
+    return any(path.is_symlink() for path in folder.rglob("*"))
+
+
+def test_a_kill_at_any_moment_leaves_one_whole_result(out, tmp_path_factory):
+    for left in after_each_kill(out, lambda: rewrite(out), tmp_path_factory):
+        assert visible(left) in (EARLIER, LATER)
+        files.recover(left)
+        assert visible(left) in (EARLIER, LATER) and not has_links(left)
+
+
+@pytest.mark.parametrize("lacking", ["symlink", "link"])
+def test_without_links_a_kill_leaves_part_of_one_result_and_recovery_the_rest(
+    out, tmp_path_factory, monkeypatch, lacking
+):
+    real = getattr(os, lacking)
+
+    def unsupported(source, target, *arguments, **options):
+        if Path(target).is_relative_to(out):
+            raise PermissionError
+        real(source, target, *arguments, **options)
+
+    monkeypatch.setattr(os, lacking, unsupported)
     for left in after_each_kill(out, lambda: rewrite(out), tmp_path_factory):
         assert visible(left).items() <= EARLIER.items() or visible(left).items() <= LATER.items()
         assert {"notes.txt", "plots/mine.svg"} <= visible(left).keys()
         files.recover(left)
         assert visible(left) in (EARLIER, LATER)
+    assert contents(out) == LATER
+
+
+def test_a_second_run_waits_for_its_turn(out):
+    def stale():
+        second.start()
+        second.join(0.3)
+        assert second.is_alive() and visible(out) == EARLIER
+        return ["pv.csv"]
+
+    second = threading.Thread(target=write_folder, args=(out, EARLIER, lambda: NEW))
+    write_folder(out, NEW, stale)
+    second.join()
+    assert contents(out) == EARLIER
+
+
+def test_a_folder_that_another_run_makes_meanwhile_is_replaced(tmp_path):
+    def pieces():
+        write_folder(tmp_path / "out", EARLIER)
+        yield b"new"
+
+    write_folder(tmp_path / "out", NEW | {"fit.json": pieces()}, lambda: ["pv.csv"])
+    assert contents(tmp_path / "out") == LATER and os.listdir(tmp_path) == ["out"]
 
 
 def interrupt(_):
@@ -134,7 +177,8 @@ def test_a_scratch_folder_is_removed_once_it_is_a_day_old(out):
 def test_stale_names_reach_nothing_outside_the_folder(out):
     (mine := out.parent / "mine.csv").write_text("mine")
     (out / "up").symlink_to(out.parent)
-    write_folder(out, {"fit.json": b"new"}, ["../mine.csv", str(mine), "up/mine.csv", "plots"])
+    stale = ["../mine.csv", str(mine), "up/mine.csv", "plots"]
+    write_folder(out, {"fit.json": b"new"}, lambda: stale)
     assert mine.exists() and (out / "plots/mine.svg").exists()
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,23 +52,31 @@ class Folder:
     def check(self, folder: Path, inputs: Iterable[object] = ()) -> None:
         """Refuses what can be known to stand in the way before anything is computed."""
         files.check_folder(folder)
-        is_new = not files.resolved(folder).exists()
-        if not (is_new or self.is_in(folder) or files.is_empty_folder(folder)):
+        if not files.resolved(folder).exists():
+            return
+        with files.locked(folder):  # so as not to see another run's result half in place
+            earlier, is_empty = self.written_in(folder), files.is_empty_folder(folder)
+        if not (earlier or is_empty):
             raise refusal(
                 "would-overwrite",
                 f"`{folder}` holds files that are not earlier results",
                 hint=f"name a new folder, such as `{folder / 'results'}`",
             )
         # The copy of the spec may be the spec: it is written again as it is.
-        refuse_overwriting((folder / name for name in self.written_in(folder) - {SPEC}), inputs)
+        refuse_overwriting((folder / name for name in earlier - {SPEC}), inputs)
 
     def write(
         self, folder: Path, content: Mapping[str, files.Content], inputs: Iterable[object] = ()
     ) -> None:
         """Writes all of `content` or nothing, in the place of an earlier result of this kind."""
+        self.check(folder, inputs := tuple(inputs))
+        files.write_folder(folder, content, partial(self._replaced, folder, content.keys(), inputs))
+
+    def _replaced(self, folder: Path, names: Set[str], inputs: Iterable[object]) -> set[str]:
+        """The files of the earlier result, or a refusal if these `names` would take any other."""
         self.check(folder, inputs)
         earlier = self.written_in(folder)
-        for name in sorted(content.keys() - earlier):
+        for name in sorted(names - earlier):
             if os.path.lexists(folder.expanduser() / name):
                 raise refusal(
                     "would-overwrite",
@@ -75,7 +84,7 @@ class Folder:
                     "and would be replaced",
                     hint="move or rename it, or choose another folder",
                 )
-        files.write_folder(folder, content, stale=earlier)
+        return earlier
 
 
 def _fit_parts(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:

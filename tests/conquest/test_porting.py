@@ -294,11 +294,12 @@ def test_a_failure_while_writing_leaves_the_earlier_port_whole(folder, monkeypat
     before, rename = {path: path.read_bytes() for path in out.iterdir()}, os.rename
 
     def failing(source, destination):
-        if source == out / "job.csv":
+        if out / "job.csv" in (source, destination):
             raise OSError("a spreadsheet holds it")
         rename(source, destination)
 
     monkeypatch.setattr(os, "rename", failing)
+    monkeypatch.setattr(os, "replace", failing)
     with pytest.raises(Refusal, match="spreadsheet holds it"):
         irtlang.port(script(folder, SCRIPTS["key"]), out)
     assert {path: path.read_bytes() for path in out.iterdir()} == before

@@ -4,7 +4,9 @@ Each folder holds a fit, and `new.csv`: the first rows of the data that it was f
 """
 
 import json
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -91,6 +93,7 @@ def edited(name, place, value, tmp_path):
     """A copy of a fit that has no checksum, with one entry of its model.json changed."""
     folder = shutil.copytree(SAVED / "format-1" / name, tmp_path / "fit")
     part = model = json.loads((folder / "model.json").read_bytes())
+    model.pop("sha256", None)
     for key in place[:-1]:
         part = part[key]
     part[place[-1]] = value
@@ -101,7 +104,7 @@ def edited(name, place, value, tmp_path):
 @pytest.mark.parametrize(
     ("place", "value", "what"),
     [
-        (("items", 0, "coding", "categories", "1"), 8, "codes for `s1`"),
+        (("items", 0, "coding", "categories", "1"), 2, "codes for `s1`"),
         (("items", 0, "coding", "scores", 1), 2.5, "codes for `s1`"),
         (("items", 0, "family"), "3pl", "items"),
         (("groups", "cells", 0), ["DEU"], "groups"),
@@ -111,6 +114,41 @@ def edited(name, place, value, tmp_path):
 def test_a_model_that_contradicts_its_fit_is_refused(place, value, what, tmp_path):
     with pytest.raises(irtlang.Refusal, match=f"model.json have different {what}"):
         irtlang.load(edited("groups", place, value, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "named"),
+    [
+        ("raters", ("rows", "response"), None, "rows.response"),
+        ("raters", ("terms", 1, "factors", 0, "name"), "judge", "terms[1].factors[0].name"),
+        ("families", ("items", 1, "coding", "labels"), [], "items[1].coding"),
+        ("dimensions", ("dimensions", 0, "name"), "find", "items[0].dimensions"),
+        ("dimensions", ("covariates", 0, "parts", 0, "level"), "x", "covariates[0].parts"),
+        ("declared", ("covariate_columns", 0, "extent"), [14], "covariate_columns[0].extent"),
+        ("groups", ("groups", "reference"), 9, "groups.reference"),
+        ("groups", ("covariates", 0, "by"), "school", "covariates[0].by"),
+        ("groups", ("components", 0, "projections", 0, "count"), 9, "components[0].projections"),
+        ("prepared", ("preparation", "combined", "i3"), [], "preparation.combined.i3"),
+        ("skills", ("items", 2, "skills"), ["add"], "items[2].skills"),
+        ("skills", ("diagnosis", "levels"), [], "diagnosis.levels"),
+        ("classes", ("n_classes",), -1, "n_classes"),
+    ],
+)
+def test_an_edit_that_conflicts_with_the_rest_is_refused_by_its_place(
+    name, place, value, named, tmp_path
+):
+    with pytest.raises(irtlang.Refusal, match=re.escape(f"model.json: `{named}`")):
+        irtlang.load(edited(name, place, value, tmp_path))
+
+
+def test_saves_at_the_same_time_leave_one_whole_fit(tmp_path):
+    fits = [irtlang.load(SAVED / "format-1" / name) for name in ("raters", "groups", "skills")]
+    alone = [fit.to_files() for fit in fits]
+    for attempt in range(5):
+        folder = tmp_path / str(attempt)
+        with ThreadPoolExecutor(len(fits)) as pool:
+            list(pool.map(lambda fit, folder=folder: fit.save(folder), fits * 3))
+        assert {path.name: path.read_bytes() for path in folder.iterdir()} in alone
 
 
 def test_a_field_of_a_later_release_is_not_silently_dropped(tmp_path):

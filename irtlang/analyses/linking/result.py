@@ -99,8 +99,8 @@ def load_link(folder: Link | str | os.PathLike[str]) -> Link:
     if isinstance(folder, Link):
         return folder
     path = Path(folder).expanduser()
-    recover(path)
     file = path / "link.json" if path.is_dir() else path
+    recover(file.parent)
     try:
         saved = json.loads(file.read_bytes())
         if saved["format"] != FORMAT:

@@ -139,6 +139,16 @@ def test_a_table_links_as_its_fit_does(fits):
     np.testing.assert_allclose(constants(base, new)[["slope", "shift"]], found, atol=1e-9)
 
 
+@pytest.mark.parametrize("named", ["", "link.json"])
+def test_a_link_whose_save_was_killed_is_put_back(fits, tmp_path, monkeypatch, named):
+    monkeypatch.setattr("irtlang.files._SECONDS_TO_MOVE", 0)
+    (link := irtlang.link(*fits[:2])).save(tmp_path)
+    for part in ("old", "new"):
+        (tmp_path / ".irtlang-writing-killed" / part).mkdir(parents=True)
+    (tmp_path / "link.json").rename(tmp_path / ".irtlang-writing-killed/old/link.json")
+    assert str(irtlang.load_link(tmp_path / named)) == str(link)
+
+
 def test_a_saved_link_puts_scores_and_results_on_the_base_scale(fits, data, tmp_path):
     base, new, saved, file = (str(tmp_path / x) for x in ("base", "new", "link", "data.csv"))
     fits[0].save(base), fits[1].save(new), data.to_csv(file, index=False)
