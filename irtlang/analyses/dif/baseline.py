@@ -9,10 +9,10 @@ import numpy as np
 
 from irtlang import text
 from irtlang.coding import names
+from irtlang.coding.class_names import ANY_CLASS, split_group
 from irtlang.data.table import Table
 from irtlang.grammar.diagnostics import Source, Span
 from irtlang.graph.arrays import distinct_rows
-from irtlang.model.discrete.class_names import ANY_CLASS, split_group
 from irtlang.spec.values import Population, Reference, Spec, Term, Word
 
 _OF_POPULATION = (

@@ -16,8 +16,9 @@ from irtlang.analyses.dif.fitting import NestedFit, NestedModel
 from irtlang.analyses.dif.groups import GroupedModel
 from irtlang.analyses.dif.models import add_item_deviations, add_level_deviations, zero_sums
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, membership
-from irtlang.graph.discrete import Discrete, Shares
-from irtlang.graph.model import LatentSpace, ModelGraph
+from irtlang.graph.latent.discrete import Discrete
+from irtlang.graph.latent.structures import Shares
+from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key, Parameter
 from irtlang.model.constraints.equations import Equation
 from irtlang.model.constraints.extension import Extension
@@ -59,10 +60,13 @@ def with_level_abilities(grouped: GroupedModel, values: Floats) -> tuple[NestedM
     is_in_level = grouped.group_weights.argmax(axis=0)[:, None] == of_level
     shares = Shares(np.where(is_in_level, block.structure.index[:, of_class], nobody))
     block = replace(block, versions=block.versions[:, of_class], structure=shares)
-    latent = LatentSpace(
-        means[of_class, :, of_level][:, None], latent.factor_index[of_class], latent.specific
+    latent = replace(
+        latent,
+        mean_index=means[of_class, :, of_level][:, None],
+        factor_index=latent.factor_index[of_class],
+        discrete=Discrete((block,)),
     )
-    graph = replace(extension.graph(), latent=latent, discrete=Discrete((block,)))
+    graph = replace(extension.graph(), latent=latent)
     return NestedModel(graph, sample, shifts), np.array(start)
 
 
@@ -134,7 +138,7 @@ def _repeated_by_level(graph: ModelGraph, n_levels: int) -> ModelGraph:
     )
     by_level = cells.take(repeated(np.arange(len(cells)), 0))
     discrete = replace(discrete, blocks=blocks, rising=repeated(discrete.rising, len(cells)))
-    return replace(graph, cells=by_level, discrete=discrete)
+    return replace(graph, cells=by_level, latent=replace(graph.latent, discrete=discrete))
 
 
 def _item_parameters(grouped: GroupedModel) -> list[Sparse]:

@@ -16,7 +16,7 @@ from irtlang.analyses.dif.fitting import NestedFit
 from irtlang.analyses.dif.groups import GroupedModel
 from irtlang.backends.estep.discrete.tables import state_shares
 from irtlang.graph.arrays import Flags, Floats, Ints, Sparse, block_diagonal
-from irtlang.graph.discrete import Block
+from irtlang.graph.latent.discrete import Block
 from irtlang.graph.parameters import Key
 from irtlang.model.discrete.skills import digits
 from irtlang.results.discrete.derived import derived_values
