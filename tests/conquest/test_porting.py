@@ -255,7 +255,7 @@ def test_any_script_ports_without_its_files(tmp_path, name):
     ported = irtlang.port(script(tmp_path, SCRIPTS[name]))
     for text in ported.specs.values():
         assert parse_spec(text).model or name == "bock"
-        assert "# TO DO: `" in text
+        assert "# TO DO, for `" in text
     needs_data = "anchor_par" in SCRIPTS[name] or "designmatrix" in SCRIPTS[name]
     assert "# TO DO, for `import" in ported.text or not needs_data
     assert list(tmp_path.iterdir()) == [tmp_path / "job.cqc"]

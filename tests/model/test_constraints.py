@@ -299,3 +299,14 @@ def test_a_fixed_covariance_may_exceed_the_starting_variances(covariance):
 def test_a_fixed_covariance_that_the_data_cannot_hold_is_named():
     with pytest.raises(irtlang.Refusal, match=r"covariance\[a,b\].* drives a correlation to 1"):
         irtlang.fit(TWO_DIMENSIONS + "fix covariance = 1.5;", base_data())
+
+
+def test_the_hint_for_a_broken_sum_does_not_depend_on_a_columns_name():
+    data = two_groups().rename(columns={"g": "steps_taken"})
+    spec = """
+        items q1 to q10; model item + steps_taken; facet steps_taken ! of=persons;
+        constraint items; fix steps_taken[a] = 1; fix steps_taken[b] = 1;
+    """
+    with pytest.raises(irtlang.Refusal, match="breaks the rule") as refused:
+        irtlang.check(spec, data)
+    assert "leave one free" in str(refused.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -102,7 +103,8 @@ def _estimated(
     if isinstance(model, Fit) and model.calibration is not None and data is None:
         fitted = model.calibration
         return fitted.graph, fitted.sample, fitted.graph.latent.with_covariances(fitted.point)
-    if isinstance(model, Fit) or data is None:
+    is_saved = isinstance(model, str | os.PathLike) and os.path.isdir(model)
+    if isinstance(model, Fit) or is_saved or data is None:
         message = "`likelihood` needs a fit that still has its data, or else a spec and the data"
         raise refusal("needs-data", message, hint="call `irtlang.likelihood(spec, data)`")
     spec = read_spec(model)

@@ -55,9 +55,7 @@ def comments(job: Job, spec: Spec) -> Iterator[Comment]:
     else:
         for notice in job.notices:
             source = " ".join(notice.span.text.split()).removesuffix(";")
-            is_named = "`{}`".format(source.strip('"')) in notice.message
-            place = "" if is_named else f", for `{source}`"
-            yield Comment(f"TO DO{place}: {notice.message}", rows)
+            yield Comment(f"TO DO, for `{source}`: {notice.message}", rows)
     if spec.model:
         written = (word.text for term in analysis.model.terms for word in term.variables)
         ported = (each.name.text for term in spec.model.terms for each in term.variables)

@@ -187,7 +187,7 @@ def _binding_locations(
     needed = _needed(additive + origins, symmetries.null_space(unstated, slopes_alike=True))
     # Sums in two directions always hold one that follows from the rest.
     spare = [eq for i, eq in enumerate(origins, len(additive)) if i not in needed]
-    return additive + [eq for eq in spare if " over " not in eq.rule]
+    return additive + [eq for eq in spare if not eq.marginal]
 
 
 def _has_intercept(schema: Schema) -> bool:

@@ -49,13 +49,17 @@ def location_sums(
     wide = {dimension.name for dimension in schema.dimensions if not dimension.nested}
     in_population = {Factor(name, "column") for name in with_own_means(schema)}
 
-    def members(term: Term) -> Iterator[_Member]:
+    def margins(term: Term) -> Sequence[Term]:
         parents = schema.parents[term]
         shared = Term(tuple(f for f in term.factors if f in in_population))
         if shared.factors and shared.factors != term.factors:
             # Each group's mean plays the part of its main effect.
             covered = any(set(shared.factors) <= set(parent.factors) for parent in parents)
-            parents = parents if covered else [*parents, shared]
+            return parents if covered else [*parents, shared]
+        return parents
+
+    def members(term: Term) -> Iterator[_Member]:
+        parents = margins(term)
         by_dimension = kind == "items" and len(wide) > 1 and _is_nested(term, cells)
         for cell in cells:
             if cell.item.model.has_category_slopes:
@@ -81,7 +85,7 @@ def location_sums(
     return [
         _as_calibrated(model, equation, anchored[term.kind])
         if term.kind in anchored
-        else replace(equation, defining=equation.rule in within_items)
+        else replace(equation, defining=equation.rule in within_items, marginal=bool(margins(term)))
         for term in ordered
         for equation in _sums(model, members(term))
     ]

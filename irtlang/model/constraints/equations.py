@@ -24,6 +24,7 @@ class Equation:
     span: Span | None = None
     rule: str = ""
     defining: bool = False  # it says what an item's own value means, and so holds beside anchors
+    marginal: bool = False  # it sums an interaction over one of its factors
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,7 @@ def _eliminate(
     if abs(value) > (
         rounding_error(fixed, len(equation.weights)) if len(equation.weights) > 1 else 1e-9
     ):
-        is_steps = "steps" in equation.rule
+        is_steps = any(parameters[i].role == "step" for i in equation.weights)
         raise refusal(
             "impossible-values",
             f"the value fixed for {name} breaks the rule that {equation.rule}, by {abs(value):.3g}",

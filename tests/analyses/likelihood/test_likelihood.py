@@ -172,6 +172,8 @@ def test_what_gives_no_one_likelihood_is_refused(tmp_path):
     fit.save(tmp_path / "fit")
     with pytest.raises(irtlang.Refusal, match="a spec and the data"):
         irtlang.likelihood(irtlang.load(tmp_path / "fit"))
+    with pytest.raises(irtlang.Refusal, match="a spec and the data"):
+        irtlang.likelihood(tmp_path / "fit", base_data())
     with pytest.raises(irtlang.Refusal, match="several models"):
         irtlang.likelihood("items q1 to q10; classes 1 to 3;", base_data())
     with pytest.raises(irtlang.Refusal, match="11 free parameters"):
