@@ -27,6 +27,15 @@ _PENALTIES: dict[Distribution, Callable[[Any, Tensor, Floats, Floats], Tensor]] 
     "logitnormal": lambda xp, x, mean, sd: ((xp.log(x / (1 - x)) - mean) / sd) ** 2 / 2,
     "beta": lambda xp, x, a, b: -(a - 1) * xp.log(x) - (b - 1) * xp.log(1 - x),
 }
+# Their second derivatives. A difference would step out of the range of a value close to its end.
+_CURVATURES: dict[Distribution, Callable[[Floats, Floats, Floats], Floats]] = {
+    "normal": lambda x, mean, sd: sd**-2.0,
+    "lognormal": lambda x, mean, sd: ((1 + mean - np.log(x)) / sd**2 - 1) / x**2,
+    "logitnormal": lambda x, mean, sd: (
+        (1 + (special.logit(x) - mean) * (2 * x - 1)) / (sd * x * (1 - x)) ** 2
+    ),
+    "beta": lambda x, a, b: (a - 1) / x**2 + (b - 1) / (1 - x) ** 2,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +53,9 @@ def penalty(priors: Sequence[Prior], values: Floats) -> Penalty:
     total, gradient, curvature = 0.0, np.zeros(len(values)), np.zeros(len(values))
     for distribution, index, a, b in _by_distribution(priors):
         x, function = values[index], partial(_PENALTIES[distribution], np)
-        step = 1e-6 * np.abs(x) + 1e-12
-        below, slope, above = (
-            function(x + shift + 1j * COMPLEX_STEP, a, b).imag / COMPLEX_STEP
-            for shift in (-step, 0.0, step)
-        )
         total += float(function(x, a, b).sum())
-        gradient[index], curvature[index] = slope, (above - below) / (2 * step)
+        gradient[index] = function(x + 1j * COMPLEX_STEP, a, b).imag / COMPLEX_STEP
+        curvature[index] = _CURVATURES[distribution](x, a, b)
     return Penalty(total, gradient, curvature)
 
 

@@ -46,7 +46,7 @@ def item_tests(rows: Sequence[Row], negligible: float) -> list[str]:
         ]
         for row in rows
     ]
-    header = ["item", "area", "", "LR chi-square", "df", "Wald chi-square", "df", "p"]
+    header = ["item", "area", "", "LR chi-square", "df", "Wald chi-square", "df", "adjusted p"]
     return table(header, cells, (0, 2))
 
 
@@ -62,8 +62,8 @@ def flagged_probabilities(tables: Tables, negligible: float) -> list[str]:
         for row in tables["probabilities"]
         if row["item"] in flagged
     ]
-    header = ["item", "state", "response", "levels", "share", "first", "second", "difference", "se"]
-    return table(header, cells, (0, 1, 2, 3))
+    header = ["item", "state", "response", "focal less reference", "share", "focal", "reference"]
+    return table([*header, "difference", "se"], cells, (0, 1, 2, 3))
 
 
 def legend(negligible: float) -> list[str]:
