@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -27,9 +27,13 @@ class Evaluation:
     find_posterior: Callable[[], Posterior]  # called late, as most passes have no use for it
     lattice_nodes: int = 0  # the most that a person had, where a lattice placed them
 
-    @cached_property
+    @property
     def posterior(self) -> Posterior:
-        return self.find_posterior()
+        # Python 3.11's `cached_property` has one lock for all instances. A client that held it
+        # would wait forever for a worker in its own process.
+        if "posterior" not in vars(self):
+            vars(self)["posterior"] = self.find_posterior()
+        return vars(self)["posterior"]  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[object, ...]:
         """It travels without the backend that made it."""
@@ -56,6 +60,11 @@ class Backend(ABC):
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information: ...
+
+    @property
+    def spacings(self) -> dict[int, Floats]:
+        """By level, the steps between nodes that earlier passes chose and later ones keep to."""
+        return {}
 
     def posterior(self, point: Floats, rule: Rule) -> Posterior:
         """That of `evaluate`. A backend may have a way that needs no derivatives."""

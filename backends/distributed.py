@@ -6,7 +6,7 @@ the shares, so a result does not depend on which worker made it or when.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from distributed import Future
 
 Loader = Callable[[Sample], Backend]
+_Spacings = dict[int, Floats]
 
 _PERSON_COST = 20  # a person's posterior costs about as much as this many responses
 
@@ -56,6 +57,7 @@ class DistributedBackend(Backend):
     def __init__(self, workers: Workers, load: Loader, sample: Sample) -> None:
         self._workers, self._load, self._sample = workers, load, sample
         self._rules: tuple[Rule, list[Future[Any]]] | None = None  # the latest, and its shares
+        self._spacings: Sequence[_Spacings] = [{}] * len(workers)  # so that they outlive a worker
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker that takes a whole search, such as one start, makes its passes by itself."""
@@ -134,7 +136,10 @@ class DistributedBackend(Backend):
         rules = self._rules
         if rules is None or rules[0] is not rule:
             rules = self._rules = rule, self._workers.hold(_take(rule, x) for x in self._persons)
-        return self._workers.call(map(task, self._persons), self._shares, rules[1])
+        tasks = zip(map(task, self._persons), self._spacings)
+        resumed = (partial(_Share.resume, task=x, spacings=spacings) for x, spacings in tasks)
+        results, self._spacings = zip(*self._workers.call(resumed, self._shares, rules[1]))
+        return list(results)
 
 
 @dataclass
@@ -148,6 +153,14 @@ class _Share:
     @cached_property
     def backend(self) -> Backend:
         return self.load(self.sample)
+
+    def resume(
+        self, rule: Rule, task: Callable[..., Result], spacings: _Spacings
+    ) -> tuple[Result, _Spacings]:
+        """Runs a task from the spacings that the last one left, wherever that ran."""
+        self.backend.spacings.clear()
+        self.backend.spacings.update(spacings)
+        return task(self, rule), dict(self.backend.spacings)
 
     def sums(self, rule: Rule, point: Floats) -> tuple[float, Floats, int]:
         evaluation = self.backend.evaluate(point, rule)

@@ -143,9 +143,7 @@ def test_a_killed_worker_costs_no_result(client, data, statements):
         fit = irtlang.fit(RASCH + statements, data, progress=kill_one)
     client.wait_for_workers(2)  # its nanny starts another
     assert len(processes) == 1
-    assert_same_fit(fit, undisturbed, atol=1e-6)
-    if not statements:  # a lattice that is built again chooses its spacing anew
-        assert fit.to_json() == undisturbed.to_json()
+    assert fit.to_json() == undisturbed.to_json()
 
 
 def test_the_deviance_is_that_of_a_dense_grid(client, data):

@@ -66,7 +66,6 @@ def test_outfit_of_a_steep_item_in_complete_data_matches_a_dense_sum(monkeypatch
     """An outfit divides by probabilities so small that they would magnify any rounding."""
     monkeypatch.setattr(layout, "_FEW_RESPONSES", 0)
     monkeypatch.setattr(calibration, "_FEW_RESPONSES", 0)
-    monkeypatch.setattr(calibration, "_COMPILING", 0)
     rng = np.random.default_rng(0)
     slopes = np.r_[10.0, np.ones(9)]
     right = slopes * rng.normal(size=(2000, 1)) > rng.logistic(size=(2000, 10))

@@ -37,6 +37,10 @@ class FactorisedBackend(Backend):
     def __init__(self, graph: ModelGraph, sample: Sample) -> None:
         self._graph, self._sample, self._lattice = graph, sample, Lattice(graph, sample)
 
+    @property
+    def spacings(self) -> dict[int, Floats]:
+        return self._lattice.spacings
+
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation:
         graph, axes = self._graph, self._lattice.axes(point, rule.level)
         size = self._sample.width

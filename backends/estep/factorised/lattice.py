@@ -124,7 +124,7 @@ class Lattice:
 
     graph: ModelGraph
     sample: Sample
-    _steps: dict[int, Floats] = field(default_factory=dict)  # by level
+    spacings: dict[int, Floats] = field(default_factory=dict)  # by level
 
     def axes(self, point: Floats, level: int, width: int = 0) -> list[Axis]:
         """They reach as far as those of the level `width`, if that is higher."""
@@ -144,12 +144,12 @@ class Lattice:
         probes = [at(d, x) for d, x in enumerate(np.linspace(low, high, 120).T)]
         needed = self._spacing(probes, factors) * 0.8**level
         # The nodes stay where they are for as long as they can, so that the search can settle.
-        steps = self._steps.get(level, needed)
+        steps = self.spacings.get(level, needed)
         if not ((steps > 0.88 * needed) & (steps < 1.05 * needed)).all():
             steps = needed
         if not ((high - low) / steps).max() < _MOST_ON_AXIS:
             raise TooFine
-        self._steps[level] = steps
+        self.spacings[level] = steps
         ends = zip(np.floor(low / steps), np.ceil(high / steps), steps)
         return [at(d, h * np.arange(a, b + 1)) for d, (a, b, h) in enumerate(ends)]
 
