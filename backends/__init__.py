@@ -107,8 +107,12 @@ def _load_here(name: BackendName, graph: ModelGraph, lattice: bool, sample: Samp
         return (DiscreteReference if graph.discrete else NormalReference)(graph, sample)
     from irtlang.backends.estep.discrete.backend import DiscreteBackend
     from irtlang.backends.estep.factorised.backend import FactorisedBackend
+    from irtlang.backends.estep.factorised.lattice import is_propagated
+    from irtlang.backends.estep.factorised.propagated import PropagatedBackend
     from irtlang.backends.estep.quadrature.backend import QuadratureBackend
 
     if graph.discrete:
         return DiscreteBackend(graph, sample)
-    return FactorisedBackend(graph, sample) if lattice else QuadratureBackend(graph, sample)
+    if lattice:
+        return (PropagatedBackend if is_propagated(graph) else FactorisedBackend)(graph, sample)
+    return QuadratureBackend(graph, sample)

@@ -54,6 +54,22 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right if isinstance(left, np.ndarray) else _xla().product(left, right)
 
 
+def without_gradient(values: Tensor) -> Tensor:
+    return values if isinstance(values, np.ndarray) else _xla().jax.lax.stop_gradient(values)
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any) -> tuple[Any, Any]:
+    """`jax.lax.scan`. `inputs` is an array, or a tuple that starts with one."""
+    first = inputs[0] if isinstance(inputs, tuple) else inputs
+    if not isinstance(first, np.ndarray):
+        return _xla().jax.lax.scan(step, state, inputs)  # type: ignore[no-any-return]
+    outputs = []
+    for k in range(len(first)):
+        state, output = step(state, take(inputs, k))
+        outputs.append(output)
+    return state, map_arrays(lambda *parts: np.stack(parts), *outputs)
+
+
 def for_families(values: Tensor) -> Any:
     """The library of these values, as a family should use it in a kernel."""
     return np if isinstance(values, np.ndarray) else _xla().FOR_FAMILIES

@@ -10,7 +10,7 @@ import numpy as np
 
 from irtlang import backends
 from irtlang.backends import Backend, Evaluation, Information
-from irtlang.backends.estep.factorised.lattice import TooFine, suits
+from irtlang.backends.estep.factorised.lattice import TooFine, is_propagated, suits
 from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import Integration, is_delicate, tolerance
@@ -67,7 +67,7 @@ class LatticeSearch(Backend):
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
-        if not self._graph.has_free_items:
+        if is_propagated(self._graph) or not self._graph.has_free_items:
             return self._factorised.information(point, rule, score_weights)
         # Items' scores covary in ways that moments do not give, so this one pass is adaptive,
         # on a rule that gives the lattice's deviance. Few dimensions can afford to start finer.

@@ -11,7 +11,13 @@ import numpy as np
 
 from irtlang import backends
 from irtlang.backends import BackendName
-from irtlang.backends.estep.factorised.lattice import Lattice, TooFine, separates, suits
+from irtlang.backends.estep.factorised.lattice import (
+    Lattice,
+    TooFine,
+    is_propagated,
+    separates,
+    suits,
+)
 from irtlang.backends.queries import Part, Query, Statistic
 from irtlang.coding.encoding import Encoded
 from irtlang.coding.persons.weights import with_likelihood_weights
@@ -125,7 +131,8 @@ class Calibration:
     def expect(self, query: Query, rule: Rule | None = None) -> Iterator[Part]:
         """The backend's answer, on the `wide_rule` unless another is given."""
         load = partial(backends.load, graph=self.graph, sample=self.sample)
-        if rule is None and query.keep == "cell" and self._prefers_lattice():
+        kept = ("cell", "response") if is_propagated(self.graph) else ("cell",)
+        if rule is None and query.keep in kept and self._prefers_lattice():
             with suppress(TooFine):
                 return iter(list(load("jax", lattice=True).expect(self.point, self.rule, query)))
         # The reference has no queries for classes and skills, which NumPy answers anyway.

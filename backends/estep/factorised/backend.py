@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from irtlang.backends import Backend, Evaluation, Information
 from irtlang.backends.curves import Shapes
-from irtlang.backends.estep.factorised.lattice import Axis, Lattice, Window
+from irtlang.backends.estep.factorised.lattice import Axis, Block, Lattice, Window, padded_length
 from irtlang.backends.queries import Part, Query, by_outcome
 from irtlang.backends.scores import ScoreSums, ScoreWeights
-from irtlang.graph.arrays import Floats, Ints
+from irtlang.graph.arrays import Floats, Ints, Sparse
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.latent.space import Latent
 from irtlang.graph.model import ModelGraph
@@ -114,20 +115,23 @@ class FactorisedBackend(Backend):
         return Information(observed, None if score_weights is None else products)
 
     def expect(self, point: Floats, rule: Rule, query: Query) -> Iterator[Part]:
-        """Only for a query that keeps the `cell`. It sums over all persons, on wide windows."""
-        assert query.keep == "cell"
+        """Only for a query that keeps the `cell` or the `response`. It takes wide windows."""
         level = int(self._graph.latent.n_dimensions == 1)  # on one axis, finer costs little
         sample, axes = self._sample, self._lattice.axes(point, level, _WIDE)
+        statistics = [by_outcome(query, axis.cells, axis.log_p.swapaxes(0, 1)) for axis in axes]
+        posteriors = self._lattice.posteriors(point, axes, _WIDE)
+        if query.keep == "response":
+            for block, masses in posteriors:
+                parts = map(partial(_by_response, block), block.chosen, axes, statistics, masses)
+                yield Part(*map(np.concatenate, zip(*parts)))
+            return
         weights = sample.weights[None] if query.weights is None else query.weights
-        counts = [np.zeros((len(weights), x.log_p[:, :, 0].size, len(x.nodes))) for x in axes]
-        for window in self._lattice.windows(point, axes, _WIDE):
-            for d, span in enumerate(window.spans):
-                if window.chosen[d].nnz:
-                    mass = window.marginal(d)
-                    for total, row in zip(counts[d], weights[:, window.persons]):
-                        total[:, span] += window.chosen[d].T @ (mass * row[:, None])
-        for axis, total in zip(axes, counts):
-            statistic = by_outcome(query, axis.cells, axis.log_p.swapaxes(0, 1))
+        counts = [np.zeros((len(weights), *axis.table.shape)) for axis in axes]
+        for block, masses in posteriors:
+            for of_axis, chosen, (span, mass) in zip(counts, block.chosen, masses):
+                for total, row in zip(of_axis, weights[:, block.persons]):
+                    total[:, span] += chosen.T @ (mass * row[:, None])
+        for axis, total, statistic in zip(axes, counts, statistics):
             total = total.reshape(len(weights), len(axis.cells), sample.width, -1)
             sums = np.einsum("jckq,ckmq->cjm", total, statistic)
             yield Part(np.zeros(len(axis.cells), int), axis.cells, sums)
@@ -135,21 +139,26 @@ class FactorisedBackend(Backend):
     def _item_gradient(self, point: Floats, axes: list[Axis], counts: Sequence[Floats]) -> Floats:
         from irtlang.backends.estep.factorised.kernels import by_coefficients
 
-        cells = self._graph.cells
-        size = max(_FEW_NODES, *(1 << (len(axis.nodes) - 1).bit_length() for axis in axes))
+        entries, *arguments = self._on_axes(point, axes, counts)
+        by_entry = by_coefficients(*arguments, (cells := self._graph.cells).links)
+        by_entry = np.bincount(entries.ravel(), by_entry.ravel(), cells.constant.size)
+        return np.asarray(cells.design.T @ by_entry)
+
+    def _on_axes(
+        self, point: Floats, axes: list[Axis], counts: Sequence[Floats]
+    ) -> tuple[Ints, Floats, Floats, Shapes, Floats]:
+        """Each cell on its one dimension: its coefficients' entries, and what a kernel takes."""
+        cells, size = self._graph.cells, max(_FEW_NODES, padded_length(axes))
         theta, padded = np.zeros((len(cells), 1, size)), np.zeros((len(cells), cells.width, size))
         for axis, total in zip(axes, counts):
-            theta[axis.cells, 0, : len(axis.nodes)] = axis.nodes
-            padded[axis.cells, :, : len(axis.nodes)] = total.reshape(
-                -1, cells.width, total.shape[1]
-            )
-        # Each cell's intercepts, and its loadings on its one dimension.
+            n_nodes = len(axis.nodes)
+            theta[axis.cells, 0, :n_nodes] = axis.nodes
+            padded[axis.cells, :, :n_nodes] = total.reshape(-1, cells.width, n_nodes)
         terms = (np.arange(2) * (1 + cells.loads.argmax(axis=1))[:, None])[:, None]
-        coefficients = np.take_along_axis(cells.coefficients(point), terms, axis=2)
+        entries = np.arange(cells.constant.size).reshape(cells.constant.shape)
+        entries = np.take_along_axis(entries, terms, axis=2)
         shapes = Shapes(cells.link, cells.n_categories)
-        by_term = by_coefficients(coefficients, theta, shapes, padded, cells.links)
-        np.put_along_axis(gradient := np.zeros(cells.constant.shape), terms, by_term, axis=2)
-        return np.asarray(cells.design.T @ gradient.ravel())
+        return entries, cells.coefficients(point).take(entries), theta, shapes, padded
 
     def _add(self, total: Floats, persons: Ints, forms: Floats, weights: Floats) -> None:
         """Adds one group's (persons, d, e, d, e) forms, each times the person's covariates."""
@@ -184,6 +193,16 @@ def population_gradient(
         np.add.at(gradient, latent.mean_index[g], sample.design(members).T @ scores[:, :, 0])
         np.add.at(gradient, latent.factor_index[g], scores[:, :, 1:].sum(axis=0))
     return gradient[:-1]
+
+
+def _by_response(
+    block: Block, chosen: Sparse, axis: Axis, statistic: Floats, posterior: tuple[slice, Floats]
+) -> tuple[Ints, Ints, Floats]:
+    """The persons, cells and posterior means of one dimension's responses."""
+    (span, mass), given = posterior, chosen.tocoo()
+    cell, category = np.divmod(given.col, statistic.shape[1])
+    means = statistic[cell, category, :, span] @ mass[given.row, :, None]
+    return block.persons[given.row], axis.cells[cell], means[:, :, 0]
 
 
 def _to_standard(window: Window, inverse: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The derivatives of the lattice's two tables: the item curves, and the population's density."""
+"""What JAX differentiates: the item curves, the population's density, and the propagation."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from jax import Array
 
 from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.curves import Shapes, at_theta
+from irtlang.backends.estep.factorised.propagation import Integrand, approximate, log_integral
+from irtlang.backends.seam import local_derivatives
 from irtlang.backends.xla import in_float64
 from irtlang.families.family import Link
 from irtlang.graph.arrays import Tensor
@@ -21,6 +23,33 @@ def by_coefficients(
     """The gradient of the log-likelihood, from the expected counts of an `at_theta` table."""
     pull_back = jax.vjp(lambda x: at_theta(x, theta, shapes, links), coefficients)[1]
     return pull_back(counts)[0]  # type: ignore[no-any-return]
+
+
+@in_float64
+@cached_jit("links")
+def twice_by_coefficients(
+    coefficients: Tensor, theta: Tensor, shapes: Shapes, counts: Tensor, links: tuple[Link, ...]
+) -> tuple[Array, Array]:
+    """The `local_derivatives` of an `at_theta` table, in each cell's coefficients."""
+
+    def table(values: Array) -> Tensor:
+        return at_theta(values.reshape(coefficients.shape), theta, shapes, links)
+
+    return local_derivatives(table, coefficients.reshape(len(coefficients), -1), counts)
+
+
+@in_float64
+@cached_jit("n_sweeps", "beyond_pairs")
+def propagated(integrand: Integrand, n_sweeps: int, beyond_pairs: bool) -> tuple[Array, Integrand]:
+    """Each person's log-likelihood, and its gradient. That in the curves is their posterior."""
+
+    def by_person(*tables: Array) -> Tensor:
+        return log_integral(
+            approximate(Integrand(integrand.nodes, *tables), n_sweeps), beyond_pairs
+        )
+
+    values, pull_back = jax.vjp(by_person, *integrand[1:])
+    return values, Integrand(None, *pull_back(jnp.ones_like(values)))
 
 
 def _log_density(affine: Array, factor: Array) -> Array:

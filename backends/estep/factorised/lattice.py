@@ -9,18 +9,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
 
+from irtlang.backends.estep.factorised.propagation import Integrand, approximate, marginals
+from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches, distinct_rows, membership
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample, indicators
+from irtlang.threads import in_order
 
-MOST_DIMENSIONS = 4
+MOST_DIMENSIONS = 4  # of a lattice. More are integrated by `propagation`, on the same axes.
 _FEW_PRIORS = 8  # up to this many share the nodes of an ordinary rule
+_FEW_NODES = 64
 _MOST_NODES = 1_500_000
 _MOST_ON_AXIS = 2000
 _PERSONS_AT_A_TIME = 512
@@ -33,20 +37,22 @@ class TooFine(ArithmeticError):
 
 
 def separates(graph: ModelGraph) -> bool:
-    return bool(
-        graph.latent.n_dimensions <= MOST_DIMENSIONS
-        and not graph.latent.specific
-        and (graph.cells.loads.sum(axis=1) == 1).all()
-    )
+    """Whether the likelihood is a product of one curve for each dimension."""
+    return bool(not graph.latent.specific and (graph.cells.loads.sum(axis=1) == 1).all())
+
+
+def is_propagated(graph: ModelGraph) -> bool:
+    return graph.latent.n_dimensions > MOST_DIMENSIONS
 
 
 def suits(graph: ModelGraph, sample: Sample) -> bool:
-    """Whether the model allows a lattice, and its persons' priors differ enough to need one."""
+    """Whether the model separates, and has too many dimensions or priors for a shared rule."""
     some = sample.covariates[:: 1 + len(sample) // 2000].T
-    return len(some) > 0 and separates(graph) and len(distinct_rows(*some)[1]) > _FEW_PRIORS
+    many_priors = len(some) > 0 and len(distinct_rows(*some)[1]) > _FEW_PRIORS
+    return separates(graph) and (many_priors or is_propagated(graph))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Axis:
     """One dimension's nodes, and its cells at those nodes."""
 
@@ -54,9 +60,14 @@ class Axis:
     cells: Ints
     log_p: Floats  # (categories, cells, nodes)
 
+    @cached_property
+    def table(self) -> Floats:
+        """`log_p` as (cells × categories, nodes)."""
+        return self.log_p.swapaxes(0, 1).reshape(-1, len(self.nodes))
+
 
 @dataclass(frozen=True, slots=True)
-class _Block:
+class Block:
     persons: Ints
     chosen: list[Sparse]  # for each dimension, (persons, its cells × categories)
 
@@ -156,7 +167,6 @@ class Lattice:
     def windows(self, point: Floats, axes: Sequence[Axis], level: int) -> Iterator[Window]:
         latent, sample = self.graph.latent, self.sample
         means, factors = latent.means(point, sample.group, sample.covariates), latent.factors(point)
-        tables = [axis.log_p.swapaxes(0, 1).reshape(-1, len(axis.nodes)) for axis in axes]
         log_volume = sum(math.log(x.nodes[1] - x.nodes[0]) - math.log(math.tau) / 2 for x in axes)
         for block in self._blocks:
             factor = factors[sample.group[block.persons[0]]]
@@ -166,7 +176,7 @@ class Lattice:
             log_scale = log_volume - np.linalg.slogdet(factor)[1] - (tilt * own).sum(axis=1) / 2
             spans, offsets, curves = [], [], []
             for d, axis in enumerate(axes):
-                curve, x = block.chosen[d] @ tables[d], axis.nodes - centre[d]
+                curve, x = block.chosen[d] @ axis.table, axis.nodes - centre[d]
                 alone = curve - (x - own[:, d, None]) ** 2 / (2 * factor[d] @ factor[d])
                 height = (alone - alone.max(axis=1, keepdims=True)).max(axis=0)
                 inside = np.flatnonzero(height > -(_reach(level) ** 2) / 2)
@@ -187,11 +197,55 @@ class Lattice:
                 log_scale + np.sum(peaks, axis=0)[:, 0],
             )
 
+    def integrands(
+        self, point: Floats, axes: Sequence[Axis], n_nodes: int = 0
+    ) -> Callable[[Block, int], Integrand]:
+        """Gives a block's curves and priors, padded to `n_nodes` and to some number of persons."""
+        latent, sample = self.graph.latent, self.sample
+        means, factors = latent.means(point, sample.group, sample.covariates), latent.factors(point)
+        covariances, n_nodes = factors @ factors.mT, max(n_nodes, *(len(x.nodes) for x in axes))
+        # From the middle of each axis, so that no square of θ is large.
+        middle = np.array([axis.nodes.mean() for axis in axes])
+        steps = np.array([axis.nodes[1] - axis.nodes[0] for axis in axes])
+        nodes = np.c_[[axis.nodes[0] for axis in axes] - middle] + np.c_[steps] * np.arange(n_nodes)
+
+        def integrand(block: Block, size: int) -> Integrand:
+            count, persons = len(block.persons), np.resize(block.persons, size)
+            curves = np.full((len(axes), n_nodes, size), IMPOSSIBLE)
+            for curve, axis, chosen in zip(curves, axes, block.chosen):
+                curve[: len(axis.nodes), :count] = (chosen @ axis.table).T
+                curve[: len(axis.nodes), count:] = 0.0
+            priors = means[persons] - middle, covariances[sample.group[persons]]
+            return Integrand(nodes, curves, *(np.ascontiguousarray(x.T) for x in priors))
+
+        return integrand
+
+    def posteriors(
+        self, point: Floats, axes: Sequence[Axis], level: int
+    ) -> Iterator[tuple[Block, list[tuple[slice, Floats]]]]:
+        """Some persons, and for each dimension a span of its axis and their posteriors on it."""
+        if not is_propagated(self.graph):
+            for window in self.windows(point, axes, level):
+                masses = [(span, window.marginal(d)) for d, span in enumerate(window.spans)]
+                yield Block(window.persons, window.chosen), masses
+            return
+        integrand = self.integrands(point, axes)
+
+        def propagated(block: Block) -> tuple[Block, list[tuple[slice, Floats]]]:
+            masses = marginals(approximate(integrand(block, len(block.persons)), 3))
+            return block, [(slice(None), x[: len(axis.nodes)].T) for x, axis in zip(masses, axes)]
+
+        yield from in_order(propagated, self._blocks)
+
     def marginals(self, point: Floats) -> Iterator[tuple[Ints, list[tuple[Floats, Floats]]]]:
         """Some persons, and for each dimension its nodes and their (persons, nodes) posteriors."""
-        for window in self.windows(point, axes := self.axes(point, 1), 1):
-            nodes = [axis.nodes[span] for axis, span in zip(axes, window.spans)]
-            yield window.persons, [(x, window.marginal(d)) for d, x in enumerate(nodes)]
+        for block, masses in self.posteriors(point, axes := self.axes(point, 1), 1):
+            yield block.persons, [(x.nodes[span], mass) for x, (span, mass) in zip(axes, masses)]
+
+    def block(self, persons: Ints) -> Block:
+        chosen = indicators(self.sample.responses[persons], width := self.sample.width)
+        columns = (np.flatnonzero(np.repeat(loads, width)) for loads in self.graph.cells.loads.T)
+        return Block(persons, [chosen[:, of_dimension] for of_dimension in columns])
 
     def _spacing(self, probes: Sequence[Axis], factors: Floats) -> Floats:
         """Steps h that hold 2 exp(−2π² Var(Σ k·θ / h)), the error, small for all whole k."""
@@ -203,8 +257,10 @@ class Lattice:
             steepest.append(2 * math.sqrt(by_cell.max(initial=1e-12)))
         covariance = np.linalg.inv(np.linalg.inv(factors @ factors.mT) + np.diag(information))
         sd = np.sqrt(np.einsum("gdd->gd", covariance).min(axis=0))
-        k = np.array([k for k in itertools.product(range(-2, 3), repeat=len(sd)) if any(k)]) / sd
-        least = np.einsum("kd,gde,ke->gk", k, covariance, k).min()
+        least = 0.5  # where each axis is summed alone, for moments up to the sixth
+        if not is_propagated(self.graph):
+            k = np.array([k for k in itertools.product(range(-2, 3), repeat=len(sd)) if any(k)])
+            least = np.einsum("kd,gde,ke->gk", k / sd, covariance, k / sd).min()
         return np.asarray(np.minimum(1.25 * math.sqrt(least) * sd, 1.2 / np.array(steepest)))
 
     @cached_property
@@ -214,10 +270,9 @@ class Lattice:
         return [some[:, np.flatnonzero(own)].astype(float) for own in self.graph.cells.loads.T]
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
+    def _blocks(self) -> list[Block]:
         """Persons of one group with like totals on the same dimensions, whose windows are small."""
         sample, loads = self.sample, self.graph.cells.loads
-        columns = [np.flatnonzero(np.repeat(own, sample.width)) for own in loads.T]
         by_dimension, blocks = membership(loads.argmax(axis=1), loads.shape[1]), []
         for members in sample.members:
             responses = sample.responses[members]
@@ -225,9 +280,13 @@ class Lattice:
             share = responses.astype(float).sum(axis=1) / np.maximum(sample.lengths[members], 1)
             order = np.lexsort((share, *measured.T))
             for batch in batches(len(members), _PERSONS_AT_A_TIME):
-                chosen = indicators(responses[order[batch]], sample.width)
-                blocks.append(_Block(members[order[batch]], [chosen[:, own] for own in columns]))
+                blocks.append(self.block(members[order[batch]]))
         return blocks
+
+
+def padded_length(axes: Sequence[Axis]) -> int:
+    """One of a few numbers of nodes, so that a kernel serves for a whole search."""
+    return max(_FEW_NODES, *(1 << (len(axis.nodes) - 1).bit_length() for axis in axes))
 
 
 def _reach(level: int) -> float:

@@ -19,7 +19,7 @@ from irtlang.backends.estep.quadrature.layout import (
     varying_slots,
 )
 from irtlang.backends.estep.quadrature.sums import Grid, Moments, Values
-from irtlang.backends.estep.quadrature.totals import DesignTotal, FormTotal
+from irtlang.backends.estep.quadrature.totals import Totals
 from irtlang.backends.libraries import Machine, map_arrays, take
 from irtlang.backends.queries import Keep, Part, Query
 from irtlang.backends.scores import ScoreWeights
@@ -110,22 +110,15 @@ class QuadratureBackend(Backend):
 
         def summed(options: Options, calls: list[Call]) -> Information | None:
             """None as soon as an expansion has missed too much."""
-            count, allowed = 1 + (weights is not None), _MOST_MISSED * self._sample.weights.sum()
-            totals = [FormTotal(graph, self._sample, layout) for _ in range(count)]
-            in_design = design and DesignTotal(graph, self._sample, layout, design)
-            for call, (*forms, missed, scores) in self._compiled.results(
-                partial(run, options), calls
-            ):
+            totals = Totals(graph, self._sample, layout, score_weights)
+            allowed = _MOST_MISSED * self._sample.weights.sum()
+            results = self._compiled.results(partial(run, options), calls)
+            for call, (observed, products, missed, scores) in results:
                 if (allowed := allowed - missed.sum()) < 0:
                     return None
                 entries = local_entries(layout, slot_entries[call.booklet], call.group)
-                for total, form in zip(totals, filter(None, forms)):
-                    total.add(form, entries, call.persons[:, :, 0])
-                if in_design and scores is not None:
-                    in_design.add(scores, entries, call.persons)
-            if in_design:
-                return Information(totals[0].matrix(), in_design.matrix())
-            return Information(totals[0].matrix(), None if weights is None else totals[1].matrix())
+                totals.add(observed, products, scores, entries, call.persons)
+            return totals.information()
 
         plans = self._plans(rule, grid, slot_entries.shape[2], n_loadings)
         return next(filter(None, starmap(summed, plans)))

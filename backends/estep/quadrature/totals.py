@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from irtlang.backends import Information
 from irtlang.backends.estep.quadrature.layout import Form, Layout, affine_entries
-from irtlang.backends.scores import ScoreSums
+from irtlang.backends.libraries import take
+from irtlang.backends.scores import ScoreSums, ScoreWeights
 from irtlang.graph.arrays import Floats, Ints, block_diagonal
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.model import ModelGraph
@@ -14,6 +16,56 @@ from irtlang.graph.sample import Sample
 
 _VALUES_HELD = 1 << 21
 _FEW_ENTRIES = 3000
+
+
+class Totals:
+    """The sums that make up an `Information`."""
+
+    def __init__(
+        self, graph: ModelGraph, sample: Sample, layout: Layout, score_weights: ScoreWeights
+    ) -> None:
+        model = graph, sample, layout
+        self._weights, self._n_means = score_weights, layout.affine.shape[2]
+        self._observed = FormTotal(*model)
+        self._products = FormTotal(*model) if isinstance(score_weights, np.ndarray) else None
+        self._in_design = None
+        if isinstance(score_weights, SampleDesign):
+            self._in_design = DesignTotal(*model, score_weights)
+
+    def add(
+        self,
+        observed: Form,
+        products: Form | None,
+        scores: Floats | None,
+        entries: Ints,
+        persons: Ints,
+    ) -> None:
+        """The blocks of one call. `entries` is (blocks, local parameters)."""
+        self._observed.add(observed, entries, persons[:, :, 0])
+        if self._products and products:
+            self._products.add(products, entries, persons[:, :, 0])
+        if self._in_design and scores is not None:
+            self._in_design.add(scores, entries, persons)
+
+    def add_persons(self, observed: Form, scores: Floats, entries: Ints, persons: Ints) -> None:
+        """One block, from its persons' own (persons, local parameters) scores."""
+        products = None
+        if isinstance(self._weights, np.ndarray):
+            weighted, rows = scores * self._weights[persons, None], None
+            if observed.mean_rows is not None:
+                means = weighted[:, -len(affine_entries(self._n_means)[0]) :][:, : self._n_means]
+                rows = means[:, :, None] * scores[:, None]
+            products = take(Form(weighted.T @ scores, rows), None)
+        by_unit = scores.T[None, None, :, :, None]
+        self.add(take(observed, None), products, by_unit, entries[None], persons[None, :, None])
+
+    def add_matrices(self, observed: Floats, entries: Ints) -> None:
+        """Blocks of information that belong to no person."""
+        self._observed.add(Form(observed, None), entries, entries[:, :0])
+
+    def information(self) -> Information:
+        of_scores = self._in_design or self._products
+        return Information(self._observed.matrix(), of_scores.matrix() if of_scores else None)
 
 
 class FormTotal:
