@@ -16,8 +16,10 @@ from irtlang.graph.arrays import Floats, Tensor
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
+from irtlang.graph.structured import Structured
 
 BackendName = Literal["jax", "numpy"]
+Way = Literal["lattice", "propagation", "sparse"]  # to sum a likelihood that separates
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Evaluation:
 class Information:
     """Both are over the point, and hold only for the entries that can vary."""
 
-    observed: Floats  # minus the Hessian of the log-likelihood
+    observed: Floats | Structured  # minus the Hessian of the log-likelihood
     # Σ score weight × score × score' over persons; for a design, its totals of weight × score.
     score_sums: Floats | None
 
@@ -82,10 +84,13 @@ class Backend(ABC):
 def load(name: BackendName, graph: ModelGraph, sample: Sample, lattice: bool = False) -> Backend:
     """The E-step that suits the model, on the workers of a cluster if one is in use."""
     from irtlang.backends.distributed import distribute
+    from irtlang.backends.estep.factorised.lattice import way_to_sum
 
     if name not in get_args(BackendName):
         raise ValueError(f"the backend is 'jax' or 'numpy', not {name!r}")
-    return distribute(partial(_load_here, name, graph, lattice), sample)
+    return distribute(
+        partial(_load_here, name, graph, way_to_sum(graph, sample) if lattice else None), sample
+    )
 
 
 def function(graph: ModelGraph, sample: Sample, rule: Rule) -> Callable[[Tensor], Tensor]:
@@ -98,7 +103,7 @@ def function(graph: ModelGraph, sample: Sample, rule: Rule) -> Callable[[Tensor]
     return QuadratureBackend(graph, sample).function(rule)
 
 
-def _load_here(name: BackendName, graph: ModelGraph, lattice: bool, sample: Sample) -> Backend:
+def _load_here(name: BackendName, graph: ModelGraph, way: Way | None, sample: Sample) -> Backend:
     """Imports late, since each of them imports this module."""
     if name == "numpy":
         from irtlang.backends.reference.discrete import DiscreteReference
@@ -107,12 +112,16 @@ def _load_here(name: BackendName, graph: ModelGraph, lattice: bool, sample: Samp
         return (DiscreteReference if graph.discrete else NormalReference)(graph, sample)
     from irtlang.backends.estep.discrete.backend import DiscreteBackend
     from irtlang.backends.estep.factorised.backend import FactorisedBackend
-    from irtlang.backends.estep.factorised.lattice import is_propagated
     from irtlang.backends.estep.factorised.propagated import PropagatedBackend
+    from irtlang.backends.estep.factorised.sparse import SparseBackend
     from irtlang.backends.estep.quadrature.backend import QuadratureBackend
 
     if graph.discrete:
         return DiscreteBackend(graph, sample)
-    if lattice:
-        return (PropagatedBackend if is_propagated(graph) else FactorisedBackend)(graph, sample)
+    if way:
+        return {
+            "lattice": FactorisedBackend,
+            "propagation": PropagatedBackend,
+            "sparse": SparseBackend,
+        }[way](graph, sample)
     return QuadratureBackend(graph, sample)

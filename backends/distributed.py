@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -83,7 +84,7 @@ class DistributedBackend(Backend):
             return lambda share, rule: share.backend.information(point, rule, weights)
 
         shares = self._ask(rule, task)
-        observed = reduce(np.add, (share.observed for share in shares))
+        observed = reduce(add, (share.observed for share in shares))
         sums = [share.score_sums for share in shares if share.score_sums is not None]
         return Information(observed, reduce(np.add, sums) if sums else None)
 

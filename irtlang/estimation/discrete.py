@@ -19,7 +19,7 @@ from irtlang.estimation.integration import Integration, principal_axes
 from irtlang.estimation.objective import Metric, Objective, State
 from irtlang.estimation.transforms import Coordinates, Position
 from irtlang.graph.arrays import Flags, Floats, Sparse
-from irtlang.graph.linear import null_space
+from irtlang.graph.linear import factor_damped, null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import NO_NODES, Posterior, Rule, unmoved
 from irtlang.graph.sample import Sample
@@ -129,6 +129,9 @@ class DiscreteObjective(Objective):
         products = self.backend.score_products(position.point, state.rule, self.sample.weights)
         matrix = position.d_point.T @ products @ position.d_point + _DAMPING * complete
         return self._metric(position, matrix, precision)
+
+    def _metric(self, position: Position, matrix: Floats, precision: Floats) -> Metric:
+        return Metric(factor_damped(matrix + self._stiffening(position)), precision)
 
     def pinned(self, state: State) -> Floats:
         """An orthonormal basis of the directions held by bounds, or that no response can show."""

@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches, block_diagonal, membership
+from irtlang.graph.linear import factor_damped
 from irtlang.graph.locations import mean_design
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
+from irtlang.graph.structured import Structured
 
 _VALUES_AT_A_TIME = 2_000_000
 
@@ -80,9 +82,9 @@ def expected(graph: ModelGraph, sample: Sample, point: Floats) -> Expected:
 
 
 def expected_information(
-    graph: ModelGraph, sample: Sample, point: Floats, at: Expected, d_point: Sparse
-) -> Floats:
-    """Over the coordinates whose Jacobian is `d_point`."""
+    graph: ModelGraph, sample: Sample, point: Floats, at: Expected
+) -> Structured:
+    """Over the point."""
     latent = graph.latent
     d, e = _affine_entries(graph)
     index = np.concatenate([latent.mean_index[:, 0, :, None], latent.factor_index], axis=2)
@@ -95,18 +97,17 @@ def expected_information(
     price = np.outer(sample.group_sizes, np.where(e == d + 1, 2.0, 1.0)).ravel()
     pulled = at.complete @ moves
     stiffness = (moves.T @ pulled).toarray() + np.diag(price + 1e-9)
-    cross = (d_point.T @ pulled).toarray()
-    information = (d_point.T @ at.complete @ d_point).toarray()
-    information -= cross @ np.linalg.solve(stiffness, cross.T)
+    less = linalg.solve_triangular(factor_damped(stiffness).lower, pulled.T.toarray(), lower=True)
 
+    inner = at.complete
     for g, members in enumerate(sample.members if sample.covariates.shape[1] else ()):
         centred = sample.covariates[members] - sample.centres[g, 1:]
         scatter = (centred.T * sample.weights[members]) @ centred
-        chosen = membership(latent.mean_index[g, 1:].ravel(), len(point)) @ d_point
-        used = np.unique(chosen.indices)
-        chosen = chosen[:, used]
-        information[np.ix_(used, used)] += chosen.T @ np.kron(scatter, at.between[g]) @ chosen
-    return np.asarray(information)
+        index = latent.mean_index[g, 1:].ravel()
+        chosen = membership(index[index >= 0], len(point))
+        block = np.kron(scatter, at.between[g])[np.ix_(index >= 0, index >= 0)]
+        inner = inner + chosen.T @ sparse.csr_array(block) @ chosen
+    return Structured.of(inner, less)
 
 
 def _affine_entries(graph: ModelGraph) -> tuple[Ints, Ints]:

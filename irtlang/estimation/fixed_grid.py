@@ -21,7 +21,7 @@ from irtlang.estimation.mml import Maximum
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.transforms import Coordinates
 from irtlang.graph.arrays import Floats, batches
-from irtlang.graph.linear import Factored
+from irtlang.graph.linear import Solver
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Nodes, Rule, unmoved
 from irtlang.graph.sample import Sample
@@ -116,7 +116,7 @@ def _anderson(iterates: Floats, steps: Floats) -> Floats:
 
 def _begin(
     graph: ModelGraph, sample: Sample, maximum: Maximum, grid: FixedGrid, backend: BackendName
-) -> tuple[Objective, State, Factored]:
+) -> tuple[Objective, State, Solver]:
     """The objective on the grid, with its state and its metric at the accurate maximum."""
     objective = Objective(graph, sample, _OnGrid(graph, sample, grid, backend), Coordinates(graph))
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Lets the fitter search on a lattice, where it otherwise gives each person nodes of their own."""
+"""Searches on a lattice, or by propagation, where each item measures one dimension."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from irtlang import backends
 from irtlang.backends import Backend, Evaluation, Information
-from irtlang.backends.estep.factorised.lattice import TooFine, is_propagated, suits
+from irtlang.backends.estep.factorised.lattice import TooFine, is_propagated, suits, way_to_sum
 from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation.expected_information import expected
 from irtlang.estimation.integration import Integration, is_delicate, tolerance
@@ -20,6 +20,7 @@ from irtlang.graph.rule import NO_NODES, Posterior, Rule, unmoved
 from irtlang.graph.sample import Sample
 
 _LEVELS = 5
+_NEXT_TERMS = 1 / 8  # of the last ones: the most found beside exact integrals
 _MOST_MISSES = 4  # points of a search that the lattice could not follow
 
 
@@ -62,12 +63,20 @@ class LatticeSearch(Backend):
                 raise
             return replace(self._last, log_likelihood=-np.inf)  # the line search turns back
         self._reached = max(self._reached, rule.level)
+        if is_propagated(self._graph) and rule.level > 1:
+            self._check_series(point, self._last.log_likelihood)
         return self._last
+
+    def _check_series(self, point: Floats, log_likelihood: float) -> None:
+        """No level has terms beyond the quadruples, so the last ones must vouch for those."""
+        last_terms = log_likelihood - self._factorised.evaluate(point, at_level(0)).log_likelihood
+        if 2 * abs(last_terms) * _NEXT_TERMS > tolerance(self._graph, 2 * log_likelihood):
+            raise TooFine
 
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
-        if is_propagated(self._graph) or not self._graph.has_free_items:
+        if way_to_sum(self._graph, self._sample) != "lattice" or not self._graph.has_free_items:
             return self._factorised.information(point, rule, score_weights)
         # Items' scores covary in ways that moments do not give, so this one pass is adaptive,
         # on a rule that gives the lattice's deviance. Few dimensions can afford to start finer.
@@ -97,9 +106,9 @@ def lattice_posterior(graph: ModelGraph, sample: Sample, point: Floats) -> Poste
     n_dimensions = graph.latent.n_dimensions
     if suits(graph, sample):
         backend = backends.load("jax", graph, sample, lattice=True)
-        levels = range(n_dimensions < 3, _LEVELS)
+        levels = range(n_dimensions < 3, 2 if is_propagated(graph) else _LEVELS)
         posteriors = (backend.posterior(point, at_level(level)) for level in levels)
-        allowed = {1: 1e-6, 2: 1e-5}.get(n_dimensions, 1e-3)
+        allowed = {1: 1e-6, 2: 1e-5, 3: 1e-3, 4: 1e-3}.get(n_dimensions, 0.03)
         with suppress(TooFine):
             for coarse, fine in itertools.pairwise(posteriors):
                 if np.abs(fine.mean - coarse.mean).max() < allowed:

@@ -12,7 +12,7 @@ import numpy as np
 from irtlang.estimation.integration import Integration
 from irtlang.estimation.objective import Metric, Objective, State
 from irtlang.graph.arrays import Floats
-from irtlang.graph.linear import Factored
+from irtlang.graph.linear import Solver
 
 _MEMORY = 30
 _PATIENCE = 40  # steps that gain next to nothing, after which only the Hessian can tell why
@@ -41,7 +41,7 @@ def descend(
     target: float,
     limit: int,
     watch: Callable[[int, State], None],
-    hessian: Factored | None = None,
+    hessian: Solver | None = None,
 ) -> Descent:
     """Runs until the decrement is under `target`, steps stop gaining, or iteration `limit`.
 
@@ -84,9 +84,7 @@ def descend(
             placed = state.value
 
 
-def _inverse_times(
-    start: Factored, pairs: Sequence[tuple[Floats, Floats]], vector: Floats
-) -> Floats:
+def _inverse_times(start: Solver, pairs: Sequence[tuple[Floats, Floats]], vector: Floats) -> Floats:
     """The two-loop recursion of L-BFGS, on a vector or on the columns of a matrix."""
     shares = []
     for moved, change in reversed(pairs):

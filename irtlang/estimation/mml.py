@@ -186,7 +186,9 @@ def _among_states(
     state, flat = end.descent.state, objective.unreached(end.descent.state)
     settled, undetermined = objective.held(state)
     if end.flat is not None:
-        moved = standard_errors.moved_by(objective.graph, end.flat, end.descent.metric.factored)
+        moved = standard_errors.moved_by(
+            objective.graph, end.flat, end.descent.metric.factored.direct
+        )
         undetermined, flat = undetermined | (moved & ~settled), np.column_stack([flat, end.flat])
     values, point = objective.snapped(state, settled, maximum.boundary)
     return replace(

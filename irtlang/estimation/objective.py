@@ -16,12 +16,13 @@ from irtlang.estimation.integration import MOST_MOVES, follow
 from irtlang.estimation.priors import Penalty, penalty
 from irtlang.estimation.sandwich import Meat, meat_of
 from irtlang.estimation.transforms import Coordinates, Position
-from irtlang.graph.arrays import Floats
+from irtlang.graph.arrays import Floats, Sparse
 from irtlang.graph.design import SampleDesign
-from irtlang.graph.linear import Factored, factor_damped
+from irtlang.graph.linear import Solver, solver
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Rule
 from irtlang.graph.sample import Sample
+from irtlang.graph.structured import Structured
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +44,13 @@ class State:
 class Metric:
     """A cheap stand-in for the Hessian, and the precision that sizes the rule."""
 
-    factored: Factored
+    factored: Solver
     precision: Floats
 
 
 @dataclass(frozen=True, slots=True)
 class Curvature:
-    hessian: Floats
+    hessian: Floats | Structured
     score_products: Floats | None  # for independent persons
     meat: Meat | None = None  # under a design
 
@@ -110,31 +111,32 @@ class Objective:
 
     def metric(self, position: Position) -> Metric:
         at = expected(self.graph, self.sample, position.point)
-        matrix = expected_information(self.graph, self.sample, position.point, at, position.d_point)
-        return self._metric(position, matrix, at.precision)
+        matrix = expected_information(self.graph, self.sample, position.point, at)
+        matrix = matrix.over(position.d_point) + self._stiffening(position)
+        return Metric(solver(matrix), at.precision)
 
-    def _metric(self, position: Position, matrix: Floats, precision: Floats) -> Metric:
+    def _stiffening(self, position: Position) -> Sparse:
+        """What the priors add to a metric. At a bound, a curved coordinate would have nothing."""
         curvature = np.abs(penalty(self.graph.priors, position.values).curvature)
-        matrix += (
-            position.d_values.T @ sparse.diags_array(curvature) @ position.d_values
-        ).toarray()
-        curved = self.coordinates.curved
-        matrix[curved, curved] += 1.0  # at a bound, a curved coordinate moves nothing
-        return Metric(factor_damped(matrix), precision)
+        curved = np.bincount(self.coordinates.curved, minlength=len(self.coordinates))
+        of_priors = position.d_values.T @ sparse.diags_array(curvature) @ position.d_values
+        return of_priors + sparse.diags_array(1.0 * curved)
 
     def curvature(self, state: State, score_weights: ScoreWeights) -> Curvature:
         d_values, d_point = state.position.d_values, state.position.d_point
         information = self.backend.information(state.position.point, state.rule, score_weights)
-        hessian = d_point.T @ information.observed @ d_point
-        hessian += (d_values.T @ sparse.diags_array(state.penalty.curvature) @ d_values).toarray()
-        curved = np.ix_(self.coordinates.curved, self.coordinates.curved)
-        by_point = -state.evaluation.gradient
-        hessian[curved] += self.coordinates.curvature(state.x, state.penalty.gradient, by_point)
-        hessian, sums = (hessian + hessian.T) / 2, information.score_sums
+        observed, sums = information.observed, information.score_sums
+        added = d_values.T @ sparse.diags_array(state.penalty.curvature) @ d_values
+        added += self.coordinates.curvature(
+            state.x, state.penalty.gradient, -state.evaluation.gradient
+        )
+        if isinstance(observed, Structured):
+            return Curvature(observed.over(d_point) + added, None)
+        hessian = d_point.T @ observed @ d_point + added
+        hessian = (hessian + hessian.T) / 2
         if sums is not None and isinstance(score_weights, SampleDesign):
             contrasts = score_weights.finished(sums)
             varying = sparse.diags_array(1.0 * self.graph.varies)
             moves = (varying @ narrow_moves(self.graph, self.sample, state.position.values)).tocsr()
-            meat = meat_of(contrasts, information.observed, moves, d_point)
-            return Curvature(hessian, None, meat)
+            return Curvature(hessian, None, meat_of(contrasts, observed, moves, d_point))
         return Curvature(hessian, None if sums is None else d_point.T @ sums @ d_point)

@@ -16,10 +16,10 @@ import numpy as np
 from irtlang.estimation.lbfgs import Descent
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.search import Checked, Search
+from irtlang.estimation.standard_errors import exceeds
 from irtlang.estimation.units import rises
 from irtlang.grammar.diagnostics import Refusal
 from irtlang.graph.arrays import Floats, distinct_rows
-from irtlang.graph.linear import factor
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Prior
 from irtlang.graph.sample import Sample
@@ -93,9 +93,8 @@ def _selection(sample: Sample) -> float:
 
 def _is_on_ridge(objective: Objective, descent: Descent) -> bool:
     """Whether some direction is far flatter than it would be if items were given at random."""
-    expected = descent.metric.factored.lower
     hessian = objective.curvature(descent.state, None).hessian
-    return factor(hessian - _RIDGE * expected @ expected.T) is None
+    return not exceeds(hessian, descent.metric.factored, _RIDGE)
 
 
 def _held_fits(search: Search, start: Floats) -> Iterator[Descent]:

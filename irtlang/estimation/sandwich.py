@@ -9,7 +9,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from irtlang.graph.arrays import Floats, Ints, Sparse
+from irtlang.estimation.large_covariance import LargeCovariance
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches
 
 _CANCELLED = 1e-3  # a score's variance over its information, where one cluster has all of it
 
@@ -55,7 +56,15 @@ class Sandwich:
         return between + within
 
 
-Covariance: TypeAlias = "Floats | Sparse | Sandwich"
+Covariance: TypeAlias = "Floats | Sparse | Sandwich | LargeCovariance"
+
+
+def variances(covariance: Covariance, rows: Sparse) -> Floats:
+    """The diagonal of rows @ covariance @ rows'."""
+    if isinstance(covariance, LargeCovariance):
+        return covariance.variances(rows)
+    parts = (rows[batch] for batch in batches(rows.shape[0], 1000))
+    return np.concatenate([part.multiply(part @ covariance).sum(axis=1) for part in parts])
 
 
 def sandwich(bread: Floats, meat: Meat) -> Sandwich:

@@ -11,6 +11,7 @@ import numpy as np
 from irtlang.backends.scores import ScoreWeights
 from irtlang.estimation import standard_errors
 from irtlang.estimation.integration import MOST_NODES, Integration, is_delicate, tolerance
+from irtlang.estimation.large_covariance import LargeCovariance
 from irtlang.estimation.lbfgs import Descent, descend
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.sandwich import Covariance, sandwich
@@ -19,8 +20,9 @@ from irtlang.estimation.subsample_start import is_inside
 from irtlang.estimation.units import typical
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Floats
-from irtlang.graph.linear import Factored, factor
+from irtlang.graph.linear import Iterative, Solver
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.structured import Structured
 from irtlang.spec.values import Settings
 
 Progress = Callable[[str], None]
@@ -119,7 +121,7 @@ class Search:
         start = Descent(state, metric, 0, 0 * x)
         return integration, self._descend(integration, start, hessian, target)
 
-    def _approached(self, x: Floats) -> tuple[Floats, Factored | None]:
+    def _approached(self, x: Floats) -> tuple[Floats, Solver | None]:
         """The pilot's maximum and its Hessian, from which a few Newton steps finish the search."""
         if self.pilot:
             with suppress(Refusal):
@@ -127,8 +129,8 @@ class Search:
                 descent = own.explore(x, len(x) / 10)[1]
                 if is_inside(self.pilot.graph.latent, descent.state.position.point):
                     hessian = self.pilot.curvature(descent.state, None).hessian
-                    if standard_errors.is_determined(hessian, descent.metric.factored):
-                        return descent.state.x, factor(hessian)
+                    if factored := standard_errors.determined(hessian, descent.metric.factored):
+                        return descent.state.x, factored
         return x, None
 
     def confirm(
@@ -148,20 +150,23 @@ class Search:
             self.progress("standard errors")
             curvature = objective.curvature(found.for_curvature, score_weights)
             hessian = standard_errors.held_at_bounds(objective, state, curvature.hessian, expected)
-            if not (
-                factored := standard_errors.is_determined(hessian, expected) and factor(hessian)
-            ):
+            if not (factored := standard_errors.determined(hessian, expected)):
                 standard_errors.check_covariances(graph, state)
                 ratio, directions = standard_errors.flattest(hessian, expected)
                 if ratio < -1e-3 and (lower := self._off_saddle(found, directions[:, 0])):
                     found = self._refine(integration, lower)
                     continue
-                if not objective.outruns_data(state):
+                if isinstance(hessian, Structured) or not objective.outruns_data(state):
                     raise standard_errors.not_identified(graph, directions, expected)
-                factored, directions = standard_errors.stiffened(hessian, expected)
+                factored, directions = standard_errors.stiffened(hessian, expected.direct)
                 found = replace(found, flat=directions)
             accepted = self._accepted if found.flat is None else ROUGH
             if -state.gradient @ objective.step(state, factored.solve) < accepted:
+                if isinstance(factored, Iterative):
+                    standard_errors.check_finite(
+                        objective, large := LargeCovariance(factored.matrix)
+                    )
+                    return found, large, None
                 covariance = standard_errors.without(objective.pinned(state), factored.inverse())
                 standard_errors.check_finite(objective, covariance)
                 if curvature.meat:
@@ -186,7 +191,7 @@ class Search:
         self,
         integration: Integration,
         start: Descent,
-        hessian: Factored | None = None,
+        hessian: Solver | None = None,
         target: float = 0.0,
     ) -> Descent:
         # The decrement is only estimated here, and less well from the expected information.
@@ -227,7 +232,7 @@ class Search:
 
     def _still_moving(self, descent: Descent) -> str:
         graph = self.objective.graph
-        speed = np.abs(descent.step) * np.sqrt((descent.metric.factored.lower**2).sum(axis=1))
+        speed = np.abs(descent.step) * np.sqrt(descent.metric.factored.diagonal())
         fastest = np.argsort(-speed, kind="stable")[: max(1, (speed > 1e-3).sum())]
         names = listed(f"`{graph.parameters[i].key}`" for i in graph.constraints.free[fastest])
         return f"after {descent.iterations} iterations these are still moving: {names}"

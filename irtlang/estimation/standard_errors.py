@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
+from irtlang.estimation.large_covariance import LargeCovariance
 from irtlang.estimation.objective import Objective, State
 from irtlang.estimation.start import slopes_on
 from irtlang.estimation.units import units
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
-from irtlang.graph.arrays import Flags, Floats
-from irtlang.graph.linear import Factored, factor, factor_damped
+from irtlang.graph.arrays import Flags, Floats, membership
+from irtlang.graph.linear import Factored, Iterative, Solver, factor, factor_damped
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.structured import Structured, by_eigenvalues
+
+Hessian: TypeAlias = Floats | Structured
 
 _AT_BOUND = 3e-3  # of a curved coordinate's distance from its bound
 _FLAT = 5e-5  # observed over expected information, below which the data say nothing
@@ -37,19 +43,18 @@ def on_boundary(graph: ModelGraph, state: State) -> Flags:
 
 
 def held_at_bounds(
-    objective: Objective, state: State, hessian: Floats, expected: Factored
-) -> Floats:
+    objective: Objective, state: State, hessian: Hessian, expected: Solver
+) -> Hessian:
     """The Hessian, made stiff in the directions that change no value because a bound is reached."""
-    curved = objective.coordinates.curved
-    moves = state.position.d_values[:, curved] / objective.coordinates.units[:, None]
-    size, directions = np.linalg.eigh((moves.T @ moves).toarray())
-    idle = directions[:, size < (4 * _AT_BOUND) ** 2]
-    stiffness = (expected.lower[curved] ** 2).sum(axis=1).max(initial=0.0)
-    hessian = hessian.copy()
-    hessian[np.ix_(curved, curved)] += stiffness * idle @ idle.T
+    curved = membership(objective.coordinates.curved, len(state.x))
+    moves = sparse.diags_array(1 / objective.coordinates.units) @ state.position.d_values @ curved.T
+    idle = by_eigenvalues(moves.T @ moves, lambda size: 1.0 * (size < (4 * _AT_BOUND) ** 2))
+    if idle.count_nonzero():
+        hessian = hessian + (curved @ expected.diagonal()).max() * (curved.T @ idle @ curved)
     if (pinned := objective.pinned(state)).size:
-        own = pinned.T @ expected.lower
-        hessian = without(pinned, hessian) + pinned @ (own @ own.T) @ pinned.T
+        assert isinstance(hessian, np.ndarray)
+        on_pinned = pinned.T @ expected.direct.lower
+        hessian = without(pinned, hessian) + pinned @ (on_pinned @ on_pinned.T) @ pinned.T
     return hessian
 
 
@@ -60,15 +65,35 @@ def without(pinned: Floats, matrix: Floats) -> Floats:
     return matrix
 
 
-def is_determined(hessian: Floats, expected: Factored) -> bool:
-    return factor(hessian - _FLAT * expected.lower @ expected.lower.T) is not None
+def exceeds(hessian: Hessian, expected: Solver, share: float = _FLAT) -> bool:
+    """Whether every direction has more than this share of its expected curvature."""
+    if isinstance(hessian, Structured):
+        return flattest(hessian, expected)[0] > share
+    return factor(hessian - share * expected.toarray()) is not None
 
 
-def flattest(hessian: Floats, expected: Factored) -> tuple[float, Floats]:
+def determined(hessian: Hessian, expected: Solver) -> Solver | None:
+    """The Hessian, ready for solving. None where the data say nothing in some direction."""
+    if not exceeds(hessian, expected):
+        return None
+    return Iterative(hessian) if isinstance(hessian, Structured) else factor(hessian)
+
+
+def flattest(hessian: Hessian, expected: Solver) -> tuple[float, Floats]:
     """The least curvature relative to the expected, and the flat directions (coordinates, some)."""
-    ratio, directions = np.linalg.eigh(expected.whiten(hessian))
-    flat = max(1, int((ratio < 10 * _FLAT).sum()))
-    return float(ratio[0]), expected.unwhiten(directions[:, :flat])
+    if isinstance(hessian, Structured):
+        usual = (
+            expected.matrix
+            if isinstance(expected, Iterative)
+            else Structured.of(expected.toarray())
+        )
+        ratio, directions = hessian.least_ratios(usual)
+    else:
+        ratio, directions = np.linalg.eigh(expected.direct.whiten(hessian))
+    directions = directions[:, : max(1, int((ratio < 10 * _FLAT).sum()))]
+    if not isinstance(hessian, Structured):
+        directions = expected.direct.unwhiten(directions)
+    return float(ratio[0]), directions
 
 
 def stiffened(hessian: Floats, expected: Factored) -> tuple[Factored, Floats]:
@@ -87,8 +112,8 @@ def moved_by(graph: ModelGraph, directions: Floats, expected: Factored) -> Flags
     return np.asarray(((matrix @ directions) ** 2).sum(axis=1) > 0.05**2 * least)
 
 
-def not_identified(graph: ModelGraph, directions: Floats, expected: Factored) -> Refusal:
-    share = np.abs(directions * np.sqrt((expected.lower**2).sum(axis=1))[:, None]).max(axis=1)
+def not_identified(graph: ModelGraph, directions: Floats, expected: Solver) -> Refusal:
+    share = np.abs(directions * np.sqrt(expected.diagonal())[:, None]).max(axis=1)
     involved = np.argsort(-share, kind="stable")[: (share > 0.05 * share.max()).sum()]
     return refusal(
         "not-identified",
@@ -147,7 +172,7 @@ def check_covariances(graph: ModelGraph, state: State) -> None:
             )
 
 
-def check_finite(objective: Objective, covariance: Floats) -> None:
+def check_finite(objective: Objective, covariance: Floats | LargeCovariance) -> None:
     """Refuses estimates that stopped only because the likelihood had become flat on their way."""
     graph, sample = objective.graph, objective.sample
     if graph.discrete is not None:
@@ -166,7 +191,7 @@ def check_finite(objective: Objective, covariance: Floats) -> None:
         inflation = np.diag(np.linalg.pinv(correlations, hermitian=True))
         own = np.ptp(sample.covariates, axis=0) / np.sqrt(inflation)
         unit[graph.latent.mean_index[:, 1:]] = own[:, None] / per_logit
-    vague = np.sqrt(np.abs(np.diag(covariance))) * unit[graph.constraints.free] > _VAGUEST
+    vague = np.sqrt(np.abs(covariance.diagonal())) * unit[graph.constraints.free] > _VAGUEST
     if vague.any():
         raise refusal(
             "no-finite-estimate",

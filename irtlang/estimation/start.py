@@ -7,11 +7,12 @@ from scipy import sparse
 
 from irtlang.estimation.units import rises, rounded, units
 from irtlang.graph.arrays import Floats, Sparse
-from irtlang.graph.linear import factor_damped
+from irtlang.graph.linear import solver
 from irtlang.graph.locations import locations
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import ADDITIVE
 from irtlang.graph.sample import Sample, indicators
+from irtlang.graph.structured import Structured
 
 _CORRELATION = 0.7
 _PERSONS_INSPECTED = 20_000
@@ -107,11 +108,10 @@ def _least_squares(graph: ModelGraph, sample: Sample, values: Floats, moves: Spa
     counts = (tally.counts + 0.5) * exists + 1e-12
     odds = cells.predictors_for(counts / counts.sum(axis=1, keepdims=True), tally.cell)
     target = 1.2 * odds[at.pair, at.predictor]  # a population's odds are flatter than a person's
-    design = at.design @ moves
-    weighted = design.T @ sparse.diags_array(tally.counts.sum(axis=1)[at.pair])
-    gram = (weighted @ design).toarray()
-    gram += np.diag(1e-6 * np.clip(np.diag(gram), 1e-12, 1.0))
-    return factor_damped(gram).solve(weighted @ (target - at.design @ values))
+    weighted = at.design.T @ sparse.diags_array(tally.counts.sum(axis=1)[at.pair])
+    gram = Structured.of(weighted @ at.design).over(moves)
+    gram += sparse.diags_array(1e-6 * np.clip(gram.diagonal(), 1e-12, 1.0))
+    return solver(gram).solve(moves.T @ (weighted @ (target - at.design @ values)))
 
 
 def _with_category_slopes(graph: ModelGraph, sample: Sample, values: Floats) -> Floats:

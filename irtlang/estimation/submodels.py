@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.backends import BackendName
+from irtlang.backends.estep.factorised.lattice import is_sparse, is_structured
 from irtlang.backends.scores import ScoreWeights
 from irtlang.cluster.workers import side_by_side
 from irtlang.estimation.lattice import adaptive_rule
@@ -41,9 +42,13 @@ def maximise_parts(
     A small model without covariates is quicker in one piece, and stays so.
     """
     pays = sample.covariates.shape[1] or len(graph.constraints.free) >= _LARGE_SYSTEM
+    pays = pays and not (
+        is_structured(graph) and score_weights is None
+    )  # which costs no more in one piece
     parts = find_parts(graph, sample) if pays and not graph.discrete else [whole(graph)]
 
     n_parts, is_large = len(parts), max(len(part.free) for part in parts) >= _LARGE_SYSTEM
+    is_large &= not is_sparse(graph, sample) or score_weights is not None
 
     def tasks() -> Iterator[tuple[str, Submodel, ScoreWeights]]:
         for k, part in enumerate(parts, 1):

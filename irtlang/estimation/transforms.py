@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +17,12 @@ from scipy import sparse
 from irtlang.estimation.units import parameter_units
 from irtlang.graph.arrays import (
     COMPLEX_STEP,
+    Flags,
     Floats,
     Ints,
     Sparse,
     Tensor,
+    batches,
     components,
     library,
     put,
@@ -33,6 +36,7 @@ CURVED = {
     "variance": (0, np.inf),
     "covariance": (-np.pi / 2, np.pi / 2),
 }
+_VALUES_AT_A_TIME = 500_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,16 @@ class Position:
     point: Floats
     d_values: Sparse
     d_point: Sparse
+
+
+class _Covariance(NamedTuple):
+    """That of one pair of dimensions, in every group."""
+
+    other: int  # the earlier dimension
+    entries: Ints
+    column: Ints  # its coordinate; -1 where it is not free
+    as_correlation: Flags
+    depends: Sparse | None  # its rows of the constraints, unless it is free in every group
 
 
 class Coordinates:
@@ -60,18 +74,27 @@ class Coordinates:
         self._column[graph.constraints.free] = np.arange(len(self))
         self._rows = np.flatnonzero(curved_rows)
         self.nudges, self._nudged = self._colours()
-        # Slicing a sparse matrix costs more than all the arithmetic of a small model.
-        index, self._factor_rows = graph.latent.factor_index, dict[tuple[int, int], Sparse]()
+        index = graph.latent.factor_index
         self._of_variances = self._matrix[np.einsum("gdd->dg", index).ravel()]
         self._of_sds = abs(self._of_variances).sqrt()  # for variances tied to one coordinate
 
     def __len__(self) -> int:
         return len(self._free_roles)
 
-    def _of_factor(self, i: int, j: int) -> Sparse:
-        if (i, j) not in self._factor_rows:
-            self._factor_rows[i, j] = self._matrix[self._graph.latent.factor_index[:, i, j]]
-        return self._factor_rows[i, j]
+    @cached_property
+    def _covariances(self) -> list[list[_Covariance]]:
+        """Row by row. Slicing a sparse matrix costs more than all the arithmetic of a search."""
+        index, correlations = self._graph.latent.factor_index, self._graph.constraints.correlations
+
+        def covariance(j: int, entries: Ints) -> _Covariance:
+            column, as_correlation = self._column[entries], np.isin(entries, list(correlations))
+            depends = None if (column >= 0).all() else self._matrix[entries]
+            return _Covariance(j, entries, column, as_correlation[:, None], depends)
+
+        return [
+            [covariance(j, index[:, i, j]) for j in range(i) if index[0, i, j] >= 0]
+            for i in range(index.shape[1])
+        ]
 
     def at(self, x: Floats) -> Position:
         if not len(self.curved):
@@ -82,16 +105,20 @@ class Coordinates:
         d_values, d_point = (self._jacobian(s.imag / COMPLEX_STEP) for s in slopes)
         return Position(values[:, 0], point[:, 0], d_values, d_point)
 
-    def curvature(self, x: Floats, by_values: Floats, by_point: Floats) -> Floats:
-        """The Hessian of by_values · values + by_point · point, over the `curved` coordinates."""
-        hessian = np.zeros((len(self.curved),) * 2)
-        part = self._parts()[self._graph.constraints.free[self.curved]]
-        for nudge in self.nudges.T:
-            below, above = (self.at(x + step * nudge) for step in (-1e-6, 1e-6))
-            change = by_values @ (above.d_values - below.d_values)
-            change += by_point @ (above.d_point - below.d_point)
-            nudged = nudge[self.curved] > 0
-            hessian[nudged] = (part[nudged, None] == part) * change[self.curved] / 2e-6
+    def curvature(self, x: Floats, by_values: Floats, by_point: Floats) -> Sparse:
+        """The Hessian of by_values · values + by_point · point."""
+        count, rows = self.nudges.shape[1], self._rows
+        hessian = sparse.csr_array((len(x), len(x)))
+        for some in batches(count, _VALUES_AT_A_TIME // (2 * count * len(by_values) + 1)):
+            steps = np.multiply.outer(self.nudges[:, some], [-1e-6, 1e-6])[..., None]
+            around = x[:, None, None, None] + steps + 1j * COMPLEX_STEP * self.nudges[:, None, None]
+            values, point = (y[rows].imag for y in self.expand(around.reshape(len(x), -1)))
+            slopes = by_values[rows, None] * values + by_point[rows, None] * point
+            change = np.diff(slopes.reshape(len(rows), -1, 2, count), axis=2)[:, :, 0]
+            first, second = np.broadcast_arrays(self._nudged[:, some, None], self._nudged[:, None])
+            real = (first >= 0) & (second >= 0)
+            entries = change[real] / (2e-6 * COMPLEX_STEP)
+            hessian += sparse.csr_array((entries, (first[real], second[real])), hessian.shape)
         return (hessian + hessian.T) / 2
 
     def of(self, values: Floats) -> Floats:
@@ -126,10 +153,9 @@ class Coordinates:
             self._graph.constraints,
             self._graph.latent.factor_index,
         )
-        roles, x = self._free_roles[:, None], x * self._stretch[:, None]
-        free = xp.where(
-            roles == "variance", x**2, xp.where(roles == "asymptote", xp.sin(x) ** 2, x)
-        )
+        roles, x = self._free_roles, x * self._stretch[:, None]
+        squared, bounded = (np.flatnonzero(roles == role) for role in ("variance", "asymptote"))
+        free = put(put(x.copy(), squared, x[squared] ** 2), bounded, xp.sin(x[bounded]) ** 2)
         values = constraints.offset[:, None] + times(self._matrix, free)
         point = values.copy()
 
@@ -142,23 +168,24 @@ class Coordinates:
         sd = sd.reshape(*variances.shape, x.shape[1])
 
         unit = xp.zeros((len(sd), *sd.shape), x.dtype)  # rows of the correlations' factor
-        angles = xp.concat([x, xp.zeros((1, x.shape[1]))])
-        for i in range(len(sd)):
+        angles = xp.concat([x[self.curved], xp.zeros((1, x.shape[1]))])
+        sines, cosines = xp.sin(angles), xp.cos(angles)
+        for i, covariances in enumerate(self._covariances):
             left = xp.ones_like(sd[i])
-            for j in np.flatnonzero(index[0, i, :i] >= 0).tolist():
-                entries, scale = index[:, i, j], sd[i] * sd[j]
-                column = self._column[entries]
-                is_free = (column >= 0)[:, None]
-                as_correlation = np.isin(entries, list(constraints.correlations))[:, None]
+            for j, entries, column, as_correlation, depends in covariances:
+                angle, is_free = np.searchsorted(self.curved, column), (column >= 0)[:, None]
+                sine, cosine, scale = sines[angle], cosines[angle], sd[i] * sd[j]
                 stated = xp.where(as_correlation, xp.where(scale.real < 0, -1, 1), scale)
                 known = (unit[i, :j] * unit[j, :j]).sum(axis=0)
-                sine, cosine = xp.sin(angles[column]), xp.cos(angles[column])
                 value = stated * (known + sine * left * unit[j, j])
                 free = put(free, column[column >= 0], value[column >= 0])
-                value = constraints.offset[entries, None] + times(self._of_factor(i, j), free)
-                needed = _ratio(_ratio(value, stated, is_free) - known, left * unit[j, j], is_free)
-                unit = put(unit, (i, j), left * xp.where(is_free, sine, needed))
-                left = left * xp.where(is_free, cosine, xp.sqrt(1 - needed**2))
+                if depends is not None:
+                    value = constraints.offset[entries, None] + times(depends, free)
+                    rest = _ratio(value, stated, is_free) - known
+                    needed = _ratio(rest, left * unit[j, j], is_free)
+                    sine = xp.where(is_free, sine, needed)
+                    cosine = xp.where(is_free, cosine, xp.sqrt(1 - needed**2))
+                unit, left = put(unit, (i, j), left * sine), left * cosine
                 values = put(values, entries, scale * (known + unit[i, j] * unit[j, j]))
                 point = put(point, entries, sd[i] * unit[i, j])
             unit, point = put(unit, (i, i), left), put(point, variances[i], sd[i] * left)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
 
-from irtlang.graph.arrays import Floats, Ints, Sparse
+from irtlang.graph.arrays import Floats, Sparse, membership
+from irtlang.graph.structured import Structured
 
 _DEPENDENT = 1e-11  # the share of a column's square that the others leave unexplained
 _CANCELLED = 1e-8  # of the sizes of its terms, a sum is 0
-_MOST_TURNS = 20
+_FEW_UNKNOWNS = 300  # that a dense factorisation takes in no time
+_SHORT_ROW = 16
+_FEW_COLUMNS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +24,16 @@ class Factored:
     """A positive definite matrix, as `lower` @ `lower`'."""
 
     lower: Floats
+
+    @property
+    def direct(self) -> Factored:
+        return self
+
+    def diagonal(self) -> Floats:
+        return np.asarray((self.lower**2).sum(axis=1))
+
+    def toarray(self) -> Floats:
+        return np.asarray(self.lower @ self.lower.T)
 
     def solve(self, right: Floats) -> Floats:
         return np.asarray(linalg.cho_solve((self.lower, True), right, check_finite=False))
@@ -37,6 +52,35 @@ class Factored:
 
     def unwhiten(self, directions: Floats) -> Floats:
         return np.asarray(linalg.solve_triangular(self.lower, directions, lower=True, trans="T"))
+
+
+@dataclass(frozen=True)
+class Iterative:
+    """As `Factored`, for a matrix whose factor would cost more than many solves without it."""
+
+    matrix: Structured
+
+    @cached_property
+    def direct(self) -> Factored:
+        return factor_damped(self.toarray())
+
+    def diagonal(self) -> Floats:
+        return self.matrix.diagonal()
+
+    def toarray(self) -> Floats:
+        return self.matrix.toarray()
+
+    def solve(self, right: Floats) -> Floats:
+        return self.matrix.solve(right)
+
+
+Solver: TypeAlias = Factored | Iterative
+
+
+def solver(matrix: Structured) -> Solver:
+    """For a matrix that is semi-definite but for rounding."""
+    is_cheap = len(matrix) > _FEW_COLUMNS and matrix.inner.nnz < 0.02 * len(matrix) ** 2
+    return Iterative(matrix) if is_cheap else factor_damped(matrix.toarray())
 
 
 def factor(matrix: Floats) -> Factored | None:
@@ -72,11 +116,20 @@ def null_space(gram: Floats) -> Floats:
 
 
 def sparse_null_space(design: Sparse) -> Floats:
-    """`null_space`, from the design itself."""
-    left = _open_columns(design)
-    some = null_space(_gram(design[:, left].tocsr()))
-    basis = np.zeros((design.shape[1], some.shape[1]))
-    basis[left] = some
+    """`null_space`, from the design itself. Elimination first leaves few columns of many."""
+    substitutions, rng = [], np.random.default_rng(0)
+    design = sparse.csr_array(design, copy=True)
+    design.eliminate_zeros()
+    while design.shape[1] > _FEW_UNKNOWNS and design.nnz:
+        substitutions.append(last := _substitution(design, rng))
+        design = without_rounding(design, last)
+        if last.shape[1] > 0.97 * last.shape[0]:
+            break
+    basis = null_space(_gram(design))
+    for substitution in reversed(substitutions):
+        size = abs(substitution) @ np.abs(basis)
+        basis = substitution @ basis
+        basis[np.abs(basis) < _CANCELLED * size] = 0.0
     return basis
 
 
@@ -94,12 +147,25 @@ def _gram(design: Sparse) -> Floats:
     return np.asarray(full.T @ full + (rest.T @ rest).toarray())
 
 
-def _open_columns(design: Sparse) -> Ints:
-    """A row with one unknown settles it. In turn, that leaves few for the dense factorisation."""
-    size, left = abs(design), np.ones(design.shape[1], bool)
-    present, clear = size > 0, 1e-4 * np.sqrt((size**2).sum(axis=0))
-    for _ in range(_MOST_TURNS):
-        if not (settled := left & (size.T @ (present @ (1.0 * left) == 1) > clear)).any():
-            break
-        left &= ~settled
-    return np.flatnonzero(left)
+def _substitution(design: Sparse, rng: np.random.Generator) -> Sparse:
+    """(columns, fewer): a round of Gaussian elimination, as all unknowns in terms of the others.
+
+    Each short row is solved for its rarest unknown, such as a rater beside an item and a step.
+    """
+    size, entries, lengths = design.shape[1], design.tocoo(), np.diff(design.indptr)
+    rarity = (np.bincount(entries.col, minlength=size) + rng.random(size))[entries.col]
+    starts, taken = design.indptr[:-1][lengths > 0], lengths[lengths > 0]
+    rarest = np.minimum.reduceat(rarity, starts).repeat(taken)
+    largest = np.maximum.reduceat(np.abs(entries.data), starts).repeat(taken)
+    is_sound = (np.abs(entries.data) > 0.01 * largest) & (lengths[entries.row] <= _SHORT_ROW)
+    pivots = np.flatnonzero((rarity == rarest) & is_sound)
+    pivots = pivots[np.argsort(lengths[entries.row[pivots]], kind="stable")]
+    pivots = pivots[np.unique(entries.col[pivots], return_index=True)[1]]
+    # No row may hold another's unknown. Half of those that do give way first, which frees others.
+    for share in (0.5, 1.0):
+        is_solved = np.bincount(entries.col[pivots], minlength=size)
+        clashes = design[entries.row[pivots]].astype(bool) @ is_solved > 1
+        pivots = pivots[~(clashes & (rng.random(len(pivots)) < share))]
+    rows = membership(entries.col[pivots], size, 1 / entries.data[pivots]).T
+    others = np.setdiff1d(np.arange(size), entries.col[pivots])
+    return sparse.csr_array(sparse.eye_array(size) - rows @ design[entries.row[pivots]])[:, others]

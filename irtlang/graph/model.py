@@ -119,8 +119,14 @@ class ModelGraph:
         return np.asarray(moved | (spread & moved[spread].any()))
 
     @cached_property
+    def n_varying_in_items(self) -> int:
+        """How many of the cells' parameters can move."""
+        used = np.bincount(self.cells.design.indices, minlength=len(self.parameters)) > 0
+        return int((used & self.varies).sum())
+
+    @property
     def has_free_items(self) -> bool:
-        return bool(self.varies[self.cells.design.indices].any())
+        return self.n_varying_in_items > 0
 
     @cached_property
     def testlet(self) -> Ints:

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from irtlang.coding.parameter_files import OF_POPULATION
 from irtlang.estimation.mml import Maximum
-from irtlang.graph.arrays import Flags, Floats, Sparse, batches
+from irtlang.estimation.sandwich import variances
+from irtlang.graph.arrays import Flags, Floats, Sparse
 from irtlang.graph.parameters import Key, Status
 from irtlang.model.build import Bound
 from irtlang.model.design import in_listing_order
@@ -112,9 +113,7 @@ def _gradient_matrix(gradients: Sequence[Mapping[int, float]], count: int) -> Sp
 def delta_errors(maximum: Maximum, gradients: Sparse) -> Floats:
     """The standard errors of functions with these (functions, parameters) gradients."""
     jacobian = sparse.csr_array(gradients.tocsr() @ maximum.jacobian)
-    parts = (jacobian[batch] for batch in batches(jacobian.shape[0], 1000))
-    variances = [part.multiply(part @ maximum.covariance).sum(axis=1) for part in parts]
-    return np.asarray(np.sqrt(np.abs(np.concatenate(variances))))
+    return np.asarray(np.sqrt(np.abs(variances(maximum.covariance, jacobian))))
 
 
 def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
@@ -138,8 +137,8 @@ def relative_errors(bound: Bound, maximum: Maximum) -> dict[str, float]:
         covariance = covariance.toarray() if sparse.issparse(covariance) else covariance
         line = np.vander(difficulties, 1 + (kind == "difficulty"))
         # Anchors hold the scale themselves, and too few items leave nothing beside the line.
-        if len(keys) > line.shape[1] and (variances := np.diag(covariance)).min() > 1e-16:
-            roots = variances**-0.5
+        if len(keys) > line.shape[1] and (diagonal := np.diag(covariance)).min() > 1e-16:
+            roots = diagonal**-0.5
             residual_maker = np.eye(len(keys)) - line @ (
                 np.linalg.pinv(line * roots[:, None]) * roots
             )

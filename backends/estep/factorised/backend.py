@@ -14,19 +14,20 @@ from functools import partial
 import numpy as np
 
 from irtlang.backends import Backend, Evaluation, Information
-from irtlang.backends.curves import Shapes
-from irtlang.backends.estep.factorised.lattice import Axis, Block, Lattice, Window, padded_length
+from irtlang.backends.estep.factorised.lattice import Axis, Block, Lattice, Marginals, Window
 from irtlang.backends.queries import Part, Query, by_outcome
 from irtlang.backends.scores import ScoreSums, ScoreWeights
-from irtlang.graph.arrays import Floats, Ints, Sparse
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches
 from irtlang.graph.design import SampleDesign
 from irtlang.graph.latent.space import Latent
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
+from irtlang.threads import in_order
 
+_NO_MASS = 1e-40
+_VALUES_AT_A_TIME = 40_000
 _WIDE = 5  # a level whose windows hold the tails that an outfit depends on
-_FEW_NODES = 128  # what an axis is padded to
 
 
 class FactorisedBackend(Backend):
@@ -44,14 +45,11 @@ class FactorisedBackend(Backend):
 
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation:
         graph, axes = self._graph, self._lattice.axes(point, rule.level)
-        size = self._sample.width
-        counts = [
-            np.zeros((len(x.cells) * size, len(x.nodes))) for x in axes if graph.has_free_items
-        ]
+        counts = [np.zeros_like(axis.table) for axis in axes if graph.has_free_items]
         log_likelihood, posterior, n_nodes = self._e_step(point, axes, rule.level, counts)
         gradient = population_gradient(graph.latent, self._sample, point, posterior)
         if counts:
-            gradient += self._item_gradient(point, axes, counts)
+            gradient += self._item_gradient(axes, counts)
         return Evaluation(log_likelihood, gradient, lambda: posterior, n_nodes)
 
     def posterior(self, point: Floats, rule: Rule) -> Posterior:
@@ -118,9 +116,9 @@ class FactorisedBackend(Backend):
         """Only for a query that keeps the `cell` or the `response`. It takes wide windows."""
         level = int(self._graph.latent.n_dimensions == 1)  # on one axis, finer costs little
         sample, axes = self._sample, self._lattice.axes(point, level, _WIDE)
-        statistics = [by_outcome(query, axis.cells, axis.log_p.swapaxes(0, 1)) for axis in axes]
-        posteriors = self._lattice.posteriors(point, axes, _WIDE)
+        posteriors = self._marginals(point, axes)
         if query.keep == "response":
+            statistics = [by_outcome(query, axis.cells, axis.log_p) for axis in axes]
             for block, masses in posteriors:
                 parts = map(partial(_by_response, block), block.chosen, axes, statistics, masses)
                 yield Part(*map(np.concatenate, zip(*parts)))
@@ -131,34 +129,16 @@ class FactorisedBackend(Backend):
             for of_axis, chosen, (span, mass) in zip(counts, block.chosen, masses):
                 for total, row in zip(of_axis, weights[:, block.persons]):
                     total[:, span] += chosen.T @ (mass * row[:, None])
-        for axis, total, statistic in zip(axes, counts, statistics):
-            total = total.reshape(len(weights), len(axis.cells), sample.width, -1)
-            sums = np.einsum("jckq,ckmq->cjm", total, statistic)
-            yield Part(np.zeros(len(axis.cells), int), axis.cells, sums)
-
-    def _item_gradient(self, point: Floats, axes: list[Axis], counts: Sequence[Floats]) -> Floats:
-        from irtlang.backends.estep.factorised.kernels import by_coefficients
-
-        entries, *arguments = self._on_axes(point, axes, counts)
-        by_entry = by_coefficients(*arguments, (cells := self._graph.cells).links)
-        by_entry = np.bincount(entries.ravel(), by_entry.ravel(), cells.constant.size)
-        return np.asarray(cells.design.T @ by_entry)
-
-    def _on_axes(
-        self, point: Floats, axes: list[Axis], counts: Sequence[Floats]
-    ) -> tuple[Ints, Floats, Floats, Shapes, Floats]:
-        """Each cell on its one dimension: its coefficients' entries, and what a kernel takes."""
-        cells, size = self._graph.cells, max(_FEW_NODES, padded_length(axes))
-        theta, padded = np.zeros((len(cells), 1, size)), np.zeros((len(cells), cells.width, size))
         for axis, total in zip(axes, counts):
-            n_nodes = len(axis.nodes)
-            theta[axis.cells, 0, :n_nodes] = axis.nodes
-            padded[axis.cells, :, :n_nodes] = total.reshape(-1, cells.width, n_nodes)
-        terms = (np.arange(2) * (1 + cells.loads.argmax(axis=1))[:, None])[:, None]
-        entries = np.arange(cells.constant.size).reshape(cells.constant.shape)
-        entries = np.take_along_axis(entries, terms, axis=2)
-        shapes = Shapes(cells.link, cells.n_categories)
-        return entries, cells.coefficients(point).take(entries), theta, shapes, padded
+            yield Part(np.zeros(len(axis.cells), int), axis.cells, _by_cell(query, axis, total))
+
+    def _marginals(self, point: Floats, axes: list[Axis]) -> Iterator[Marginals]:
+        return self._lattice.posteriors(point, axes, _WIDE)
+
+    def _item_gradient(self, axes: list[Axis], counts: Sequence[Floats]) -> Floats:
+        from irtlang.backends.estep.factorised.item_derivatives import gradient
+
+        return np.asarray(sum(map(partial(gradient, self._graph), axes, counts)))
 
     def _add(self, total: Floats, persons: Ints, forms: Floats, weights: Floats) -> None:
         """Adds one group's (persons, d, e, d, e) forms, each times the person's covariates."""
@@ -193,6 +173,20 @@ def population_gradient(
         np.add.at(gradient, latent.mean_index[g], sample.design(members).T @ scores[:, :, 0])
         np.add.at(gradient, latent.factor_index[g], scores[:, :, 1:].sum(axis=0))
     return gradient[:-1]
+
+
+def _by_cell(query: Query, axis: Axis, counts: Floats) -> Floats:
+    """(cells, weightings, values), from the expected counts (weightings, outcomes, nodes)."""
+    reached = np.flatnonzero(counts.sum(axis=(0, 1)) > _NO_MASS)
+    span = slice(reached[0], reached[-1] + 1) if len(reached) else slice(1)
+    counts = counts.reshape(len(counts), *axis.log_p.shape)[..., span]
+
+    def total(some: slice) -> Floats:
+        statistic = by_outcome(query, axis.cells[some], axis.log_p[some, :, span])
+        return np.asarray((counts[:, some].transpose(1, 2, 0, 3) @ statistic.mT).sum(axis=1))
+
+    parts = batches(len(axis.cells), _VALUES_AT_A_TIME // counts[0, 0].size)
+    return np.concatenate(list(in_order(total, parts)))
 
 
 def _by_response(

@@ -15,20 +15,25 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from irtlang.backends import Way
 from irtlang.backends.estep.factorised.propagation import Integrand, approximate, marginals
 from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches, distinct_rows, membership
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample, indicators
+from irtlang.graph.structured import MOST_DENSE
 from irtlang.threads import in_order
 
 MOST_DIMENSIONS = 4  # of a lattice. More are integrated by `propagation`, on the same axes.
 _FEW_PRIORS = 8  # up to this many share the nodes of an ordinary rule
+_MANY_RESPONSES = 100_000
 _FEW_NODES = 64
 _MOST_NODES = 1_500_000
 _MOST_ON_AXIS = 2000
 _PERSONS_AT_A_TIME = 512
 _VALUES_AT_A_TIME = 400_000
+_TABLED_AT_A_TIME = 16_000
+_CELLS_INSPECTED = 1000
 _FLOOR = -300.0  # a smaller logarithm counts as 0, which keeps products clear of subnormal numbers
 
 
@@ -45,31 +50,58 @@ def is_propagated(graph: ModelGraph) -> bool:
     return graph.latent.n_dimensions > MOST_DIMENSIONS
 
 
+def is_structured(graph: ModelGraph) -> bool:
+    """Whether the information is too large for a matrix, and can do without one."""
+    is_line = graph.latent.n_dimensions == 1 and not graph.discrete
+    return is_line and graph.n_varying_in_items > MOST_DENSE
+
+
+def is_sparse(graph: ModelGraph, sample: Sample) -> bool:
+    """Whether one dimension has many parameters, or many responses that fall into no booklets."""
+    if graph.latent.n_dimensions != 1 or not graph.has_free_items:
+        return False
+    count = sample.responses.nnz
+    scattered = count > max(_MANY_RESPONSES, 8 * len(graph.cells))
+    return is_structured(graph) or (scattered and sample.booklets.cost > 8 * count)
+
+
+def way_to_sum(graph: ModelGraph, sample: Sample) -> Way:
+    if is_propagated(graph):
+        return "propagation"
+    return "sparse" if is_sparse(graph, sample) else "lattice"
+
+
 def suits(graph: ModelGraph, sample: Sample) -> bool:
-    """Whether the model separates, and has too many dimensions or priors for a shared rule."""
+    """Whether the model separates, and a rule that a booklet shares would serve it badly."""
     some = sample.covariates[:: 1 + len(sample) // 2000].T
     many_priors = len(some) > 0 and len(distinct_rows(*some)[1]) > _FEW_PRIORS
-    return separates(graph) and (many_priors or is_propagated(graph))
+    return separates(graph) and (many_priors or is_propagated(graph) or is_sparse(graph, sample))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Axis:
     """One dimension's nodes, and its cells at those nodes."""
 
     nodes: Floats
     cells: Ints
-    log_p: Floats  # (categories, cells, nodes)
+    entries: Ints  # (cells, predictors, 2): of each intercept and loading, in `cells.constant`
+    coefficients: Floats  # their values
+    log_p: Floats  # (cells, categories, nodes)
 
-    @cached_property
+    @property
     def table(self) -> Floats:
         """`log_p` as (cells × categories, nodes)."""
-        return self.log_p.swapaxes(0, 1).reshape(-1, len(self.nodes))
+        return self.log_p.reshape(-1, len(self.nodes))
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
     persons: Ints
     chosen: list[Sparse]  # for each dimension, (persons, its cells × categories)
+
+
+# Some persons, and for each dimension a span of its axis and their posteriors on it.
+Marginals = tuple[Block, list[tuple[slice, Floats]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,12 +179,30 @@ class Lattice:
         reach = (_reach(max(level, width)) + 2) * np.sqrt((factors**2).sum(axis=2)).max(axis=0)
         low, high = means.min(axis=0) - reach, means.max(axis=0) + reach
 
-        def at(d: int, nodes: Floats) -> Axis:
-            own = np.flatnonzero(cells.loads[:, d])
-            intercepts, loadings = (coefficients[own, :, f].T[..., None] for f in (0, 1 + d))
-            return Axis(nodes, own, cells.table(intercepts + loadings * nodes, own))
+        def at(d: int, nodes: Floats, chosen: Ints) -> Axis:
+            places = chosen[:, None] * (cells.width - 1) + np.arange(cells.width - 1)
+            entries = places[:, :, None] * (1 + latent.n_dimensions) + [0, 1 + d]
+            values, log_p = (
+                coefficients.take(entries),
+                np.empty((len(chosen), cells.width, len(nodes))),
+            )
 
-        probes = [at(d, x) for d, x in enumerate(np.linspace(low, high, 120).T)]
+            def fill(some: slice) -> None:
+                intercepts, loadings = values[some].T[..., None]
+                log_p[some] = cells.table(intercepts + loadings * nodes, chosen[some]).swapaxes(
+                    0, 1
+                )
+
+            parts = list(batches(len(chosen), _TABLED_AT_A_TIME // len(nodes)))
+            list(in_order(fill, parts) if len(parts) > 2 else map(fill, parts))
+            return Axis(nodes, chosen, entries, values, log_p)
+
+        measuring = [np.flatnonzero(loads) for loads in cells.loads.T]
+        steepest = np.abs(coefficients[:, :, 1:]).max(axis=1).argmax(axis=0)
+        probes = [
+            at(d, x, np.append(self._answered[d][0], steepest[d]))
+            for d, x in enumerate(np.linspace(low, high, 120).T)
+        ]
         needed = self._spacing(probes, factors) * 0.8**level
         # The nodes stay where they are for as long as they can, so that the search can settle.
         steps = self.spacings.get(level, needed)
@@ -162,7 +212,7 @@ class Lattice:
             raise TooFine
         self.spacings[level] = steps
         ends = zip(np.floor(low / steps), np.ceil(high / steps), steps)
-        return [at(d, h * np.arange(a, b + 1)) for d, (a, b, h) in enumerate(ends)]
+        return [at(d, h * np.arange(a, b + 1), measuring[d]) for d, (a, b, h) in enumerate(ends)]
 
     def windows(self, point: Floats, axes: Sequence[Axis], level: int) -> Iterator[Window]:
         latent, sample = self.graph.latent, self.sample
@@ -220,10 +270,7 @@ class Lattice:
 
         return integrand
 
-    def posteriors(
-        self, point: Floats, axes: Sequence[Axis], level: int
-    ) -> Iterator[tuple[Block, list[tuple[slice, Floats]]]]:
-        """Some persons, and for each dimension a span of its axis and their posteriors on it."""
+    def posteriors(self, point: Floats, axes: Sequence[Axis], level: int) -> Iterator[Marginals]:
         if not is_propagated(self.graph):
             for window in self.windows(point, axes, level):
                 masses = [(span, window.marginal(d)) for d, span in enumerate(window.spans)]
@@ -231,7 +278,7 @@ class Lattice:
             return
         integrand = self.integrands(point, axes)
 
-        def propagated(block: Block) -> tuple[Block, list[tuple[slice, Floats]]]:
+        def propagated(block: Block) -> Marginals:
             masses = marginals(approximate(integrand(block, len(block.persons)), 3))
             return block, [(slice(None), x[: len(axis.nodes)].T) for x, axis in zip(masses, axes)]
 
@@ -244,16 +291,18 @@ class Lattice:
 
     def block(self, persons: Ints) -> Block:
         chosen = indicators(self.sample.responses[persons], width := self.sample.width)
+        if self.graph.latent.n_dimensions == 1:
+            return Block(persons, [chosen])
         columns = (np.flatnonzero(np.repeat(loads, width)) for loads in self.graph.cells.loads.T)
         return Block(persons, [chosen[:, of_dimension] for of_dimension in columns])
 
     def _spacing(self, probes: Sequence[Axis], factors: Floats) -> Floats:
         """Steps h that hold 2 exp(−2π² Var(Σ k·θ / h)), the error, small for all whole k."""
         steepest, information = [], []
-        for axis, answered in zip(probes, self._answered):
+        for axis, (_, answered) in zip(probes, self._answered):
             apart = axis.nodes[1] - axis.nodes[0]
-            by_cell = 4 * (np.diff(np.exp(axis.log_p / 2), axis=2) ** 2).sum(axis=0) / apart**2
-            information.append((answered @ by_cell).max(initial=0.0))
+            by_cell = 4 * (np.diff(np.exp(axis.log_p / 2), axis=2) ** 2).sum(axis=1) / apart**2
+            information.append((answered @ by_cell[:-1]).max(initial=0.0))
             steepest.append(2 * math.sqrt(by_cell.max(initial=1e-12)))
         covariance = np.linalg.inv(np.linalg.inv(factors @ factors.mT) + np.diag(information))
         sd = np.sqrt(np.einsum("gdd->gd", covariance).min(axis=0))
@@ -264,10 +313,16 @@ class Lattice:
         return np.asarray(np.minimum(1.25 * math.sqrt(least) * sd, 1.2 / np.array(steepest)))
 
     @cached_property
-    def _answered(self) -> list[Floats]:
-        """For each dimension, (some persons, its cells): who answered what."""
+    def _answered(self) -> list[tuple[Ints, Sparse]]:
+        """For each dimension some cells, and how many like each were answered by some persons."""
         some = self.sample.responses[:: 1 + len(self.sample) // 200].astype(bool)
-        return [some[:, np.flatnonzero(own)].astype(float) for own in self.graph.cells.loads.T]
+        is_answered, inspected = some.sum(axis=0) > 0, []
+        for loads in self.graph.cells.loads.T:
+            cells = np.flatnonzero(loads & is_answered)
+            # Only long tests can do with a sample of their cells.
+            stride = 1 + len(cells) // _CELLS_INSPECTED * (some.nnz > 200 * some.shape[0])
+            inspected.append((cells[::stride], some[:, cells[::stride]] * float(stride)))
+        return inspected
 
     @cached_property
     def _blocks(self) -> list[Block]:

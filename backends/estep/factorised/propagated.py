@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from irtlang.backends import Evaluation, Information
 from irtlang.backends.estep.factorised import linear_response, propagation
 from irtlang.backends.estep.factorised.backend import FactorisedBackend
-from irtlang.backends.estep.factorised.lattice import Axis, Block, TooFine, padded_length
+from irtlang.backends.estep.factorised.lattice import Block, TooFine, padded_length
 from irtlang.backends.estep.quadrature.layout import affine_entries, lay_out
 from irtlang.backends.estep.quadrature.totals import Totals
 from irtlang.backends.scores import ScoreWeights
-from irtlang.graph.arrays import Floats, Ints, batches
+from irtlang.graph.arrays import Floats, batches
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.threads import in_order
 
@@ -22,13 +22,16 @@ _BLOCK = 200  # persons, whose arrays stay in the cache
 
 
 class PropagatedBackend(FactorisedBackend):
-    """Level 0 has the terms of pairs of dimensions. Higher ones add triples and quadruples."""
+    """Level 0 has the terms of pairs of dimensions. The others add triples and quadruples.
+
+    Each level also makes one more sweep, on finer axes.
+    """
 
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation:
         from irtlang.backends.estep.factorised.kernels import propagated
 
         graph, sample, latent = self._graph, self._sample, self._graph.latent
-        axes = self._lattice.axes(point, 0)
+        axes = self._lattice.axes(point, rule.level)
         sweeps, beyond_pairs = 2 + rule.level, rule.level > 0
         integrand = self._lattice.integrands(point, axes, padded_length(axes))
 
@@ -49,7 +52,7 @@ class PropagatedBackend(FactorisedBackend):
         by_factor = (by_covariance + by_covariance.mT) @ factors
         gradient = self._by_population(by_mean, by_factor)
         if graph.has_free_items:
-            gradient += self._item_gradient(point, axes, [sum(x) for x in zip(*by_block)])
+            gradient += self._item_gradient(axes, [reduce(np.add, x) for x in zip(*by_block)])
         posterior = partial(_posterior, factors, by_mean, by_factor)
         return Evaluation(log_likelihood, gradient, posterior, sum(len(x.nodes) for x in axes))
 
@@ -60,23 +63,23 @@ class PropagatedBackend(FactorisedBackend):
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         """That of the approximation without its terms of pairs, which change it very little."""
+        from irtlang.backends.estep.factorised.item_derivatives import second_order
+
         graph, sample, axes = self._graph, self._sample, self._lattice.axes(point, 0)
         layout, integrand = lay_out(graph, sample), self._lattice.integrands(point, axes)
         totals, factors = Totals(graph, sample, layout, score_weights), graph.latent.factors(point)
         counts = [np.zeros_like(axis.table) for axis in axes]
-        entries, jacobian, _ = self._item_derivatives(point, axes, counts)
-        moves = (abs(layout.source) @ graph.varies.astype(float) > 0)[entries]
-        slots = [(axis.cells[c], m) for axis in axes for c, m in [np.nonzero(moves[axis.cells])]]
-        of_items = np.concatenate([entries[slot] for slot in slots])
-        n_nodes = max(len(axis.nodes) for axis in axes)
-        jacobian = np.pad(jacobian[:, :, :n_nodes], ((0, 0), (1, 0), (0, 0), (0, 0)))  # no response
-        tables = [jacobian[c, :, :, m] for c, m in slots]
+        slots = [second_order(graph, axis, x)[0] for axis, x in zip(axes, counts)]
+        of_items, n_nodes = np.concatenate([x.entry for x in slots]), max(len(x.T) for x in counts)
+        cells = [axis.cells[x.cell] for axis, x in zip(axes, slots)]
+        # Row 0 is for no response.
+        tables = [np.pad(x.scores, ((0, 0), (1, 0), (0, n_nodes - len(x.scores.T)))) for x in slots]
         d, e = affine_entries(len(axes))
 
         def run(block: Block) -> tuple[Block, Floats, linear_response.Sums]:
             at = propagation.approximate(integrand(block, len(block.persons)), 3)
             given = sample.responses[block.persons].toarray().T
-            scores = (x[np.c_[: len(x)], given[c]] for x, (c, _) in zip(tables, slots))
+            scores = (x[np.c_[: len(x)], given[c]] for x, c in zip(tables, cells))
             factor, weights = factors[sample.group[block.persons[0]]], sample.weights[block.persons]
             regressed = sample.covariates.shape[1] > 0
             sums = linear_response.sums(at, factor, scores, weights, regressed)
@@ -87,18 +90,10 @@ class PropagatedBackend(FactorisedBackend):
             totals.add_persons(sums.observed, sums.scores, local, block.persons)
             for total, chosen, mass in zip(counts, block.chosen, masses):
                 total += chosen.T @ mass[: total.shape[1]].T
-        totals.add_matrices(-self._item_derivatives(point, axes, counts)[2], entries)
+        for axis, total in zip(axes, counts):
+            entries = axis.entries.reshape(len(axis.cells), -1)
+            totals.add_matrices(-second_order(graph, axis, total)[1], entries)
         return totals.information()
-
-    def _item_derivatives(
-        self, point: Floats, axes: list[Axis], counts: list[Floats]
-    ) -> tuple[Ints, Floats, Floats]:
-        """Each cell's m coefficients: their entries, the table's Jacobian, the counts' Hessian."""
-        from irtlang.backends.estep.factorised.kernels import twice_by_coefficients
-
-        entries, *arguments = self._on_axes(point, axes, counts)
-        jacobian, hessian = twice_by_coefficients(*arguments, self._graph.cells.links)
-        return entries.reshape(len(entries), -1), jacobian, hessian
 
     def _by_population(self, by_mean: Floats, by_factor: Floats) -> Floats:
         sample, latent = self._sample, self._graph.latent

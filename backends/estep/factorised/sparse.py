@@ -1,0 +1,259 @@
+"""One dimension, where persons answer few of many cells, or where there are many parameters.
+
+A pass is two products of the sparse responses with one table. The information is that of the
+complete data, which is sparse, less the posterior covariance of the scores. A score is smooth in θ,
+so its coefficients on a person's first few orthonormal polynomials carry that covariance.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from irtlang.backends import Information
+from irtlang.backends.estep.factorised.backend import FactorisedBackend
+from irtlang.backends.estep.factorised.lattice import Axis, Block, Marginals, TooFine, is_structured
+from irtlang.backends.scores import ScoreSums, ScoreWeights
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches, block_diagonal, membership
+from irtlang.graph.rule import Posterior, Rule
+from irtlang.graph.structured import Structured
+from irtlang.threads import in_order
+
+_RESPONSES_AT_A_TIME = 125_000
+_VALUES_AT_A_TIME = 100_000
+_LEAST_DEGREE, _MOST_DEGREE = 3, 24
+_MOST_MISSED = 5e-4  # for each person; about a bound on the standard errors' relative error
+_FEW_PARAMETERS = 16  # for each person, whose products then take less room than their factors
+_AT_ENDS = 1e-6  # of a posterior, beyond which the axis is too short
+
+
+class SparseBackend(FactorisedBackend):
+    def _e_step(
+        self, point: Floats, axes: list[Axis], level: int, counts: Sequence[Floats]
+    ) -> tuple[float, Posterior, int]:
+        (axis,), sample = axes, self._sample
+        means, sds = self._priors(point)
+        centre = axis.nodes.mean()
+        powers = np.vander(axis.nodes - centre, 3, increasing=True)
+
+        def run(block: Block) -> tuple[float, Floats, Floats | None]:
+            weights = sample.weights[block.persons]
+            log_likelihoods, mass = _posteriors(block, axis, means, sds)
+            moments = mass @ powers
+            mass *= weights[:, None]
+            return weights @ log_likelihoods, moments, block.chosen[0].T @ mass if counts else None
+
+        log_likelihood, moments = 0.0, np.empty((len(sample), 3))
+        for block, (value, of_block, counted) in zip(self._blocks, in_order(run, self._blocks)):
+            log_likelihood, moments[block.persons] = log_likelihood + value, of_block
+            for total in counts:
+                total += counted
+        mean = ((moments[:, 1] + centre - means) / sds)[:, None]
+        variance = (moments[:, 2] - moments[:, 1] ** 2) / sds**2
+        return log_likelihood, Posterior(mean, variance[:, None, None], mean[:, :0]), len(powers)
+
+    def information(
+        self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
+    ) -> Information:
+        from irtlang.backends.estep.factorised.item_derivatives import second_order
+        from irtlang.backends.estep.factorised.kernels import by_population
+
+        graph, sample, size = self._graph, self._sample, len(point)
+        (axis,) = self._lattice.axes(point, rule.level)
+        posterior = self._e_step(point, [axis], rule.level, [counts := np.zeros_like(axis.table)])[
+            1
+        ]
+        slots, hessians = second_order(graph, axis, counts)
+        varying = sparse.diags_array(1.0 * graph.varies)
+        design, (means, sds) = (graph.cells.design @ varying).tocsr(), self._priors(point)
+        first, second = (x[:, :, :, 0] for x in by_population(graph.latent.factors(point)))
+
+        of_cells, of_priors = design[axis.entries.ravel()], self._of_priors() @ varying
+        u, square = posterior.mean[:, 0], posterior.covariance[:, 0, 0] + posterior.mean[:, 0] ** 2
+        moments = np.array([[np.ones_like(u), u], [u, square]]) * sample.weights
+        of_persons = np.einsum("abp,pabef->pef", moments, second[sample.group, ..., 0, :])
+        complete = -(of_cells.T @ (block_diagonal(hessians) @ of_cells))
+        complete -= of_priors.T @ (block_diagonal(of_persons) @ of_priors)
+
+        # Row s × width + k of `scores` is slot s under category k.
+        scores, of_slots = slots.scores.reshape(-1, len(axis.nodes)), design[slots.entry]
+        outcome = (slots.cell[:, None] * sample.width + np.arange(sample.width)).ravel()
+        rows_of = membership(outcome, len(axis.table)).T.tocsr()
+        slopes = np.gradient(axis.table, axis.nodes, axis=1)
+        is_factored = is_structured(graph) and score_weights is None
+        sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, size)
+
+        def run(block: Block) -> tuple[Sparse | None, Sparse | None, Sparse | None]:
+            persons, chosen = block.persons, block.chosen[0]
+            mass, weights = _posteriors(block, axis, means, sds)[1], sample.weights[persons]
+            u = (axis.nodes - means[persons, None]) / sds[persons, None]
+            basis = _enough_polynomials(mass, u, (chosen @ slopes) * sds[persons, None], weights)
+            rows = sparse.csr_array(chosen) @ rows_of
+            by_slot = _coefficients(scores, rows, basis)
+            linear, quadratic = (basis @ x[:, :, None] for x in (u, u**2))
+            form = first[sample.group[persons], None]
+            by_prior = linear * (form[:, :, 0, 1] + form[:, :, 1, 0]) + quadratic * form[:, :, 1, 1]
+            by_prior[:, 0] += form[:, 0, 0, 0]
+            of_block = of_priors[(2 * persons[:, None] + [0, 1]).ravel()]
+
+            def over_point(degrees: slice, scale: Floats) -> Sparse:
+                """Each person's coefficients of these degrees, as blocks of one column."""
+                values = by_slot[:, degrees] * np.repeat(scale, np.diff(rows.indptr))[:, None]
+                of_prior = (by_prior[:, degrees] * scale[:, None, None]).mT
+                pairs = np.arange(2 * len(persons) + 1)
+                items = _times(values, rows.indices // sample.width, rows.indptr, of_slots)
+                return items + _times(of_prior, pairs[:-1], pairs[::2], of_block)
+
+            mean = None if sums is None else over_point(slice(1), np.ones(len(persons))).tocsr()
+            spread = over_point(slice(1, None), np.sqrt(weights))
+            if is_factored and len(spread.indices) > _FEW_PARAMETERS * len(persons):
+                return mean, None, spread.tocsr()
+            return mean, (spread.T @ spread).tocsr() if is_factored else _gram(spread), None
+
+        total = complete.tocsr() if is_factored else complete.toarray()
+        factors = [sparse.csr_array((0, size))]
+        for block, (mean, product, factor) in zip(self._blocks, in_order(run, self._blocks)):
+            if sums:
+                sums.add(block.persons, mean)
+            if product is None:
+                factors.append(factor)
+            else:
+                total -= product
+        if is_factored:
+            return Information(Structured.of(total, sparse.vstack(factors, "csr")), None)
+        return Information(total, sums.total if sums else None)
+
+    def _marginals(self, point: Floats, axes: list[Axis]) -> Iterator[Marginals]:
+        priors = self._priors(point)
+        return in_order(
+            lambda block: (block, [(slice(None), _posteriors(block, axes[0], *priors)[1])]),
+            self._blocks,
+        )
+
+    def _priors(self, point: Floats) -> tuple[Floats, Floats]:
+        """Each person's mean, and SD with the sign of its factor."""
+        latent, sample = self._graph.latent, self._sample
+        means = latent.means(point, sample.group, sample.covariates)[:, 0]
+        return means, latent.factors(point)[sample.group, 0, 0]
+
+    def _of_priors(self) -> Sparse:
+        """(persons × 2, parameters): the Jacobian of `_priors`."""
+        latent, sample = self._graph.latent, self._sample
+        index = np.hstack([latent.mean_index[:, :, 0], latent.factor_index[:, 0]])[sample.group]
+        values = np.column_stack([sample.design(), np.ones(len(sample))])
+        person, term = np.nonzero((index >= 0) & (values != 0))
+        places = 2 * person + (term == index.shape[1] - 1), index[person, term]
+        shape = 2 * len(sample), len(self._graph.parameters)
+        return sparse.csr_array((values[person, term], places), shape)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        """Each has enough responses to be worth a table of counts."""
+        sample = self._sample
+        order = np.argsort(sample.lengths, kind="stable")
+        size = max(_RESPONSES_AT_A_TIME, 2 * len(self._graph.cells) * sample.width)
+        count = 2 * math.ceil(sample.responses.nnz / size / 2)
+        shares = np.linspace(0, sample.responses.nnz, count + 1)[1:-1]
+        parts = np.split(order, np.cumsum(sample.lengths[order]).searchsorted(shares))
+
+        def block(persons: Ints) -> Block:
+            (chosen,) = self._lattice.block(persons).chosen
+            return Block(persons, [chosen.toarray() if _is_full(chosen) else chosen])
+
+        return list(in_order(block, filter(len, parts)))
+
+
+def _is_full(matrix: Sparse) -> bool:
+    """Whether a dense product is quicker, and takes little more room."""
+    return bool(matrix.nnz > 0.15 * math.prod(matrix.shape))
+
+
+def _posteriors(block: Block, axis: Axis, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+    """The block's log-likelihoods, and its (persons, nodes) posteriors."""
+    centre, precision = axis.nodes.mean(), sds[block.persons] ** -2.0
+    mean, x = means[block.persons] - centre, axis.nodes - centre
+    mass = block.chosen[0] @ axis.table
+    mass += np.column_stack([mean * precision, precision]) @ np.array([x, -(x**2) / 2])
+    mass -= (peak := mass.max(axis=1, keepdims=True))
+    np.exp(np.maximum(mass, -300.0, out=mass), out=mass)
+    total = mass @ np.ones(len(x))
+    mass *= (1 / total)[:, None]
+    if not max(mass[:, 0].max(), mass[:, -1].max()) < _AT_ENDS:
+        raise TooFine
+    scale = total * (x[1] - x[0]) * np.sqrt(precision / math.tau)
+    return peak[:, 0] + np.log(scale) - mean**2 * precision / 2, mass
+
+
+def _enough_polynomials(mass: Floats, u: Floats, slope: Floats, weights: Floats) -> Floats:
+    """(persons, degrees, nodes): the posterior times each of its orthonormal polynomials.
+
+    They go on until they carry the variance of the log-likelihood's `slope` in u, and of u times
+    that. Those are the scores of a shift and a stretch of all items, which pool every item's.
+    """
+    pooled, basis = (slope, slope * u), []
+    missed = sum(weights @ np.vecdot(mass * curve, curve) for curve in pooled)
+    for degree, polynomial in enumerate(_polynomials(mass, u)):
+        basis.append(mass * polynomial)
+        missed -= sum(weights @ np.vecdot(basis[-1], curve) ** 2 for curve in pooled)
+        if degree >= _MOST_DEGREE or (
+            degree >= _LEAST_DEGREE and missed < _MOST_MISSED * weights.sum()
+        ):
+            break
+    return np.stack(basis, axis=1)
+
+
+def _polynomials(mass: Floats, u: Floats) -> Iterator[Floats]:
+    """By the three-term recurrence. They are 0 once a posterior has no more nodes to tell apart."""
+    previous, current, size = np.zeros_like(mass), np.ones_like(mass), np.zeros((len(mass), 1))
+    while True:
+        yield current
+        raised = u * current
+        raised -= np.vecdot(raised, mass * current)[:, None] * current + size * previous
+        size = np.sqrt(np.vecdot(mass * raised, raised))[:, None]
+        previous, current = current, raised * (size > 1e-7) / np.maximum(size, 1e-7)
+
+
+def _coefficients(scores: Floats, rows: Sparse, basis: Floats) -> Floats:
+    """(entries of `rows`, degrees): each person's rows of `scores`, on that person's basis."""
+    lengths, parts = np.diff(rows.indptr), [np.zeros((0, basis.shape[1]))]
+    for some in batches(len(lengths), _VALUES_AT_A_TIME // (lengths.max() * len(scores.T) + 1)):
+        places: Ints = np.arange(lengths[some].max())
+        if len(places):
+            taken = rows.indices.take(rows.indptr[some, None] + places, mode="clip")
+            parts.append(
+                (scores.take(taken, axis=0) @ basis[some].mT)[places < lengths[some, None]]
+            )
+    return np.concatenate(parts)
+
+
+def _gram(spread: Sparse) -> Floats:
+    """spread' @ spread as a dense matrix, from each person's own. SciPy takes thrice as long."""
+    size, lengths = spread.shape[1], np.diff(spread.indptr)
+    if lengths.mean() > size / 16:
+        rows = spread.tocsr()
+        parts = (rows[some].toarray() for some in batches(rows.shape[0], 1000))
+        return np.asarray(sum(part.T @ part for part in parts))
+    half = np.zeros(size**2)
+    for length in np.unique(lengths[lengths > 0]):
+        starts, (i, j) = spread.indptr[:-1][lengths == length], np.triu_indices(length)
+        for some in batches(len(starts), _VALUES_AT_A_TIME // length**2):
+            places = starts[some, None] + np.arange(length)
+            values, columns = spread.data[places, :, 0], spread.indices[places].T.astype(np.int64)
+            products = (values @ values.mT.copy()).reshape(len(values), -1).T[i * length + j]
+            np.add.at(half, ((columns * size)[i] + columns[j]).ravel(), products.ravel())
+    half = half.reshape(size, size)
+    whole = half + half.T
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
+def _times(values: Floats, columns: Ints, starts: Ints, right: Sparse) -> Sparse:
+    """A matrix with a column of `values` for each entry of a CSR pattern, times `right`."""
+    height = values.shape[-1]
+    shape = (len(starts) - 1) * height, right.shape[0]
+    left = sparse.bsr_array((values.reshape(-1, height, 1), columns, starts), shape=shape)
+    return left @ right.tobsr((1, 1))
