@@ -11,11 +11,10 @@ import sys
 from dataclasses import dataclass
 
 from benchmarks.bench import IRTLANG, OUT, Bench, chosen, conclude, memory, parser, seconds
-from benchmarks.jobs import spec
+from benchmarks.jobs import RATERS, spec
 from benchmarks.markdown import show
 
 _TWO_PL = "family 2pl"
-_MARKS = "id id;\nresponses mark ! item=task;\nmodel item + rater + step;\n"
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,9 @@ STEPS = (
         {f"items{k}": spec(k, _TWO_PL) for k in (50, 500)},
     ),
     Step(
-        "Item bank, 100 to 1,000",
-        "100,000 persons on 20 2PL items each",
-        {f"bank{k}": spec(k, _TWO_PL) for k in (100, 1_000)},
+        "Item bank, 4,000 to 40,000",
+        "200 responses to each 2PL item, 20 from each person",
+        {f"bank{k}": spec(0, _TWO_PL) for k in (4_000, 40_000)},
     ),
     Step(
         "Groups, 20 to 200",
@@ -47,9 +46,9 @@ STEPS = (
         {f"groups{k}": spec(40, _TWO_PL, "population country") for k in (20, 200)},
     ),
     Step(
-        "Raters, 200 to 2,000",
-        "50,000 essays, 8 marks each, long data",
-        {f"raters{k}": _MARKS for k in (200, 2_000)},
+        "Raters, 5,000 to 50,000",
+        "80 marks from each rater, 8 for each essay",
+        {f"raters{k}": spec(0, RATERS) for k in (5_000, 50_000)},
     ),
     Step(
         "Covariates, 20 to 200",

@@ -9,9 +9,10 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.bench import ROOT, Bench, median
-from benchmarks.jobs import CDM, PY_MIRT, R_MIRT, TAM, THETA, Job
+from benchmarks.jobs import CDM, DEXTER, EARLIER, PY_MIRT, R_MIRT, TAM, THETA, Job
 from benchmarks.processes import Command, Run, measure
 
 _SCRIPTS = ROOT / "benchmarks" / "peers"
@@ -21,6 +22,8 @@ PEERS = {  # the package and the script
     TAM: ("TAM", "fit_tam.R"),
     R_MIRT: ("mirt", "fit_mirt.R"),
     CDM: ("CDM", "fit_cdm.R"),
+    DEXTER: ("dexterMML", "fit_dexter.R"),
+    EARLIER: ("irtlang", "fit_earlier.py"),
     PY_MIRT: ("mirt", "fit_mirt.py"),
     THETA: ("theta-irt", "fit_theta.py"),
 }
@@ -43,8 +46,8 @@ class Attempt:
     deviance: float | None  # integrated accurately, where the peer's script saves its estimates
 
 
-def _output(command: Command) -> str:
-    done = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+def _output(command: Command, folder: Path = ROOT) -> str:
+    done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
     return done.stdout.strip()
 
 
@@ -54,13 +57,14 @@ def locate(name: str, options: argparse.Namespace) -> Rival | None:
         flag, given = "--rscript", options.rscript
         query = "-e", f"cat(packageDescription('{package}')$Version)"
     else:
-        flag, given = "--peer-python", options.peer_python
+        flag = "--earlier-python" if name == EARLIER else "--peer-python"
+        given = options.earlier_python if name == EARLIER else options.peer_python
         query = "-c", f"import importlib.metadata as m; print(m.version('{package}'))"
     reason = f"cannot run {given}" if given else f"no {flag} was given"
     if found := given and shutil.which(given):
         interpreter = os.path.abspath(found)  # resolving links would leave a virtual environment
         try:
-            return Rival(name, interpreter, _output([interpreter, *query]))
+            return Rival(name, interpreter, _output([interpreter, *query], _SCRIPTS))
         except subprocess.CalledProcessError:
             reason = f"{given} has no package {package}"
     print(f"skipping {name}: {reason}", file=sys.stderr)

@@ -1,17 +1,23 @@
 """Times irtlang and its peers as whole processes, one at a time. Use an idle machine.
 
-Install the peers apart from irtlang, R's from conda-forge and Python's from PyPI:
+Install the peers apart from irtlang. dexterMML is built from its source on GitHub, with PEERS_R/bin
+on the path. The jobs that no other program is known to fit are timed beside the first release.
 
-    micromamba create -p PEERS_R -c conda-forge r-tam r-mirt r-cdm r-data.table
+    micromamba create -p PEERS_R -c conda-forge r-base=4.5 r-tam r-mirt r-cdm r-data.table \\
+        r-sfsmisc r-dqrng r-sitmo r-rcpparmadillo r-bh r-rsqlite r-dplyr r-tidyr r-mass
+    R CMD INSTALL dexter dexterMML  # clones of cran/dexter and dexter-psychometrics/dexterMML
     python -m venv PEERS_PY && PEERS_PY/bin/pip install mirt theta-irt pandas pyarrow
+    python -m venv FIRST && FIRST/bin/pip install "git+file://$PWD@4c345d9"
 
 Then, from the root of the repository:
 
-    python -m benchmarks.run --rscript PEERS_R/bin/Rscript --peer-python PEERS_PY/bin/python
+    python -m benchmarks.run --rscript PEERS_R/bin/Rscript --earlier-python FIRST/bin/python
 
-irtlang always computes standard errors, scores and (for item response models) item fit, and writes
-its result folder. Peers compute those on the three one-dimensional neps jobs only, and just the
-estimates on the others.
+`--peers all --peer-python PEERS_PY/bin/python` adds the slower peers.
+
+irtlang always computes scores, item fit and (but for `bank-bare`) standard errors, and writes its
+result folder. Peers compute standard errors on `bank` and the one-dimensional neps jobs, where TAM
+and mirt add scores and item fit. On the others they give just the estimates.
 
 There is a row for each job and seed. The first seed chooses the fastest peer, which runs again on
 the other seeds unless it took over 30 s. A peer that is stopped counts at the time limit. The
@@ -126,8 +132,9 @@ def _options() -> argparse.Namespace:
         default=["fastest"],
         help="by default, those known to be fastest on each job, or near it",
     )
-    add("--rscript", metavar="PATH", help="an Rscript that has TAM, mirt, CDM and data.table")
+    add("--rscript", metavar="PATH", help="an Rscript that has the R peers")
     add("--peer-python", metavar="PATH", help="a Python that has mirt and theta-irt")
+    add("--earlier-python", metavar="PATH", help="a Python that has an earlier irtlang")
     add("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the data (default: 1 2 3)")
     add("--repeats", type=int, default=3, help="runs behind each median (default: 3)")
     options = made.parse_args()

@@ -164,28 +164,64 @@ def plain(
     return _frame(background, _sloped_items(rng, ability, (top,) * items))
 
 
-def bank(rng: Generator, n: int, items: int) -> pd.DataFrame:
-    """Each person takes 20 of the 2PL items, drawn for them alone."""
-    absent = np.ones((items, n), bool)
-    absent[np.array([rng.choice(items, 20, replace=False) for _ in range(n)]).T, range(n)] = False
-    return _frame({}, _sloped_items(rng, rng.standard_normal(n), (1,) * items), absent)
+def bank(rng: Generator, n: int, items: int = 1_000) -> pd.DataFrame:
+    """Long data: each person takes 20 of the 2PL items, drawn for them alone."""
+    item = np.ravel([rng.choice(items, 20, replace=False) for _ in range(n)])
+    person, slopes = np.arange(n).repeat(20), rng.lognormal(0.1, 0.3, items)
+    advantage = slopes[item] * rng.standard_normal(n)[person] - rng.standard_normal(items)[item]
+    score = _answer(rng, advantage, np.zeros(1))
+    return pd.DataFrame({"id": person + 1, "item": item + 1, "score": score})
 
 
-def rated(rng: Generator, n: int, raters: int) -> pd.DataFrame:
-    """Long data: two raters mark each essay from 0 to 4 on four criteria."""
+def rated(rng: Generator, n: int, raters: int = 11_000) -> pd.DataFrame:
+    """Long data: two raters mark each essay from 0 to 3 on four criteria."""
     essay, second, criterion = np.indices((n, 2, 4)).reshape(3, -1)
     rater = (
         rng.integers(0, raters, n)[essay] + second * rng.integers(1, raters, n)[essay]
     ) % raters
     advantage = rng.standard_normal(n)[essay] - rng.normal(0, 0.4, raters)[rater]
-    mark = _answer(rng, advantage - rng.normal(0, 0.5, 4)[criterion], _steps(rng, 4))
-    return pd.DataFrame({"id": essay + 1, "rater": rater + 1, "task": criterion + 1, "mark": mark})
+    score = _answer(rng, advantage - rng.normal(0, 0.5, 4)[criterion], np.array([-1.0, 0, 1]))
+    columns = {"id": essay + 1, "rater": rater + 1, "item": criterion + 1, "score": score}
+    return pd.DataFrame(columns)
 
 
-def guessed(rng: Generator, n: int) -> pd.DataFrame:
-    """40 3PL items."""
-    known = _sloped_items(rng, rng.standard_normal(n), (1,) * 40)
+def leaderboard(rng: Generator, n: int, items: int = 5_000) -> pd.DataFrame:
+    """A few systems, each of which answers thousands of Rasch questions."""
+    ability = rng.standard_normal(n)
+    return _frame({}, [_answer(rng, ability - b, np.zeros(1)) for b in rng.normal(0, 1.5, items)])
+
+
+def guessed(rng: Generator, n: int, items: int = 40) -> pd.DataFrame:
+    """3PL items."""
+    known = _sloped_items(rng, rng.standard_normal(n), (1,) * items)
     return _frame({}, [right | (rng.random(n) < rng.uniform(0.1, 0.3)) for right in known])
+
+
+def _graded(rng: Generator, advantage: Floats) -> Codes:
+    """Draws an item of five ordered categories."""
+    cuts = np.array([-2.0, -0.7, 0.7, 2.0]) + rng.normal(0, 0.6)
+    return np.searchsorted(cuts, advantage + rng.logistic(size=len(advantage))).astype(np.int8)
+
+
+def traits(rng: Generator, n: int) -> pd.DataFrame:
+    """A questionnaire of 25 graded items, dealt in turn to five traits that correlate 0.3."""
+    ability = _abilities(rng, (5, n), variance=1.0, r=0.3)
+    return _frame({}, [_graded(rng, rng.lognormal(0.3, 0.3) * ability[j % 5]) for j in range(25)])
+
+
+def domains(rng: Generator, n: int) -> pd.DataFrame:
+    """60 Rasch items, dealt in turn to twelve dimensions that correlate 0.6."""
+    ability = _abilities(rng, (12, n), variance=1.0, r=0.6)
+    advantages = (ability[j % 12] - rng.normal() for j in range(60))
+    return _frame({}, [_answer(rng, advantage, np.zeros(1)) for advantage in advantages])
+
+
+def bifactor(rng: Generator, n: int) -> pd.DataFrame:
+    """24 graded items on a general factor, dealt in turn to four specific ones."""
+    general, *specific = rng.standard_normal((5, n))
+    slopes = rng.lognormal([0.4, -0.1], 0.2, (24, 2))
+    advantages = (a * general + b * specific[j % 4] for j, (a, b) in enumerate(slopes))
+    return _frame({}, [_graded(rng, advantage) for advantage in advantages])
 
 
 def testlets(rng: Generator, n: int) -> pd.DataFrame:
@@ -209,6 +245,13 @@ DATASETS: dict[str, tuple[Callable[[Generator, int], pd.DataFrame], int]] = {
     "census": (census, 1_000_000),
     "classes": (classes, 20_000),
     "mastery": (mastery, 20_000),
+    "bank": (bank, 100_000),
+    "raters": (rated, 110_000),
+    "leaderboard": (leaderboard, 100),
+    "guessing": (partial(guessed, items=60), 20_000),
+    "traits": (traits, 2_800),
+    "domains": (domains, 2_000),
+    "bifactor": (bifactor, 5_000),
     "national": (partial(sampled, neps), 5_000),
     "international": (partial(sampled, pisa), 100_000),
     "binary": (plain, 2_000),
@@ -217,10 +260,10 @@ DATASETS: dict[str, tuple[Callable[[Generator, int], pd.DataFrame], int]] = {
     "testlets": (testlets, 2_000),
     "mixture": (mixture, 2_000),
     **{f"items{k}": (partial(plain, items=k), 20_000) for k in (50, 500)},
-    **{f"bank{k}": (partial(bank, items=k), 100_000) for k in (100, 1_000)},
+    **{f"bank{k}": (partial(bank, items=k), 10 * k) for k in (4_000, 40_000)},
     **{f"groups{k}": (partial(plain, groups=k), 100_000) for k in (20, 200)},
     **{f"covariates{k}": (partial(plain, covariates=k), 50_000) for k in (20, 200)},
-    **{f"raters{k}": (partial(rated, raters=k), 50_000) for k in (200, 2_000)},
+    **{f"raters{k}": (partial(rated, raters=k), 10 * k) for k in (5_000, 50_000)},
 }
 
 

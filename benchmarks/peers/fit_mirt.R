@@ -24,7 +24,7 @@ estimate_conditioned <- function(covariates) {
 model <- switch(request$job,
   "neps-pcm" = estimate_half_points(1),
   "neps-gpcm" = estimate(1, "gpcm"),
-  # MH-RM replaces the default EM in four dimensions, and makes the deviance a Monte Carlo estimate.
+  # From four dimensions on, MH-RM replaces the default EM. Its deviance is a Monte Carlo estimate.
   "neps-4d" = estimate_half_points(correlated(4), method = "MHRM"),
   "conditioning" = estimate_conditioned(columns_like("x")),
   "pisa" = multipleGroup(
@@ -33,6 +33,11 @@ model <- switch(request$job,
     invariance = c("free_means", "free_var", colnames(answers)), verbose = FALSE
   ),
   "census" = estimate(1, "2PL"),
+  # The prior on the guessing parameters is irtlang's default.
+  "guessing" = estimate("F = 1-60\nPRIOR = (1-60, g, expbeta, 5, 17)", "3PL"),
+  "bifactor" = bfactor(answers, max.col(dealt(4)), verbose = FALSE),
+  "traits" = estimate(correlated(5), "graded", method = "MHRM"),
+  "domains" = estimate(correlated(12), "Rasch", method = "MHRM"),
   "classes" = mdirt(answers, 4, nruns = 10, verbose = FALSE),
   stop("no mirt model for ", request$job)
 )
