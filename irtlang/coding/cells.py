@@ -17,7 +17,7 @@ from irtlang.graph.parameters import Key
 from irtlang.graph.sample import IN_CACHE, outcomes, person_batches
 
 ANY_STEP = "*"
-MOST_CELLS = 300_000
+MOST_CELLS = 600_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,7 +198,7 @@ def find_cells(
         raise refusal(
             "too-large",
             f"the items meet {sizes} in {len(pairs):,} ways, and the most is {MOST_CELLS:,}",
-            hint="a continuous column belongs in `regression`, not in `model`",
+            hint="fit the levels of a facet in smaller sets, or leave a facet out",
         )
 
     # A column that only `free` uses need not split the cells that have nothing of their own.

@@ -9,14 +9,16 @@ from irtlang.coding.cells import Cell
 from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import Span, refusal
 from irtlang.graph.parameters import Key, Parameter
-from irtlang.graph.parts import MOST_PARAMETERS
+from irtlang.graph.parts import MOST_TOGETHER
 from irtlang.spec.values import Spec, span_of
 
-MOST_ITEM_COLUMNS = MOST_PARAMETERS
+MOST_PARAMETERS = 250_000  # where their information needs no dense matrix
+MOST_ITEM_COLUMNS = 100_000
+_FEW_GROUPS = 200
 MOST_DIMENSIONS = 200  # with testlets; memory grows with their cube
 MOST_ATTRIBUTES = 1000
 MOST_COEFFICIENTS = 1_000_000  # of all groups and dimensions
-_FEWER = "an id or a continuous column is no facet; otherwise, leave out an interaction"
+_FEWER = "leave out an interaction, or fit some of the items and `anchor` the others to them"
 
 
 def check_count(count: int, most: int, plural: str, span: Span | None, hint: str) -> None:
@@ -41,34 +43,54 @@ def check_schema(spec: Spec, schema: Schema) -> None:
 
 def check_cells(spec: Spec, schema: Schema, cells: Sequence[Cell]) -> None:
     """Refuses a term with far too many levels. Some may yet prove not estimable."""
-    for term in schema.location_terms if len(cells) > 2 * MOST_PARAMETERS else ():
+    most, words, remedy = _most_parameters(spec, schema)
+    for term in schema.location_terms if len(cells) > 2 * most else ():
         keys: set[Key] = set()
         for cell in cells:
             keys.add(cell.key(term))
-            if len(keys) > 2 * MOST_PARAMETERS:
-                raise refusal(
-                    "too-large",
-                    f"`{term.kind}` has over {2 * MOST_PARAMETERS:,} parameters, and the most for "
-                    f"the model is {MOST_PARAMETERS:,}",
-                    span_of(spec.model),
-                    _FEWER,
-                )
+            if len(keys) > 2 * most:
+                message = f"`{term.kind}` has over {2 * most:,} parameters, and {words}"
+                raise refusal("too-large", message, span_of(spec.model), remedy)
 
 
-def check_size(spec: Spec, parameters: Sequence[Parameter]) -> None:
+def check_size(spec: Spec, schema: Schema, parameters: Sequence[Parameter]) -> None:
     """Refuses too many parameters. Groups' coefficients count later, within each submodel."""
     parameters = [p for p in parameters if p.role != "regression" or p.key.group is None]
-    if len(parameters) > MOST_PARAMETERS:
+    most, words, remedy = _most_parameters(spec, schema)
+    if len(parameters) > most:
         kind, count = Counter(parameter.key.kind for parameter in parameters).most_common(1)[0]
-        by_cause = {
-            "mean": "merge small groups, or fit them in smaller sets",
-            "item*step": "`collapse` sparse categories, or share the steps: `model item + step;`",
-        }
-        smaller = spec.classes and "ask for fewer classes, or use fewer items"
+        if kind == "item*step" and not spec.classes:
+            remedy += "; or `collapse` sparse categories, or share the steps: `model item + step;`"
         raise refusal(
             "too-large",
-            f"the model has {len(parameters):,} parameters, {count:,} of them in `{kind}`, and the "
-            f"most is {MOST_PARAMETERS:,}",
+            f"the model has {len(parameters):,} parameters, {count:,} of them in `{kind}`, and "
+            + words,
             span_of(spec.classes or (spec.population if kind == "mean" else spec.model)),
-            smaller or by_cause.get(kind, _FEWER),
+            remedy,
         )
+
+
+def _most_parameters(spec: Spec, schema: Schema) -> tuple[int, str, str]:
+    """The limit, the same in words, and a remedy. It is low where a dense matrix is needed."""
+    is_sampled = schema.rows.sampling or (spec.weight and not schema.rows.frequencies)
+    obstacles = (
+        (spec.classes, "with classes", "ask for fewer classes, or use fewer items"),
+        (spec.kind != "irt", "with skills", "fit the items in smaller sets"),
+        (len(schema.dimensions) > 1, "with several dimensions", "fit each dimension alone"),
+        (
+            len(schema.groups.cells) > _FEW_GROUPS,
+            f"with over {_FEW_GROUPS} groups",
+            "merge small groups, or fit them in smaller sets",
+        ),
+        (spec.settings.nodes, "with `nodes`", "leave that option out"),
+        (
+            (spec.settings.stderr or (is_sampled and "sandwich")) == "sandwich",
+            "with sandwich errors",
+            "write `estimate ! stderr=none;`, or `stderr=observed` for errors that ignore the "
+            "sampling",
+        ),
+    )
+    for applies, where, remedy in obstacles:
+        if applies:
+            return MOST_TOGETHER, f"{where} the most is {MOST_TOGETHER:,}", remedy
+    return MOST_PARAMETERS, f"the most is {MOST_PARAMETERS:,}", _FEWER

@@ -38,7 +38,7 @@ def rows_and_items(spec: Spec, table: Table) -> tuple[Rows, list[str]]:
         [with_subtasks(spec, spec.items, table.columns), tuple(written), *treated],
     )
     if items:
-        hint = "check that each person is a row, and not a column"
+        hint = "for more, give one response in each row, with `responses`"
         limits.check_count(len(items), limits.MOST_ITEM_COLUMNS, "items", spec.items[0].span, hint)
     if twice := [name for name, count in Counter(items).items() if count > 1]:
         raise refusal(

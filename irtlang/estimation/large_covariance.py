@@ -4,9 +4,10 @@ For the information H, any trial solution t of H t = g, and its residual r = g �
 
     g' H⁻¹ g = 2 g't − t'H t + r' H⁻¹ r
 
-With t from a sparse stand-in for H⁻¹, the last term is under a percent of the variance. Its part along a few
-directions that move everything is exact, and the rest is estimated from random probes (as in Sidén,
-Lindgren, Bolin & Villani, 2018). A function for which that is not precise enough is solved alone.
+With t from a sparse stand-in for H⁻¹, the last term is under a percent of the variance. Its part
+along a few directions that move everything is exact, and the rest is estimated from random probes
+(as in Sidén, Lindgren, Bolin & Villani, 2018). A function for which that is not precise enough is
+solved alone.
 """
 
 from __future__ import annotations
@@ -78,7 +79,7 @@ class LargeCovariance:
 
     @cached_property
     def _modes(self) -> Floats:
-        """Z with Z'HZ = I: the directions of least information, and those that touch many others."""
+        """Z with Z'HZ = I: the directions of least information, and the far-reaching ones."""
         matrix, root = self.information, self.information.roots[0]
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(matrix), _MODES))
         vague = matrix.solve(root @ signs, 1e-4)

@@ -27,9 +27,10 @@ from irtlang.estimation.start import reoriented
 from irtlang.estimation.subsample_start import pilot_sample
 from irtlang.estimation.transforms import Coordinates
 from irtlang.estimation.warm_start import as_starts
-from irtlang.grammar.diagnostics import Refusal
+from irtlang.grammar.diagnostics import Refusal, refusal
 from irtlang.graph.arrays import Flags, Floats, Sparse
 from irtlang.graph.model import ModelGraph
+from irtlang.graph.parts import MOST_TOGETHER
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
 from irtlang.spec.values import Settings
@@ -87,20 +88,32 @@ def maximise(
         first = discrete_objective(linear, sample, backend) if linear else states
         search = Search(states, settings, progress, confirm, TraitIntegration)
         return _among_states(states, first, search, origin, score_weights)
+    is_huge = graph.in_cells.sum() > MOST_TOGETHER
     if backend == "jax" and not settings.nodes and suits(graph, sample):
         objective = Objective(graph, sample, LatticeSearch(graph, sample), coordinates)
         with suppress(TooFine):
             search = Search(objective, settings, progress, confirm, OnLattice)
             found = _warm_or_cold(search, origin, score_weights)
-            if found.failure is None or found.iterations >= settings.iterations:
+            if found.failure is None or found.iterations >= settings.iterations or is_huge:
                 rule = adaptive_rule(graph, given, found.point, found.posterior)
                 return replace(found, rule=rule)
+    if is_huge:
+        raise _needs_a_matrix(backend)
     objective = Objective(graph, sample, backends.load(backend, graph, sample), coordinates)
     search = Search(objective, settings, progress, confirm)
     if part := pilot_sample(graph, sample):
         pilot = Objective(graph, part, backends.load(backend, graph, part), coordinates)
         search = replace(search, pilot=pilot)
     return _warm_or_cold(search, origin, score_weights)
+
+
+def _needs_a_matrix(backend: backends.BackendName) -> Refusal:
+    """For more parameters than any but the sums on shared nodes can take."""
+    most = f"the most is {MOST_TOGETHER:,} parameters"
+    if backend == "numpy":
+        return refusal("too-large", f"with the NumPy reference {most}", hint="use the JAX backend")
+    message = f"a variance is close to 0, or an item is close to a step, and then {most}"
+    return refusal("too-large", message, hint="`fix` the variance, or give the slopes a `prior`")
 
 
 def _warm_or_cold(search: Search, origin: Origin, score_weights: ScoreWeights) -> Maximum:

@@ -22,7 +22,7 @@ from irtlang.graph.linear import Solver, solver
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Rule
 from irtlang.graph.sample import Sample
-from irtlang.graph.structured import Structured
+from irtlang.graph.structured import MOST_DENSE, Structured
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +131,9 @@ class Objective:
             state.x, state.penalty.gradient, -state.evaluation.gradient
         )
         if isinstance(observed, Structured):
-            return Curvature(observed.over(d_point) + added, None)
+            large = observed.over(d_point) + added
+            stays = len(large) > MOST_DENSE and self.graph.has_free_items
+            return Curvature(large if stays else large.toarray(), None)
         hessian = d_point.T @ observed @ d_point + added
         hessian = (hessian + hessian.T) / 2
         if sums is not None and isinstance(score_weights, SampleDesign):

@@ -42,9 +42,8 @@ def maximise_parts(
     A small model without covariates is quicker in one piece, and stays so.
     """
     pays = sample.covariates.shape[1] or len(graph.constraints.free) >= _LARGE_SYSTEM
-    pays = pays and not (
-        is_structured(graph) and score_weights is None
-    )  # which costs no more in one piece
+    if is_structured(graph) and score_weights is None and graph.has_free_items:
+        pays = False  # it costs no more in one piece
     parts = find_parts(graph, sample) if pays and not graph.discrete else [whole(graph)]
 
     n_parts, is_large = len(parts), max(len(part.free) for part in parts) >= _LARGE_SYSTEM

@@ -119,14 +119,13 @@ class ModelGraph:
         return np.asarray(moved | (spread & moved[spread].any()))
 
     @cached_property
-    def n_varying_in_items(self) -> int:
-        """How many of the cells' parameters can move."""
-        used = np.bincount(self.cells.design.indices, minlength=len(self.parameters)) > 0
-        return int((used & self.varies).sum())
+    def in_cells(self) -> Flags:
+        """Whether a parameter belongs to the responses, and not to the population."""
+        return np.bincount(self.cells.design.indices, minlength=len(self.parameters)) > 0
 
-    @property
+    @cached_property
     def has_free_items(self) -> bool:
-        return self.n_varying_in_items > 0
+        return bool((self.in_cells & self.varies).any())
 
     @cached_property
     def testlet(self) -> Ints:

@@ -12,7 +12,7 @@ from irtlang.graph.model import Cells, ModelGraph
 from irtlang.graph.parameters import Constraints
 from irtlang.graph.sample import Sample
 
-MOST_PARAMETERS = 15_000  # that are fitted together
+MOST_TOGETHER = 15_000  # parameters in one dense matrix
 
 
 @dataclass(frozen=True, slots=True)

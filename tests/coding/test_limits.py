@@ -98,7 +98,9 @@ def test_the_refusal_comes_before_the_memory_is_taken(spec, data, limit):
     ("limit", "spec", "phrase"),
     [
         ("MOST_ITEM_COLUMNS", TEN, "10 items"),
-        ("MOST_PARAMETERS", TEN + "classes 2;", "22 parameters"),
+        ("MOST_TOGETHER", TEN + "classes 2;", "22 parameters"),
+        ("MOST_TOGETHER", TEN + "estimate ! stderr=sandwich;", "stderr=none"),
+        ("MOST_TOGETHER", TEN + "estimate ! nodes=21;", "with `nodes`"),
         ("MOST_PARAMETERS", TEN + "model item + g + item*g;", "`item*g` has over 18"),
     ],
 )

@@ -36,8 +36,11 @@ class FactorisedBackend(Backend):
     Its sums are NumPy's, since their windows change in size from pass to pass.
     """
 
+    _interpolates = False
+
     def __init__(self, graph: ModelGraph, sample: Sample) -> None:
-        self._graph, self._sample, self._lattice = graph, sample, Lattice(graph, sample)
+        self._graph, self._sample = graph, sample
+        self._lattice = Lattice(graph, sample, self._interpolates)
 
     @property
     def spacings(self) -> dict[int, Floats]:
@@ -177,7 +180,7 @@ def population_gradient(
 
 def _by_cell(query: Query, axis: Axis, counts: Floats) -> Floats:
     """(cells, weightings, values), from the expected counts (weightings, outcomes, nodes)."""
-    reached = np.flatnonzero(counts.sum(axis=(0, 1)) > _NO_MASS)
+    reached = np.flatnonzero(np.abs(counts.sum(axis=(0, 1))) > _NO_MASS)
     span = slice(reached[0], reached[-1] + 1) if len(reached) else slice(1)
     counts = counts.reshape(len(counts), *axis.log_p.shape)[..., span]
 

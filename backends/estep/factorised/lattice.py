@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import numpy as np
 
 from irtlang.backends import Way
+from irtlang.backends.estep.factorised.interpolation import Finer, coarser
 from irtlang.backends.estep.factorised.propagation import Integrand, approximate, marginals
 from irtlang.families.family import IMPOSSIBLE
 from irtlang.graph.arrays import Floats, Ints, Sparse, batches, distinct_rows, membership
@@ -53,13 +54,13 @@ def is_propagated(graph: ModelGraph) -> bool:
 def is_structured(graph: ModelGraph) -> bool:
     """Whether the information is too large for a matrix, and can do without one."""
     is_line = graph.latent.n_dimensions == 1 and not graph.discrete
-    return is_line and graph.n_varying_in_items > MOST_DENSE
+    return is_line and int(graph.in_cells.sum()) > MOST_DENSE
 
 
 def is_sparse(graph: ModelGraph, sample: Sample) -> bool:
     """Whether one dimension has many parameters, or many responses that fall into no booklets."""
     if graph.latent.n_dimensions != 1 or not graph.has_free_items:
-        return False
+        return is_structured(graph)
     count = sample.responses.nnz
     scattered = count > max(_MANY_RESPONSES, 8 * len(graph.cells))
     return is_structured(graph) or (scattered and sample.booklets.cost > 8 * count)
@@ -87,6 +88,7 @@ class Axis:
     entries: Ints  # (cells, predictors, 2): of each intercept and loading, in `cells.constant`
     coefficients: Floats  # their values
     log_p: Floats  # (cells, categories, nodes)
+    finer: Finer | None = None  # where the posteriors are much narrower than the items' curves
 
     @property
     def table(self) -> Floats:
@@ -167,6 +169,7 @@ class Lattice:
 
     graph: ModelGraph
     sample: Sample
+    interpolates: bool = False  # whether an axis may leave the sums to a `finer` one
     spacings: dict[int, Floats] = field(default_factory=dict)  # by level
 
     def axes(self, point: Floats, level: int, width: int = 0) -> list[Axis]:
@@ -182,16 +185,13 @@ class Lattice:
         def at(d: int, nodes: Floats, chosen: Ints) -> Axis:
             places = chosen[:, None] * (cells.width - 1) + np.arange(cells.width - 1)
             entries = places[:, :, None] * (1 + latent.n_dimensions) + [0, 1 + d]
-            values, log_p = (
-                coefficients.take(entries),
-                np.empty((len(chosen), cells.width, len(nodes))),
-            )
+            values = coefficients.take(entries)
+            log_p = np.empty((len(chosen), cells.width, len(nodes)))
 
             def fill(some: slice) -> None:
                 intercepts, loadings = values[some].T[..., None]
-                log_p[some] = cells.table(intercepts + loadings * nodes, chosen[some]).swapaxes(
-                    0, 1
-                )
+                table = cells.table(intercepts + loadings * nodes, chosen[some])
+                log_p[some] = table.swapaxes(0, 1)
 
             parts = list(batches(len(chosen), _TABLED_AT_A_TIME // len(nodes)))
             list(in_order(fill, parts) if len(parts) > 2 else map(fill, parts))
@@ -205,14 +205,18 @@ class Lattice:
         ]
         needed = self._spacing(probes, factors) * 0.8**level
         # The nodes stay where they are for as long as they can, so that the search can settle.
-        steps = self.spacings.get(level, needed)
-        if not ((steps > 0.88 * needed) & (steps < 1.05 * needed)).all():
-            steps = needed
-        if not ((high - low) / steps).max() < _MOST_ON_AXIS:
+        kept = self.spacings.get(level, needed)
+        steps, wide = kept if ((kept > 0.88 * needed) & (kept < 1.05 * needed)).all() else needed
+        interpolates = self.interpolates and (wide > 1.5 * steps).all()
+        if not ((high - low) / steps).max() < _MOST_ON_AXIS * (25 if interpolates else 1):
             raise TooFine
-        self.spacings[level] = steps
+        self.spacings[level] = np.array([steps, wide])
         ends = zip(np.floor(low / steps), np.ceil(high / steps), steps)
-        return [at(d, h * np.arange(a, b + 1), measuring[d]) for d, (a, b, h) in enumerate(ends)]
+        spaced = [h * np.arange(a, b + 1) for a, b, h in ends]
+        if interpolates:
+            nodes, finer = coarser(spaced[0], wide[0])
+            return [replace(at(0, nodes, measuring[0]), finer=finer)]
+        return [at(d, nodes, measuring[d]) for d, nodes in enumerate(spaced)]
 
     def windows(self, point: Floats, axes: Sequence[Axis], level: int) -> Iterator[Window]:
         latent, sample = self.graph.latent, self.sample
@@ -297,7 +301,10 @@ class Lattice:
         return Block(persons, [chosen[:, of_dimension] for of_dimension in columns])
 
     def _spacing(self, probes: Sequence[Axis], factors: Floats) -> Floats:
-        """Steps h that hold 2 exp(−2π² Var(Σ k·θ / h)), the error, small for all whole k."""
+        """Steps h that hold 2 exp(−2π² Var(Σ k·θ / h)), the error, small for all whole k.
+
+        A second row has steps between which the cells' curves can be interpolated.
+        """
         steepest, information = [], []
         for axis, (_, answered) in zip(probes, self._answered):
             apart = axis.nodes[1] - axis.nodes[0]
@@ -310,7 +317,8 @@ class Lattice:
         if not is_propagated(self.graph):
             k = np.array([k for k in itertools.product(range(-2, 3), repeat=len(sd)) if any(k)])
             least = np.einsum("kd,gde,ke->gk", k / sd, covariance, k / sd).min()
-        return np.asarray(np.minimum(1.25 * math.sqrt(least) * sd, 1.2 / np.array(steepest)))
+        bend = 1 / np.array(steepest)
+        return np.array([np.minimum(1.25 * math.sqrt(least) * sd, 1.2 * bend), 0.5 * bend])
 
     @cached_property
     def _answered(self) -> list[tuple[Ints, Sparse]]:

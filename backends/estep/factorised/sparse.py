@@ -32,20 +32,23 @@ _AT_ENDS = 1e-6  # of a posterior, beyond which the axis is too short
 
 
 class SparseBackend(FactorisedBackend):
+    _interpolates = True
+
     def _e_step(
         self, point: Floats, axes: list[Axis], level: int, counts: Sequence[Floats]
     ) -> tuple[float, Posterior, int]:
         (axis,), sample = axes, self._sample
         means, sds = self._priors(point)
-        centre = axis.nodes.mean()
-        powers = np.vander(axis.nodes - centre, 3, increasing=True)
+        nodes = (axis.finer or axis).nodes
+        powers = np.vander(nodes - (centre := nodes.mean()), 3, increasing=True)
 
         def run(block: Block) -> tuple[float, Floats, Floats | None]:
             weights = sample.weights[block.persons]
             log_likelihoods, mass = _posteriors(block, axis, means, sds)
             moments = mass @ powers
             mass *= weights[:, None]
-            return weights @ log_likelihoods, moments, block.chosen[0].T @ mass if counts else None
+            counted = block.chosen[0].T @ _on_table(axis, mass) if counts else None
+            return weights @ log_likelihoods, moments, counted
 
         log_likelihood, moments = 0.0, np.empty((len(sample), 3))
         for block, (value, of_block, counted) in zip(self._blocks, in_order(run, self._blocks)):
@@ -64,9 +67,8 @@ class SparseBackend(FactorisedBackend):
 
         graph, sample, size = self._graph, self._sample, len(point)
         (axis,) = self._lattice.axes(point, rule.level)
-        posterior = self._e_step(point, [axis], rule.level, [counts := np.zeros_like(axis.table)])[
-            1
-        ]
+        counts, nodes = np.zeros_like(axis.table), (axis.finer or axis).nodes
+        posterior = self._e_step(point, [axis], rule.level, [counts])[1]
         slots, hessians = second_order(graph, axis, counts)
         varying = sparse.diags_array(1.0 * graph.varies)
         design, (means, sds) = (graph.cells.design @ varying).tocsr(), self._priors(point)
@@ -83,17 +85,18 @@ class SparseBackend(FactorisedBackend):
         scores, of_slots = slots.scores.reshape(-1, len(axis.nodes)), design[slots.entry]
         outcome = (slots.cell[:, None] * sample.width + np.arange(sample.width)).ravel()
         rows_of = membership(outcome, len(axis.table)).T.tocsr()
-        slopes = np.gradient(axis.table, axis.nodes, axis=1)
         is_factored = is_structured(graph) and score_weights is None
         sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, size)
 
         def run(block: Block) -> tuple[Sparse | None, Sparse | None, Sparse | None]:
             persons, chosen = block.persons, block.chosen[0]
-            mass, weights = _posteriors(block, axis, means, sds)[1], sample.weights[persons]
-            u = (axis.nodes - means[persons, None]) / sds[persons, None]
-            basis = _enough_polynomials(mass, u, (chosen @ slopes) * sds[persons, None], weights)
+            curves, weights = _curves(block, axis), sample.weights[persons]
+            slopes = np.gradient(curves, nodes[1] - nodes[0], axis=1) * sds[persons, None]
+            mass = _normalised(curves, nodes, means[persons], sds[persons])[1]
+            u = (nodes - means[persons, None]) / sds[persons, None]
+            basis = _enough_polynomials(mass, u, slopes, weights)
             rows = sparse.csr_array(chosen) @ rows_of
-            by_slot = _coefficients(scores, rows, basis)
+            by_slot = _coefficients(scores, rows, _on_table(axis, basis))
             linear, quadratic = (basis @ x[:, :, None] for x in (u, u**2))
             form = first[sample.group[persons], None]
             by_prior = linear * (form[:, :, 0, 1] + form[:, :, 1, 0]) + quadratic * form[:, :, 1, 1]
@@ -128,11 +131,12 @@ class SparseBackend(FactorisedBackend):
         return Information(total, sums.total if sums else None)
 
     def _marginals(self, point: Floats, axes: list[Axis]) -> Iterator[Marginals]:
-        priors = self._priors(point)
-        return in_order(
-            lambda block: (block, [(slice(None), _posteriors(block, axes[0], *priors)[1])]),
-            self._blocks,
-        )
+        (axis,), priors = axes, self._priors(point)
+
+        def marginals(block: Block) -> Marginals:
+            return block, [(slice(None), _on_table(axis, _posteriors(block, axis, *priors)[1]))]
+
+        return in_order(marginals, self._blocks)
 
     def _priors(self, point: Floats) -> tuple[Floats, Floats]:
         """Each person's mean, and SD with the sign of its factor."""
@@ -173,10 +177,25 @@ def _is_full(matrix: Sparse) -> bool:
 
 
 def _posteriors(block: Block, axis: Axis, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
-    """The block's log-likelihoods, and its (persons, nodes) posteriors."""
-    centre, precision = axis.nodes.mean(), sds[block.persons] ** -2.0
-    mean, x = means[block.persons] - centre, axis.nodes - centre
-    mass = block.chosen[0] @ axis.table
+    nodes = (axis.finer or axis).nodes
+    return _normalised(_curves(block, axis), nodes, means[block.persons], sds[block.persons])
+
+
+def _curves(block: Block, axis: Axis) -> Floats:
+    """(persons, nodes): the log-likelihoods given θ, on the `finer` nodes if there are any."""
+    curves = block.chosen[0] @ axis.table
+    return np.asarray(curves @ axis.finer.weights if axis.finer else curves)
+
+
+def _on_table(axis: Axis, mass: Floats) -> Floats:
+    """Weights on the table's nodes that sum any smooth curve as this mass does."""
+    return mass @ axis.finer.weights.T if axis.finer else mass
+
+
+def _normalised(mass: Floats, nodes: Floats, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+    """The marginal log-likelihoods, and the posteriors. These overwrite the curves in `mass`."""
+    centre, precision = nodes.mean(), sds**-2.0
+    mean, x = means - centre, nodes - centre
     mass += np.column_stack([mean * precision, precision]) @ np.array([x, -(x**2) / 2])
     mass -= (peak := mass.max(axis=1, keepdims=True))
     np.exp(np.maximum(mass, -300.0, out=mass), out=mass)

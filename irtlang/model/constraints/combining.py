@@ -64,7 +64,7 @@ def constrain(
     """The graph of an item response model under the stated and the default constraints."""
     model = symmetries.model
     parameters, finder = model.parameters, Finder(model.parameters)
-    check_size(spec, parameters)
+    check_size(spec, schema, parameters)
     stated = statements.restrictions(spec, schema, finder, anchors)
     lifted = statements.released(spec, schema, finder, stated.equations)
     kind = spec.constraint.kind if spec.constraint else "cases"

@@ -40,7 +40,7 @@ def constrain(
     """The graph of a model with classes or skills, under the stated and the default constraints."""
     built = states(schema, encoded.cells, encoded.steps)
     parameters = built.model.parameters
-    check_size(spec, parameters)
+    check_size(spec, schema, parameters)
     for table in anchors:
         anchored = [name for name, _ in table.values]
         if schema.kind == "classes":

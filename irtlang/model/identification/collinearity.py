@@ -8,15 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from irtlang.coding.schema import (
-    Schema,
-)
+from irtlang.backends.estep.factorised.lattice import is_structured
+from irtlang.coding.schema import Schema
 from irtlang.grammar.diagnostics import Refusal, listed, refusal
 from irtlang.graph.arrays import Flags, Floats, Ints, distinct_rows, membership
 from irtlang.graph.linear import null_space
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.parameters import Key
-from irtlang.graph.parts import MOST_PARAMETERS, Submodel, find_parts, submodel, whole
+from irtlang.graph.parts import MOST_TOGETHER, Submodel, find_parts, submodel, whole
 from irtlang.graph.sample import Sample
 
 _WITHIN_GROUPS = " within each group"
@@ -98,11 +97,12 @@ def dependent_within(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[K
 def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[Key]]:
     """Every dependent set. The last of each is in no other, so fixing those ends them all."""
     parts = find_parts(graph, sample)
-    if (largest := max(len(part.free) for part in parts)) > MOST_PARAMETERS:
+    is_dense = ~(graph.in_cells & is_structured(graph))[graph.constraints.free]
+    if (largest := max(is_dense[part.free].sum() for part in parts)) > MOST_TOGETHER:
         raise refusal(
             "too-large",
             f"{largest:,} parameters would have to be fitted together, and the most is "
-            f"{MOST_PARAMETERS:,}",
+            f"{MOST_TOGETHER:,}",
             hint="`anchor` every item and give each `regression` a `by`, so that each group is "
             "fitted apart; or keep fewer `components`",
         )
@@ -113,7 +113,7 @@ def _dependences(graph: ModelGraph, sample: Sample, stratum: Ints) -> list[list[
         # A stratum that spans parts can only move as a whole if it can do so in each of them.
         if not any(_dependent(submodel(graph, sample, part), stratum) for part in parts):
             return []
-        if len(graph.constraints.free) <= MOST_PARAMETERS:
+        if len(graph.constraints.free) <= MOST_TOGETHER:
             parts = [whole(graph)]
     return [keys for part in parts for keys in _dependent(submodel(graph, sample, part), stratum)]
 
