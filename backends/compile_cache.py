@@ -39,6 +39,7 @@ Result = TypeVar("Result")
 XLA_OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {
         "xla_cpu_use_fusion_emitters": False,  # the older ones compile in half the time and memory
+        "xla_backend_optimization_level": 1,  # higher ones take longer, and their code is no faster
         "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
         "xla_disable_hlo_passes": "cse_barrier_expander",  # it would drop barriers too early
     },
@@ -61,7 +62,11 @@ _jax_cache_hits = 0
 def cached_jit(
     *static: str,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Like `jax.jit(function, static_argnames=static)`, and exactly that under a transformation."""
+    """Like `jax.jit(function, static_argnames=static)`, and exactly that under a transformation.
+
+    Where a static argument `brief` is true, the program is for so little work that it is not
+    optimised: it compiles in a third of the time, and runs a quarter as fast.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         jitted, signature = jax.jit(function, static_argnames=static), inspect.signature(function)
@@ -90,7 +95,9 @@ def cached_jit(
                     if (executable := executables.get(case)) is None:
                         _limit_memory(evict)
                         lower = partial(jitted.lower, *values)
-                        executables[case], result = _first_call(_key(call, case), lower, arrays)
+                        brief = bool(dict(zip(signature.parameters, values)).get("brief"))
+                        key, compile_ = _key(call, case), lambda: _compile(lower(), brief)
+                        executables[case], result = _first_call(key, compile_, arrays)
                         return result  # type: ignore[no-any-return]
             return executable(*arrays)
 
@@ -123,14 +130,14 @@ def preloading(job: str) -> Iterator[None]:
 # Executables
 
 
-def _first_call(key: str | None, lower: Callable[[], Any], arrays: list[Any]) -> tuple[Any, Any]:
+def _first_call(key: str | None, compile_: Callable[[], Any], arrays: list[Any]) -> tuple[Any, Any]:
     """The executable and its result. Whatever is wrong with a stored one, it is compiled anew."""
     if key:
         _used_keys.append(key)
         with suppress(Exception):
             if loaded := _load(key):
                 return loaded, jax.block_until_ready(loaded(*arrays))  # type: ignore[no-untyped-call]
-    hits, compiled = _jax_cache_hits, _compile(lower())
+    hits, compiled = _jax_cache_hits, compile_()
     result = compiled(*arrays)
     # An executable that came out of JAX's own cache cannot be serialised whole a second time.
     if key and hits == _jax_cache_hits:
@@ -140,9 +147,11 @@ def _first_call(key: str | None, lower: Callable[[], Any], arrays: list[Any]) ->
     return compiled, result
 
 
-def _compile(lowered: Any) -> Any:
+def _compile(lowered: Any, brief: bool = False) -> Any:
     """Compiles with those of `XLA_OPTIONS` that this XLA knows: its error names any other."""
     options = XLA_OPTIONS.get(jax.default_backend(), {})
+    if brief and jax.default_backend() == "cpu":
+        options = options | {"xla_backend_optimization_level": 0}
     while True:
         try:
             return lowered.compile(options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -15,6 +16,9 @@ from irtlang.backends.compile_cache import cached_jit
 from irtlang.backends.libraries import Machine
 
 Arguments = ParamSpec("Arguments")
+
+_BRIEF = 1.5e6  # responses × nodes, for which optimising a kernel saves a millisecond or two a pass
+_OWN_NODES = 20  # times the work, where each person has their own
 
 _spec: Callable[..., PartitionSpec] = PartitionSpec  # its constructor has no types
 
@@ -51,19 +55,27 @@ def on_device(arrays: Any, sharding: NamedSharding | None = None) -> Any:
 class Devices(Machine):
     """Compiles each kernel, and shards the blocks of a call over the devices."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_responses: float = math.inf) -> None:
+        self._n_responses = n_responses
         self.n_devices, self.is_cpu = jax.local_device_count(), jax.default_backend() == "cpu"
 
     def put(self, blocks: Any) -> Any:
         return blocks if self.is_cpu and self.n_devices == 1 else on_device(blocks, _by_blocks())
 
     def run(self, kernel: Callable[..., Any], options: Any, grid: Any, *arguments: Any) -> Any:
-        return in_float64(over_blocks)(kernel, options, grid, arguments)
+        own_nodes = arguments[1].weights.shape[2] == 1
+        work = self._n_responses * len(grid.points) * len(grid.inner_points)
+        brief = work * (_OWN_NODES if own_nodes else 1) < _BRIEF
+        return in_float64(over_blocks)(kernel, options, grid, arguments, brief)
 
 
-@cached_jit("kernel", "options")
+@cached_jit("kernel", "options", "brief")
 def over_blocks(
-    kernel: Callable[..., Any], options: Any, grid: Any, arguments: tuple[Any, ...]
+    kernel: Callable[..., Any],
+    options: Any,
+    grid: Any,
+    arguments: tuple[Any, ...],
+    brief: bool = False,
 ) -> Any:
     """`Machine.run` as a JAX function: each block runs on the device that holds it."""
 

@@ -28,13 +28,16 @@ class Reference(Backend):
     def scores(self, point: Floats, rule: Rule) -> Iterator[tuple[Ints, Floats]]:
         """Batches of persons, with the gradient (persons, point) of each one's log-likelihood."""
 
+    def gradient(self, point: Floats, rule: Rule) -> Floats:
+        return self.evaluate(point, rule).gradient
+
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
     ) -> Information:
         observed, steps = np.zeros((len(point), len(point))), self.steps(point)
         for i in np.flatnonzero(self.graph.varies):
             step = steps[i] * (np.arange(len(point)) == i)
-            below, above = (self.evaluate(point + s, rule).gradient for s in (-step, step))
+            below, above = (self.gradient(point + s, rule) for s in (-step, step))
             observed[i] = (below - above) / (2 * steps[i])
         observed[:, ~self.graph.varies] = 0.0
         sums = None if score_weights is None else self.score_products(point, rule, score_weights)

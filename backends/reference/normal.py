@@ -5,8 +5,9 @@ log L = Σ_persons weight · log Σ_nodes prior · Π_testlets Σ_inner prior ·
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
@@ -27,7 +28,7 @@ class _Persons:
     index: Ints
     log_likelihood: Floats
     scores: Floats
-    posterior: Posterior
+    posterior: Callable[[], Posterior]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class NormalReference(Reference):
             weights = self.sample.weights[persons.index]
             log_likelihood += float(weights @ persons.log_likelihood)
             gradient += weights @ persons.scores
-            parts.append(persons.posterior)
+            parts.append(persons.posterior())
             order.append(persons.index)
         back = np.argsort(np.concatenate(order))
         posterior = Posterior(
@@ -68,6 +69,10 @@ class NormalReference(Reference):
             np.concatenate([part.specific_variance for part in parts])[back],
         )
         return Evaluation(log_likelihood, gradient, lambda: posterior)
+
+    def gradient(self, point: Floats, rule: Rule) -> Floats:
+        by_batch = [self.sample.weights[persons] @ x for persons, x in self.scores(point, rule)]
+        return np.asarray(np.sum(by_batch, axis=0))
 
     def scores(self, point: Floats, rule: Rule) -> Iterator[tuple[Ints, Floats]]:
         return ((persons.index, persons.scores) for persons in self._passes(point, rule))
@@ -152,7 +157,6 @@ class NormalReference(Reference):
         log_likelihood, mass = self._posterior(at, rule)
 
         scores = np.zeros((len(persons), len(point) + 1))  # index -1 lands in the spare column
-        terms_of, u_of = (np.broadcast_to(x, (len(x), *mass.shape[1:])) for x in (at.terms, at.u))
         by_theta = np.zeros((len(persons), latent.n_dimensions))
         by_factor = np.zeros((len(persons), latent.n_dimensions, latent.n_dimensions))
         size = coefficients[0].size
@@ -160,21 +164,20 @@ class NormalReference(Reference):
             nudges = 1j * COMPLEX_STEP * np.eye(len(predictors))[:, :, None, None, None]
             slopes = [table(cell, predictors + n).imag[chosen] / COMPLEX_STEP for n in nudges]
             residuals = np.array(slopes) * mass[graph.testlet[cell], who]
-            by_term = np.einsum("wpqt,fpqt->pwf", residuals, terms_of[:, who])
+            by_term = _summed(residuals, at.terms, who)
             design = graph.cells.design[cell * size : (cell + 1) * size]
             scores[who, :-1] += by_term.reshape(len(who), size) @ design
             by_theta[who] += by_term[:, :, 0] @ coefficients[cell, :, 1:]
-            by_u = np.einsum("wpqt,epqt->pwe", residuals, u_of[:, who])
-            by_factor[who] += coefficients[cell, :, 1:].T @ by_u
+            by_factor[who] += coefficients[cell, :, 1:].T @ _summed(residuals, at.u, who)
         design = sample.design(persons)
         scores[:, latent.mean_index[group]] += design[:, :, None] * by_theta[:, None, :]
         scores[:, latent.factor_index[group]] += by_factor
 
-        return _Persons(persons, log_likelihood, scores[:, :-1], self._moments(mass, u_of))
+        return _Persons(persons, log_likelihood, scores[:, :-1], partial(self._moments, mass, at.u))
 
     def _moments(self, mass: Floats, u: Floats) -> Posterior:
         primary, specific = list(self.graph.latent.primary), list(self.graph.latent.specific)
-        testlet = np.full(len(u), -1)
+        testlet, u = np.full(len(u), -1), np.broadcast_to(u, (len(u), *mass.shape[1:]))
         testlet[specific] = np.arange(len(specific))
         mean = np.einsum("dpqt,dpqt->pd", mass[testlet], u)
         centred = u - mean.T[:, :, None, None]
@@ -183,3 +186,10 @@ class NormalReference(Reference):
             np.einsum("pqt,dpqt,epqt->pde", mass[-1], centred[primary], centred[primary]),
             np.einsum("spqt,spqt->ps", mass[:-1], centred[specific] ** 2),
         )
+
+
+def _summed(residuals: Floats, factors: Floats, who: Ints) -> Floats:
+    """(persons, predictors, factors): the residuals times each factor, summed over the nodes."""
+    if factors.shape[1] > 1:
+        return np.asarray(np.einsum("wpqt,fpqt->pwf", residuals, factors[:, who]))
+    return np.tensordot(residuals, factors[:, 0], ((2, 3), (1, 2))).swapaxes(0, 1)

@@ -77,9 +77,14 @@ def evaluate(
 
 
 @in_float64
-@cached_jit("links")
+@cached_jit("links", "brief")
 def derivatives(
-    values: Values, structure: Structure, grid: Grid, counts: tuple[Tensor, ...], links: Any
+    values: Values,
+    structure: Structure,
+    grid: Grid,
+    counts: tuple[Tensor, ...],
+    links: Any,
+    brief: bool = True,
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """The `seam.local_derivatives` of the response curves, and of the priors' factors."""
     tables = Tables(values, structure, grid, links)

@@ -66,8 +66,8 @@ def _log_density(affine: Array, factor: Array) -> Array:
 
 
 @in_float64
-@cached_jit()
-def by_population(factors: Tensor) -> tuple[Array, Array]:
+@cached_jit("brief")
+def by_population(factors: Tensor, brief: bool = True) -> tuple[Array, Array]:
     """Each group's derivatives of `_log_density`: (v, v, d, e), and (v, v, d, e, d, e)."""
 
     def first(affine: Array, factor: Array) -> tuple[Array, Array]:

@@ -205,7 +205,8 @@ class QuadratureBackend(Backend):
     def _compiled(self) -> Feeder:
         from irtlang.backends.xla import Devices
 
-        return Feeder(self._graph.cells, self._sample, self._layout, Devices())
+        devices = Devices(self._sample.responses.nnz)
+        return Feeder(self._graph.cells, self._sample, self._layout, devices)
 
     @cached_property
     def _eager(self) -> Feeder:
