@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from itertools import chain, islice
 from threading import Lock
 from typing import TypeVar
 
@@ -40,6 +41,12 @@ def in_order(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def on_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """`in_order`, but without the cost of starting threads for one or two tasks."""
+    first = list(islice(tasks := iter(tasks), 3))
+    return in_order(function, chain(first, tasks)) if len(first) > 2 else map(function, first)
 
 
 @lru_cache(1)

@@ -18,7 +18,7 @@ _CHECKSUM = "sha256"  # of all the other entries; the format allows a file witho
 
 
 def schema_json(schema: Schema) -> bytes:
-    entries = dataclasses.asdict(schema)
+    entries = _fields(schema)
     return _json(entries | {_CHECKSUM: digest(_json(entries))})
 
 
@@ -73,4 +73,9 @@ def _has_unknown_field(saved: Any, value: Any) -> bool:
 
 
 def _json(entries: Any) -> bytes:
-    return json.dumps(entries, allow_nan=False).encode()
+    return json.dumps(entries, allow_nan=False, default=_fields).encode()
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """One level of `dataclasses.asdict`, which would copy every text and number."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

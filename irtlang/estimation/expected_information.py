@@ -22,6 +22,7 @@ from irtlang.graph.locations import mean_design
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
 from irtlang.graph.structured import Structured
+from irtlang.threads import on_threads
 
 _VALUES_AT_A_TIME = 2_000_000
 
@@ -44,7 +45,14 @@ class Expected:
     between: Floats  # (groups, dimensions, dimensions): a person's information on their mean
 
 
-def expected(graph: ModelGraph, sample: Sample, point: Floats) -> Expected:
+def precision_on_u(graph: ModelGraph, sample: Sample, point: Floats) -> Floats:
+    """`Expected.precision` alone."""
+    return expected(graph, sample, point, with_complete=False).precision
+
+
+def expected(
+    graph: ModelGraph, sample: Sample, point: Floats, with_complete: bool = True
+) -> Expected:
     latent, n_parameters = graph.latent, len(point)
     n_dimensions, size = latent.n_dimensions, graph.cells.constant[0].size
     probes = _probes(n_dimensions)
@@ -56,12 +64,15 @@ def expected(graph: ModelGraph, sample: Sample, point: Floats) -> Expected:
     first_mean = graph.cells.constant.size
     first_factor = first_mean + means.shape[0]
 
-    on_theta = np.zeros((latent.n_groups, len(probes) * n_dimensions**2))
-    complete = sparse.csr_array((n_parameters, n_parameters))
-    per_pair = len(probes) * max((size + len(d)) * graph.cells.width, n_dimensions**2)
-    for batch in batches(len(sample.tally.cell), _VALUES_AT_A_TIME // per_pair):
-        at = _probe(graph, sample, point, batch)
+    coefficients, none = graph.cells.coefficients(point), sparse.csr_array((n_parameters,) * 2)
+
+    def of_pairs(batch: slice) -> tuple[Floats, Sparse]:
+        at = _probe(graph, sample, point, coefficients, batch)
         n_pairs, n_predictors = at.loadings.shape[:2]
+        by_pair = at.loadings.mT[:, None] @ at.information @ at.loadings[:, None]
+        by_group = membership(at.group, latent.n_groups).T @ by_pair.reshape(n_pairs, -1)
+        if not with_complete:
+            return by_group, none
         by_own = np.einsum("wv,pqf->pqwvf", np.eye(n_predictors), at.terms)
         by_affine = at.loadings[:, None, :, d] * standard[:, None, :]
         slopes = np.concatenate([by_own.reshape(*by_affine.shape[:3], size), by_affine], axis=3)
@@ -70,9 +81,13 @@ def expected(graph: ModelGraph, sample: Sample, point: Floats) -> Expected:
         row = at.group[:, None] * n_dimensions + d
         affine = np.where(e == 0, first_mean + row, first_factor + row * n_dimensions + e - 1)
         chosen = source[np.hstack([at.cell[:, None] * size + np.arange(size), affine]).ravel()]
-        complete += chosen.T.tocsr() @ (block_diagonal(local) @ chosen)
-        by_pair = at.loadings.mT[:, None] @ at.information @ at.loadings[:, None]
-        on_theta += membership(at.group, latent.n_groups).T @ by_pair.reshape(n_pairs, -1)
+        return by_group, chosen.T.tocsr() @ (block_diagonal(local) @ chosen)
+
+    on_theta, complete = np.zeros((latent.n_groups, len(probes) * n_dimensions**2)), none
+    per_pair = len(probes) * max((size + len(d)) * graph.cells.width, n_dimensions**2)
+    parts = batches(len(sample.tally.cell), _VALUES_AT_A_TIME // per_pair)
+    for by_group, part in on_threads(of_pairs, parts):
+        on_theta, complete = on_theta + by_group, complete + part
 
     on_theta /= np.maximum(sample.group_sizes, 1e-300)[:, None]
     per_person = on_theta.reshape(latent.n_groups, len(probes), n_dimensions, n_dimensions)
@@ -117,13 +132,15 @@ def _affine_entries(graph: ModelGraph) -> tuple[Ints, Ints]:
     return d, e
 
 
-def _probe(graph: ModelGraph, sample: Sample, point: Floats, batch: slice) -> _Probed:
+def _probe(
+    graph: ModelGraph, sample: Sample, point: Floats, of_cells: Floats, batch: slice
+) -> _Probed:
     latent, tally = graph.latent, sample.tally
     group, cell = tally.group[batch], tally.cell[batch]
     mean = np.einsum("gj,gjd->gd", sample.centres, latent.regression(point))
     theta = mean[:, None] + _probes(latent.n_dimensions) @ latent.factors(point).mT
     terms = np.concatenate([np.ones_like(theta[..., :1]), theta], axis=2)[group]
-    coefficients = graph.cells.coefficients(point)[cell]
+    coefficients = of_cells[cell]
     predictors = np.moveaxis(coefficients @ terms.mT, 1, 0)
     root = np.exp(graph.cells.table(predictors, cell) / 2)
     nudges = 1e-7 * np.eye(len(predictors))[:, :, None, None]

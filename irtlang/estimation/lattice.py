@@ -12,7 +12,7 @@ from irtlang import backends
 from irtlang.backends import Backend, Evaluation, Information
 from irtlang.backends.estep.factorised.lattice import TooFine, is_propagated, suits, way_to_sum
 from irtlang.backends.scores import ScoreWeights
-from irtlang.estimation.expected_information import expected
+from irtlang.estimation.expected_information import precision_on_u
 from irtlang.estimation.integration import Integration, is_delicate, tolerance
 from irtlang.graph.arrays import Floats
 from irtlang.graph.model import ModelGraph
@@ -84,7 +84,7 @@ class LatticeSearch(Backend):
         known = self._factorised.evaluate(point, rule)
         general = backends.load("jax", graph, sample)
         allowed = tolerance(graph, 2 * known.log_likelihood)
-        precision = expected(graph, sample, point).precision
+        precision = precision_on_u(graph, sample, point)
 
         def rule_at(level: int) -> Rule | None:
             integration = Integration(graph, sample, allowed, level=level)
@@ -120,7 +120,7 @@ def adaptive_rule(
     graph: ModelGraph, sample: Sample, point: Floats, posterior: Posterior, least: int = 0
 ) -> Rule:
     """Nodes on posteriors that are already known, and at `least` so many."""
-    precision, finest = expected(graph, sample, point).precision, None
+    precision, finest = precision_on_u(graph, sample, point), None
     integration = Integration(graph, sample, 0.005, level=3 if graph.latent.n_dimensions < 2 else 1)
     while finest is None or len(finest.outer) < least:
         if (rule := integration.rule(precision, posterior, adaptive=True)) is None:

@@ -13,6 +13,7 @@ import numpy as np
 from irtlang.graph.arrays import Flags, Floats, Ints, batches
 from irtlang.graph.model import Cells
 from irtlang.scoring.responses import Batch, bend, slope
+from irtlang.threads import on_threads
 
 _ORDER = 8  # nodes of the interpolating polynomial
 _LOGITS_APART = 0.6  # of nodes, wherever an item's curve bends
@@ -68,7 +69,8 @@ def curves(cells: Cells, coefficients: Floats, dimension: int, population: Float
     nodes = axis.nodes
     log_p, score = np.zeros((2, len(cells), cells.width, len(nodes)))
     information = np.zeros((len(cells), 2, len(nodes)))
-    for some in batches(len(measuring), _TABLED_AT_A_TIME // len(nodes)):
+
+    def fill(some: slice) -> None:
         which, direction = measuring[some], loadings[some].T[:, :, None]
         predictors = intercepts[some].T[:, :, None] + direction * nodes
         table, first = cells.table(predictors, which), slope(cells, which, predictors, direction)
@@ -76,6 +78,8 @@ def curves(cells: Cells, coefficients: Floats, dimension: int, population: Float
         log_p[which], score[which] = table.swapaxes(0, 1), first.swapaxes(0, 1)
         information[which, 0] = (p * first**2).sum(axis=0)
         information[which, 1] = (p * first * (first**2 + second)).sum(axis=0)
+
+    list(on_threads(fill, batches(len(measuring), _TABLED_AT_A_TIME // len(nodes))))
     return Curves(axis, log_p, score, information)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from irtlang import backends
 from irtlang.backends.estep.discrete.tables import StateSpace
 from irtlang.backends.estep.factorised.lattice import suits
-from irtlang.estimation.expected_information import expected
+from irtlang.estimation.expected_information import precision_on_u
 from irtlang.estimation.integration import MOST_MOVES, Integration, follow
 from irtlang.estimation.lattice import lattice_posterior
 from irtlang.grammar.diagnostics import refusal
@@ -49,7 +49,7 @@ def integrate(
         return fine_rule(StateSpace.of(graph), point), Posterior.without_dimensions(len(sample))
     is_worthwhile = name == "jax" and (len(sample) > _MANY_PERSONS or suits(graph, sample))
     if is_worthwhile and (posterior := _without_rules(graph, sample, point)):
-        precision = expected(graph, sample, point).precision
+        precision = precision_on_u(graph, sample, point)
         if rule := Integration(graph, sample, 0.005, level=1).rule(precision, posterior):
             return rule, posterior
     return _on_rules(graph, sample, point, name)
@@ -67,7 +67,7 @@ def _on_rules(
     """Refines the quadrature until the posterior means stop changing."""
     n_primary = len(graph.latent.primary)
     backend = backends.load(name, graph, sample)
-    precision = expected(graph, sample, point).precision
+    precision = precision_on_u(graph, sample, point)
     allowed = {1: 1e-6, 2: 1e-5, 3: 1e-3}.get(n_primary, 0.03)  # the finer rule errs far less
 
     def settled(rule: Rule) -> tuple[Rule, Posterior]:

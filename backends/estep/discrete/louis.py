@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +18,9 @@ from scipy import sparse
 from irtlang.backends.estep.discrete.sums import Masses
 from irtlang.backends.estep.discrete.tables import StateSpace, Tables, class_shares
 from irtlang.backends.scores import ScoreSums, ScoreWeights
-from irtlang.graph.arrays import Floats, Ints, Sparse, block_diagonal, membership
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches, block_diagonal, membership
 from irtlang.graph.sample import Sample
+from irtlang.threads import on_threads
 
 _HIGHEST_DEGREE = 30
 _NEGLIGIBLE = 1e-8  # of the covariance between blocks, in one more degree
@@ -58,7 +59,8 @@ class _Block:
         self._by_pair[pair, node] = entries.data
         self._feature = pairs % n_features
         self._gather = membership(pairs // n_features, len(self.used)).T.tocsr()
-        self._squares = np.zeros((self._n_nodes, n_features, n_features))
+        self._pairs = np.triu_indices(n_features)
+        self._squares = np.zeros((self._n_nodes, len(self._pairs[0])))
         self._firsts = np.zeros((self._n_nodes, len(tables.grid.outer), n_features))
 
     def _by_feature(self, scores: Scores) -> Sparse:
@@ -97,23 +99,25 @@ class _Block:
         by_prior = self._prior_slopes.T @ mass.reshape(-1, mass.shape[2])
         return np.asarray(self._gather @ by_pair + by_prior)
 
-    def add(self, features: Floats, mass: Floats) -> None:
-        """Adds a batch's features to the sums, weighted by their posterior mass."""
+    def moments(self, features: Floats, mass: Floats) -> tuple[Floats, Floats]:
+        """A batch's features and their pairs, summed against the posterior mass of each node."""
         mass = mass[: self._n_nodes]
-        self._firsts += (mass.reshape(-1, mass.shape[2]) @ features.T).reshape(self._firsts.shape)
-        by_node = mass.sum(axis=1)
+        firsts = (mass.reshape(-1, mass.shape[2]) @ features.T).reshape(self._firsts.shape)
+        by_node, (left, right) = mass.sum(axis=1), self._pairs
         if self._n_nodes < len(features):
-            for node, at_node in enumerate(by_node):
-                self._squares[node] += (features * at_node) @ features.T
-        else:
-            left, right = np.triu_indices(len(features))
-            for pairs in np.array_split(np.arange(len(left)), 1 + len(left) // 512):
-                products = features[left[pairs]] * features[right[pairs]]
-                self._squares[:, left[pairs], right[pairs]] += by_node @ products.T
+            return firsts, np.array([((features * x) @ features.T)[left, right] for x in by_node])
+        parts = (features[left[some]] * features[right[some]] for some in batches(len(left), 256))
+        return firsts, np.hstack([by_node @ products.T for products in parts])
+
+    def add(self, firsts: Floats, squares: Floats) -> None:
+        self._firsts += firsts
+        self._squares += squares
 
     def second_moment(self) -> Floats:
         """(used, used): the second moment of the scores, over all that was added."""
-        squares = np.triu(self._squares) + np.triu(self._squares, 1).mT
+        (left, right), n_features = self._pairs, self._firsts.shape[2]
+        squares = np.empty((self._n_nodes, n_features, n_features))
+        squares[:, left, right] = squares[:, right, left] = self._squares
         slopes, prior = self._slopes, self._prior_slopes
         cross = prior.T @ (block_diagonal(self._firsts) @ slopes)
         of_prior = prior.T @ sparse.diags_array(self._firsts[:, :, 0].ravel()) @ prior
@@ -157,34 +161,47 @@ class Scores:
         space, sample, size = self.space, self.sample, self.of_responses.shape[1]
         missing, of_person = np.zeros((size, size)), sample.booklets.of_person
         sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, size)
-        for booklet, batches in itertools.groupby(masses, lambda batch: of_person[batch[0][0]]):
+        for booklet, of_booklet in itertools.groupby(masses, lambda batch: of_person[batch[0][0]]):
             members = np.flatnonzero(of_person == booklet)
             given = sample.take(members).responses
             answered = np.bincount(given.indices, minlength=given.shape[1]) / len(members)
             group = int(space.row(sample.group[members[0]]))
             blocks = [_Block(self, b, group, answered) for b in range(space.shape[1])]
-            for persons, posterior in batches:
-                weights = sample.weights[persons]
-                responses = np.ascontiguousarray(sample.responses[persons].toarray().T)
-                design = sample.design(persons).T[: None if space.logits is not None else 1]
-                means, kept = np.zeros((size, len(persons))), []
-                for b, block in enumerate(blocks):
-                    features = block.features(responses, design)
-                    mass = posterior.given_outer(b, block.log_prior) * posterior.outer
-                    means[block.used] += (mean := block.mean(features, mass))
-                    if not only_means:
-                        block.add(features, mass * weights)
-                        missing[np.ix_(block.used, block.used)] -= _square(mean, weights)
-                        kept.append((block, features, mass))
-                if len(kept) > 1 and len(posterior.outer) > 1:
-                    polynomials = _polynomials(posterior.outer, self.tables.grid.outer[:, 0])
-                    _add_between(missing, kept, polynomials, weights)
+            of_batch = partial(self._of_batch, blocks, only_means)
+            for persons, means, by_block, between in on_threads(of_batch, of_booklet):
+                for block, (moments, square) in zip(blocks, by_block):
+                    block.add(*moments)
+                    missing[np.ix_(block.used, block.used)] -= square
+                if between is not None:
+                    missing += between
                 if sums:
                     self._centre(means, persons)
                     sums.add(persons, means.T)
             for block in () if only_means else blocks:
                 missing[np.ix_(block.used, block.used)] += block.second_moment()
         return missing, sums.total if sums else None
+
+    def _of_batch(
+        self, blocks: Sequence[_Block], only_means: bool, batch: tuple[Ints, Masses]
+    ) -> tuple[Ints, Floats, list[tuple[tuple[Floats, Floats], Floats]], Floats | None]:
+        """The persons, their mean scores, each block's sums, and the covariance between blocks."""
+        (persons, posterior), sample = batch, self.sample
+        weights, size = sample.weights[persons], self.of_responses.shape[1]
+        responses = np.ascontiguousarray(sample.responses[persons].toarray().T)
+        design = sample.design(persons).T[: None if self.space.logits is not None else 1]
+        means, by_block, kept = np.zeros((size, len(persons))), [], []
+        for b, block in enumerate(blocks):
+            features = block.features(responses, design)
+            mass = posterior.given_outer(b, block.log_prior) * posterior.outer
+            means[block.used] += (mean := block.mean(features, mass))
+            if not only_means:
+                by_block.append((block.moments(features, mass * weights), _square(mean, weights)))
+                kept.append((block, features, mass))
+        if len(kept) < 2 or len(posterior.outer) == 1:
+            return persons, means, by_block, None
+        polynomials = _polynomials(posterior.outer, self.tables.grid.outer[:, 0])
+        _add_between(between := np.zeros((size, size)), kept, polynomials, weights)
+        return persons, means, by_block, between
 
     def _centre(self, means: Floats, persons: Ints) -> None:
         """Takes off the score of the logits' divisor, which is the same at every node."""

@@ -23,7 +23,7 @@ from irtlang.graph.latent.space import Latent
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
-from irtlang.threads import in_order
+from irtlang.threads import on_threads
 
 _NO_MASS = 1e-40
 _VALUES_AT_A_TIME = 40_000
@@ -189,7 +189,7 @@ def _by_cell(query: Query, axis: Axis, counts: Floats) -> Floats:
         return np.asarray((counts[:, some].transpose(1, 2, 0, 3) @ statistic.mT).sum(axis=1))
 
     parts = batches(len(axis.cells), _VALUES_AT_A_TIME // counts[0, 0].size)
-    return np.concatenate(list(in_order(total, parts)))
+    return np.concatenate(list(on_threads(total, parts)))
 
 
 def _by_response(

@@ -23,7 +23,7 @@ from irtlang.graph.arrays import Floats, Ints, Sparse, batches, distinct_rows, m
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample, indicators
 from irtlang.graph.structured import MOST_DENSE
-from irtlang.threads import in_order
+from irtlang.threads import in_order, on_threads
 
 MOST_DIMENSIONS = 4  # of a lattice. More are integrated by `propagation`, on the same axes.
 _FEW_PRIORS = 8  # up to this many share the nodes of an ordinary rule
@@ -193,8 +193,7 @@ class Lattice:
                 table = cells.table(intercepts + loadings * nodes, chosen[some])
                 log_p[some] = table.swapaxes(0, 1)
 
-            parts = list(batches(len(chosen), _TABLED_AT_A_TIME // len(nodes)))
-            list(in_order(fill, parts) if len(parts) > 2 else map(fill, parts))
+            list(on_threads(fill, batches(len(chosen), _TABLED_AT_A_TIME // len(nodes))))
             return Axis(nodes, chosen, entries, values, log_p)
 
         measuring = [np.flatnonzero(loads) for loads in cells.loads.T]

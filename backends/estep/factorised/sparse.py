@@ -158,8 +158,9 @@ class SparseBackend(FactorisedBackend):
     def _blocks(self) -> list[Block]:
         """Each has enough responses to be worth a table of counts."""
         sample = self._sample
-        order = np.argsort(sample.lengths, kind="stable")
-        size = max(_RESPONSES_AT_A_TIME, 2 * len(self._graph.cells) * sample.width)
+        first_cell = sample.responses.indices[sample.responses.indptr[:-1]]
+        order = np.lexsort((first_cell, sample.lengths))  # neighbours then share rows of the table
+        size = max(_RESPONSES_AT_A_TIME, 4 * len(self._graph.cells) * sample.width)
         count = 2 * math.ceil(sample.responses.nnz / size / 2)
         shares = np.linspace(0, sample.responses.nnz, count + 1)[1:-1]
         parts = np.split(order, np.cumsum(sample.lengths[order]).searchsorted(shares))

@@ -20,7 +20,7 @@ from irtlang.data.reading import read_table
 from irtlang.estimation import discrete_start
 from irtlang.estimation.bounds import support
 from irtlang.estimation.discrete import discrete_objective
-from irtlang.estimation.expected_information import expected
+from irtlang.estimation.expected_information import precision_on_u
 from irtlang.estimation.integration import Integration, tolerance
 from irtlang.estimation.objective import Objective
 from irtlang.estimation.priors import log_density
@@ -128,7 +128,7 @@ def _rule(graph: ModelGraph, sample: Sample, coordinates: Coordinates, z: Floats
     if graph.discrete is not None:
         return integrate(graph, sample, point)[0]
     objective = Objective(graph, sample, backends.load("jax", graph, sample), coordinates)
-    precision, n_primary = expected(graph, sample, point).precision, len(graph.latent.primary)
+    precision, n_primary = precision_on_u(graph, sample, point), len(graph.latent.primary)
     level = max(0, 3 - graph.latent.n_dimensions)  # few dimensions can afford more
     integration, state = replace(Integration(graph, sample, 0.005), level=level), None
     rule = integration.rule(precision, None)

@@ -133,13 +133,14 @@ def item_ranges(
     starts: dict[int, list[int]] = {}
     for each in varied:
         starts.setdefault(max(each), []).append(min(each))
+    first_of_several = {end: min(own) for end, own in starts.items() if len(own) > 1}
     result = {}
     for item, present in values.items():
         low, high, codes = lowest, highest, {*present, *known.get(item, ())}
         if (item in complete or item in anchored) and codes:
             low, high = min(codes), max(codes)
-        elif len(codes) > 1 and not share_steps and len(starts[max(codes)]) > 1:
-            low = min(min(starts[max(codes)]), max(lowest, 1))
+        elif len(codes) > 1 and not share_steps and max(codes) in first_of_several:
+            low = min(first_of_several[max(codes)], max(lowest, 1))
             high = max(codes) if low > lowest else high  # or shifted codes would suit anchors
         low = min([low, *codes])
         high = min(high, low + most - 1)  # only the item that is too wide is refused

@@ -90,4 +90,6 @@ def outlying_codes(counts: Counter[int], everywhere: Counter[int]) -> list[float
             is_unused and is_abrupt and gap > max(others, default=1)
         ):
             return list(above)
+    if values == list(range(len(values))) and len(values) <= min(_REPEATED):
+        return []  # the usual case, which thousands of items can share
     return missing_codes(values, [counts[value] for value in values], real=(0,))
