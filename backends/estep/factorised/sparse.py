@@ -26,7 +26,7 @@ from irtlang.threads import in_order
 _RESPONSES_AT_A_TIME = 125_000
 _VALUES_AT_A_TIME = 100_000
 _LEAST_DEGREE, _MOST_DEGREE = 3, 24
-_MOST_MISSED = 5e-4  # for each person; about a bound on the standard errors' relative error
+_MOST_MISSED = 5e-5  # for each person. The standard errors then err by under 0.05%.
 _FEW_PARAMETERS = 16  # for each person, whose products then take less room than their factors
 _AT_ENDS = 1e-6  # of a posterior, beyond which the axis is too short
 
@@ -42,13 +42,13 @@ class SparseBackend(FactorisedBackend):
         nodes = (axis.finer or axis).nodes
         powers = np.vander(nodes - (centre := nodes.mean()), 3, increasing=True)
 
-        def run(block: Block) -> tuple[float, Floats, Floats | None]:
+        def run(block: Block) -> tuple[float, Floats, Floats]:
             weights = sample.weights[block.persons]
             log_likelihoods, mass = _posteriors(block, axis, means, sds)
             moments = mass @ powers
             mass *= weights[:, None]
-            counted = block.chosen[0].T @ _on_table(axis, mass) if counts else None
-            return weights @ log_likelihoods, moments, counted
+            counted = block.chosen[0].T @ _on_table(axis, mass) if counts else powers[:0]
+            return float(weights @ log_likelihoods), moments, counted
 
         log_likelihood, moments = 0.0, np.empty((len(sample), 3))
         for block, (value, of_block, counted) in zip(self._blocks, in_order(run, self._blocks)):
@@ -94,7 +94,7 @@ class SparseBackend(FactorisedBackend):
             slopes = np.gradient(curves, nodes[1] - nodes[0], axis=1) * sds[persons, None]
             mass = _normalised(curves, nodes, means[persons], sds[persons])[1]
             u = (nodes - means[persons, None]) / sds[persons, None]
-            basis = _enough_polynomials(mass, u, slopes, weights)
+            basis = _enough_polynomials(mass, u, slopes)
             rows = sparse.csr_array(chosen) @ rows_of
             by_slot = _coefficients(scores, rows, _on_table(axis, basis))
             linear, quadratic = (basis @ x[:, :, None] for x in (u, u**2))
@@ -208,20 +208,20 @@ def _normalised(mass: Floats, nodes: Floats, means: Floats, sds: Floats) -> tupl
     return peak[:, 0] + np.log(scale) - mean**2 * precision / 2, mass
 
 
-def _enough_polynomials(mass: Floats, u: Floats, slope: Floats, weights: Floats) -> Floats:
+def _enough_polynomials(mass: Floats, u: Floats, slope: Floats) -> Floats:
     """(persons, degrees, nodes): the posterior times each of its orthonormal polynomials.
 
     They go on until they carry the variance of the log-likelihood's `slope` in u, and of u times
     that. Those are the scores of a shift and a stretch of all items, which pool every item's.
     """
     pooled, basis = (slope, slope * u), []
-    missed = sum(weights @ np.vecdot(mass * curve, curve) for curve in pooled)
+    missed = sum(np.vecdot(mass * curve, curve) for curve in pooled)
     for degree, polynomial in enumerate(_polynomials(mass, u)):
         basis.append(mass * polynomial)
-        missed -= sum(weights @ np.vecdot(basis[-1], curve) ** 2 for curve in pooled)
-        if degree >= _MOST_DEGREE or (
-            degree >= _LEAST_DEGREE and missed < _MOST_MISSED * weights.sum()
-        ):
+        missed -= sum(np.vecdot(basis[-1], curve) ** 2 for curve in pooled)
+        # The worst person counts too, as a steep item may have been given to few.
+        is_enough = max(np.mean(missed), np.max(missed) / 20) < _MOST_MISSED
+        if degree >= _MOST_DEGREE or (degree >= _LEAST_DEGREE and is_enough):
             break
     return np.stack(basis, axis=1)
 

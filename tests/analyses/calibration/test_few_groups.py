@@ -26,7 +26,7 @@ def sample(seed, sizes, shifts=None, slopes=None):
 
 
 def fitted(spec, data):
-    return irtlang.fit(spec, data, backend="numpy")
+    return irtlang.fit(spec, data)
 
 
 def pairs(table):

@@ -31,7 +31,7 @@ def class_data(shares, n, seed=0):
 
 
 def fit(spec, data):
-    return irtlang.fit(spec, data, backend="numpy")
+    return irtlang.fit(spec, data)
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ PROFILES = np.array([[0.85] * 4 + [0.2] * 4, [0.2] * 4 + [0.8] * 4])
 
 
 def fit(spec, data):
-    return irtlang.fit(spec, data, backend="numpy")
+    return irtlang.fit(spec, data)
 
 
 def drawn(rng, p, **columns):

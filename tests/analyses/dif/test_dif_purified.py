@@ -12,7 +12,7 @@ PLANTED = [f"q{k}" for k in HARDER]
 
 
 def study(spec, data, **options):
-    return irtlang.dif(ITEMS + spec, data, "g", backend="numpy", **options)
+    return irtlang.dif(ITEMS + spec, data, "g", **options)
 
 
 def test_items_that_differ_alike_bias_neither_the_others_nor_the_gap_in_ability():
@@ -46,7 +46,7 @@ def test_purified_values_and_errors_are_those_of_a_fit_with_that_constraint():
     found = study("", data)
     total = " + ".join(f"item*g[q{k},B]" for k in range(1, 13) if k not in HARDER)
     spec = ITEMS + f"model item + g + item*g; fix {total} = 0;"
-    halves = irtlang.fit(spec, data, backend="numpy").parameters.set_index("name")
+    halves = irtlang.fit(spec, data).parameters.set_index("name")
     expected = 2 * halves.loc[[f"item*g[q{k},B]" for k in range(1, 13)], ["estimate", "se"]]
     np.testing.assert_allclose(found.items[["purified", "purified_se"]], expected, atol=1e-3)
     effect = found.effects.iloc[1][["purified", "purified_se"]].astype(float)

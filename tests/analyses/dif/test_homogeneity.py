@@ -25,7 +25,7 @@ def kinds():
 
 @pytest.fixture(scope="module")
 def study(kinds):
-    return irtlang.dif(SPEC, kinds, "g", classes=2, backend="numpy")
+    return irtlang.dif(SPEC, kinds, "g", classes=2)
 
 
 def test_class_is_regressed_on_group(study):
@@ -48,7 +48,7 @@ def test_profiles_are_aligned_although_the_sizes_are_reversed(study):
 
 
 def test_a_group_is_fitted_as_it_would_be_alone(study, kinds):
-    alone = irtlang.fit(SPEC + "classes 2;", kinds[kinds["g"] == "b"], backend="numpy")
+    alone = irtlang.fit(SPEC + "classes 2;", kinds[kinds["g"] == "b"])
     row = study.enumeration.query("level == 'b' and n_classes == 2").iloc[0]
     assert row["bic"] == pytest.approx(alone.bic, abs=0.01)
 
@@ -56,7 +56,7 @@ def test_a_group_is_fitted_as_it_would_be_alone(study, kinds):
 def test_the_figure_is_saved_and_leaves_with_its_tables(study, kinds, tmp_path):
     study.save(tmp_path / "out")
     assert "Class 2" in (tmp_path / "out" / "profiles.svg").read_text()
-    plain = irtlang.dif(SPEC, kinds, "g", backend="numpy")
+    plain = irtlang.dif(SPEC, kinds, "g")
     plain.save(tmp_path / "out")
     assert not list((tmp_path / "out").glob("profiles.*"))
     with pytest.raises(irtlang.Refusal, match="no classes"):
@@ -67,14 +67,14 @@ def test_a_mixture_does_not_take_levels_of_ability_for_classes():
     data = base_data(n=600, sd=1.5).assign(g=["a", "b"] * 300)
     best = {}
     for mixture in (False, True):
-        found = irtlang.dif(SPEC, data, "g", classes=2, mixture=mixture, backend="numpy")
+        found = irtlang.dif(SPEC, data, "g", classes=2, mixture=mixture)
         rows = found.enumeration[found.enumeration["level"].isna()]
         best[mixture] = rows["n_classes"][rows["bic"].idxmin()]
     assert best == {False: 2, True: 1}
 
 
 def test_too_many_classes_leave_the_rest_of_the_study(kinds):
-    found = irtlang.dif("items q1 to q3;", kinds, "g", classes=4, backend="numpy")
+    found = irtlang.dif("items q1 to q3;", kinds, "g", classes=4)
     assert len(found.items) == 3
     assert found.classes.empty
     assert "No classes could be fitted" in str(found)
@@ -129,5 +129,5 @@ def test_relative_differences_are_those_of_separate_calibrations():
 @pytest.mark.parametrize(("more", "is_tested"), [("regression x;", False), ("population g;", True)])
 def test_steepness_is_compared_only_where_the_levels_may_differ_in_it(more, is_tested):
     data = base_data(n=600).assign(g=["a", "b"] * 300, x=np.arange(600) % 7 - 3)
-    found = irtlang.dif(f"items q1 to q10; {more}", data, "g", relative=True, backend="numpy")
+    found = irtlang.dif(f"items q1 to q10; {more}", data, "g", relative=True)
     assert found.relative["steepness"].notna().tolist() == [is_tested] * 10

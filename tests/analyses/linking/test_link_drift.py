@@ -50,7 +50,7 @@ def fit(seed, n, places=PLACES, slopes=None):
     rng, family = np.random.default_rng(seed), "rasch" if slopes is None else "2pl"
     data = responses(rng, rng.normal(size=n), places * (1 if slopes is None else slopes), slopes)
     spec = f"items q1 to q12; family {family};"
-    return irtlang.fit(spec, data, backend="numpy"), data
+    return irtlang.fit(spec, data), data
 
 
 @pytest.fixture(scope="module")

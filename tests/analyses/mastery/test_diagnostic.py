@@ -39,7 +39,7 @@ def skill_data(family="dina", q=Q, mastered=None, n=2000):
 
 
 def fit(spec, data):
-    return irtlang.fit(spec, data, backend="numpy")
+    return irtlang.fit(spec, data)
 
 
 def assert_recovers(found, truth):

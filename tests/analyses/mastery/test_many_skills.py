@@ -30,7 +30,7 @@ def correlated(n, general, within=0.0, size=1, n_skills=12):
 
 
 def fitted(spec, data):
-    return irtlang.fit(spec + "estimate ! starts=1;", data, backend="numpy")
+    return irtlang.fit(spec + "estimate ! starts=1;", data)
 
 
 def accuracy(fit, mastered):
