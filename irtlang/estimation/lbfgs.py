@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,22 +41,25 @@ def descend(
     start: Descent,
     target: float,
     limit: int,
-    watch: Callable[[int, State], None],
+    watch: Callable[[int, State, float], None],
     hessian: Solver | None = None,
 ) -> Descent:
     """Runs until the decrement is under `target`, steps stop gaining, or iteration `limit`.
 
-    A `hessian` takes the place of the expected information, close to the maximum.
+    A `hessian` takes the place of the expected information, close to the maximum. `watch` is told
+    the share of the way that is done, as the decrement falls by about one factor in each step.
     """
     state, metric, iterations, trail = start.state, start.metric, start.iterations, start.trail
     pairs = deque(() if hessian else start.pairs, maxlen=_MEMORY)
     refreshed = placed = state.value
     gains: deque[float] = deque(maxlen=_PATIENCE)
+    decrements: list[float] = []
     while True:
         step = objective.step(state, partial(_inverse_times, hessian or metric.factored, pairs))
         crawling = len(gains) == _PATIENCE and sum(gains) < 0.01
         if -step @ state.gradient < target or iterations >= limit or crawling:
             return Descent(state, metric, iterations, step, tuple(pairs), trail)
+        decrements.append(float(-step @ state.gradient))
         reached = _line_search(objective, state, step)
         if reached is None:
             if not pairs:
@@ -68,7 +72,7 @@ def descend(
         gains.append(state.value - reached.value)
         state, iterations = reached, iterations + 1
         trail += ((state.deviance, state.position.values),)
-        watch(iterations, state)
+        watch(iterations, state, _share_done(decrements, target))
 
         # Near the maximum both the metric and the rule hold still, so that the steps can settle.
         gain = (refreshed - state.value) / objective.sample.weights.sum()
@@ -82,6 +86,14 @@ def descend(
         if placed - state.value > 0.05:
             state = objective.settled(state, roughly=True)
             placed = state.value
+
+
+def _share_done(decrements: Sequence[float], target: float) -> float:
+    """From the decrements before each step so far. It is 0 until three show a trend."""
+    if len(decrements) < 3 or not decrements[0] > decrements[-1] > target > 0:
+        return 0.0
+    fallen = math.log(decrements[0] / decrements[-1]) * len(decrements) / (len(decrements) - 1)
+    return fallen / math.log(decrements[0] / target)
 
 
 def _inverse_times(start: Solver, pairs: Sequence[tuple[Floats, Floats]], vector: Floats) -> Floats:

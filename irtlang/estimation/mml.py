@@ -33,6 +33,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.parts import MOST_TOGETHER
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample
+from irtlang.progress import Countdown
 from irtlang.spec.values import Settings
 
 _SAME_MAXIMUM = 0.05  # in deviance
@@ -160,12 +161,12 @@ def _among_states(
     """Starts run on `first`, each as far as it takes to compare them. The best is finished."""
     count = search.settings.starts or discrete_start.usual_count(objective)
     best, reached, refusals = None, list[float | None](), []
-    silent = replace(search, objective=first, progress=lambda _: None)
+    silent, countdown = replace(search, objective=first, progress=lambda _: None), Countdown()
 
     def explore(
         start: tuple[int, Floats], report: Progress
     ) -> tuple[Integration, Descent] | Refusal:
-        label = f"start {start[0]} of {count}, " if count > 1 else ""
+        label = f"start {countdown.step(start[0], count)}, " if count > 1 else ""
         try:
             return replace(silent, progress=report, label=label).explore(start[1], ROUGH)
         except Refusal as refused:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from irtlang.graph.arrays import Floats
 from irtlang.graph.linear import Iterative, Solver
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.structured import Structured
+from irtlang.progress import Countdown
 from irtlang.spec.values import Settings
 
 Progress = Callable[[str], None]
@@ -197,11 +199,13 @@ class Search:
         # The decrement is only estimated here, and less well from the expected information.
         enough = self._accepted / (1.2 if hessian and self.pilot else 10)
         limits = max(target, enough), self.settings.iterations
-        return descend(self.objective, integration, start, *limits, self._watch, hessian)
+        watch = partial(self._watch, Countdown())
+        return descend(self.objective, integration, start, *limits, watch, hessian)
 
-    def _watch(self, iteration: int, state: State) -> None:
+    def _watch(self, countdown: Countdown, iteration: int, state: State, done: float) -> None:
         standard_errors.check_slopes(self.objective.graph, state.position.point)
-        self.progress(f"{self.label}iteration {iteration}, deviance {state.deviance:,.3f}")
+        left = "" if self.label else countdown.left(done)  # the starts have an estimate together
+        self.progress(f"{self.label}iteration {iteration}, deviance {state.deviance:,.3f}{left}")
 
     def _cut_short(self, descent: Descent) -> bool:
         return descent.iterations >= self.settings.iterations and descent.decrement > self._accepted

@@ -22,6 +22,7 @@ from irtlang.graph.model import ModelGraph
 from irtlang.graph.parts import Submodel, find_parts, submodel, whole
 from irtlang.graph.rule import Posterior
 from irtlang.graph.sample import Sample
+from irtlang.progress import Countdown
 from irtlang.spec.values import Settings
 from irtlang.threads import WORKERS, serial_blas
 
@@ -50,10 +51,11 @@ def maximise_parts(
     is_large &= not is_sparse(graph, sample) or score_weights is not None
 
     def tasks() -> Iterator[tuple[str, Submodel, ScoreWeights]]:
+        countdown = Countdown()
         for k, part in enumerate(parts, 1):
             model = submodel(graph, sample, part)
             weights = None if score_weights is None else score_weights.take(model.persons)
-            yield f"part {k} of {n_parts}: " * (n_parts > 1), model, weights
+            yield f"part {countdown.step(k, n_parts)}: " * (n_parts > 1), model, weights
 
     def fitted(
         task: tuple[str, Submodel, ScoreWeights], report: Progress

@@ -17,6 +17,7 @@ from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import Refusal, counted, refusal
 from irtlang.graph.sample import Sample
 from irtlang.model.build import Bound, bind
+from irtlang.progress import Countdown
 from irtlang.results.discrete.tables import COLUMNS
 from irtlang.results.fit import Fit
 from irtlang.scoring.drawing import draw_responses, draw_states
@@ -144,8 +145,9 @@ def _bootstrap_ratios(
     ]
 
     def replicates() -> Iterator[Sample]:
+        countdown = Countdown()
         for k in range(count):
-            say(f"bootstrap replicate {k + 1} of {count}")
+            say(f"bootstrap replicate {countdown.step(k + 1, count)}")
             states, u = draw_states(graph, point, sample.group, sample.covariates, rng)
             responses = draw_responses(graph, point, states, u, sample.responses, rng)
             yield replace(sample, responses=responses, weights=np.ones(len(sample)))

@@ -18,6 +18,7 @@ from irtlang.graph.arrays import Flags, Floats, Ints, batches
 from irtlang.graph.latent.discrete import Block
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.sample import Sample
+from irtlang.progress import Countdown
 from irtlang.scoring.drawing import draw_posterior_states, draw_responses
 from irtlang.scoring.states import Classification, classify
 
@@ -128,9 +129,9 @@ def retests(
     rng, everyone = np.random.default_rng(seed), assessment.sample
     members, sizes = sparse.csr_array(sets.astype(np.int16)), sets.sum(axis=1) + 1
     tables = [[np.zeros((size, size)) for size in sizes] for _ in range(2)]
-    totals, counts = np.zeros(2), np.zeros(2)
+    totals, counts, countdown = np.zeros(2), np.zeros(2), Countdown()
     for batch in assessment.batches(students):
-        say(f"simulating student {batch.start + 1:,} of {students:,}")
+        say(f"simulating student {countdown.step(batch.start + 1, students)}")
         size = batch.stop - batch.start
         drawn = rng.choice(len(everyone), size, p=everyone.weights / everyone.weights.sum())
         sample, original = everyone.take(drawn), reported[drawn]

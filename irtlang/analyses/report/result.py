@@ -23,6 +23,7 @@ from irtlang.analyses.report.rival_models import FREE_SLOPES
 from irtlang.data.writing import csv_bytes
 from irtlang.estimation.search import Progress
 from irtlang.grammar.diagnostics import counted, printable
+from irtlang.progress import Countdown
 from irtlang.render import html, outputs
 from irtlang.render.tables import FORMAT
 from irtlang.render.text import bullets, paragraph, section
@@ -140,8 +141,9 @@ class Report:
         kinds, content = checked_formats(formats), dict[str, bytes]()
         with styled():
             sheet = Picture()
+        countdown = Countdown()
         for k, block in enumerate(drawings := list(self._blocks(Drawing)), start=1):
-            say(f"drawing figure {k} of {len(drawings)}")
+            say(f"drawing figure {countdown.step(k, len(drawings))}")
             figure = block.draw(over=sheet) if block.is_sheet else block.draw()
             content |= {f"figures/{block.name}.{kind}": render(figure, kind) for kind in kinds}
         return content
