@@ -10,7 +10,7 @@ import pytest
 import irtlang
 from tests.support import SHARED, by_name, needs_shared
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 
 CASES = {
     "rasch_cases": "",

@@ -160,15 +160,16 @@ class NormalReference(Reference):
         by_theta = np.zeros((len(persons), latent.n_dimensions))
         by_factor = np.zeros((len(persons), latent.n_dimensions, latent.n_dimensions))
         size = coefficients[0].size
-        for cell, who, predictors, chosen in at.cells():
+        factors = np.concatenate([at.terms, at.u])
+        for cell, who, predictors, (category, _) in at.cells():
             nudges = 1j * COMPLEX_STEP * np.eye(len(predictors))[:, :, None, None, None]
-            slopes = [table(cell, predictors + n).imag[chosen] / COMPLEX_STEP for n in nudges]
-            residuals = np.array(slopes) * mass[graph.testlet[cell], who]
-            by_term = _summed(residuals, at.terms, who)
+            slopes = np.array([table(cell, predictors + n).imag / COMPLEX_STEP for n in nudges])
+            means = _means(slopes, factors, mass[graph.testlet[cell], who], who, category)
+            by_term, by_u = np.split(means, [len(at.terms)], axis=2)
             design = graph.cells.design[cell * size : (cell + 1) * size]
             scores[who, :-1] += by_term.reshape(len(who), size) @ design
             by_theta[who] += by_term[:, :, 0] @ coefficients[cell, :, 1:]
-            by_factor[who] += coefficients[cell, :, 1:].T @ _summed(residuals, at.u, who)
+            by_factor[who] += coefficients[cell, :, 1:].T @ by_u
         design = sample.design(persons)
         scores[:, latent.mean_index[group]] += design[:, :, None] * by_theta[:, None, :]
         scores[:, latent.factor_index[group]] += by_factor
@@ -188,8 +189,13 @@ class NormalReference(Reference):
         )
 
 
-def _summed(residuals: Floats, factors: Floats, who: Ints) -> Floats:
-    """(persons, predictors, factors): the residuals times each factor, summed over the nodes."""
+def _means(slopes: Floats, factors: Floats, mass: Floats, who: Ints, category: Ints) -> Floats:
+    """(persons, predictors, factors): posterior means of the response's slopes × each factor.
+
+    `slopes` is (predictors, categories, 1 or persons, nodes, inner nodes).
+    """
+    row = np.arange(len(who))
     if factors.shape[1] > 1:
+        residuals = slopes[:, category, row] * mass
         return np.asarray(np.einsum("wpqt,fpqt->pwf", residuals, factors[:, who]))
-    return np.tensordot(residuals, factors[:, 0], ((2, 3), (1, 2))).swapaxes(0, 1)
+    return np.tensordot(mass, slopes * factors[:, 0], ((1, 2), (3, 4)))[row, :, category]

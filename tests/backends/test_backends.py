@@ -27,6 +27,8 @@ from irtlang.graph.design import Clustered
 from irtlang.model.build import bind
 from tests.support import ROOT, base_data
 
+pytestmark = pytest.mark.slow
+
 SPECS = sorted(s for data in ROOT.glob("specs/*/data.csv") for s in data.parent.glob("*.irt"))
 EXAMPLES = [spec for spec in SPECS if read_spec(spec).kind == "irt"]
 # Models and designs that the examples lack, each on a path of its own through the JAX backend.

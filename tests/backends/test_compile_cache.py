@@ -15,6 +15,8 @@ from irtlang.backends import compile_cache
 from irtlang.backends.xla import in_float64
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 X = np.arange(6.0).reshape(2, 3) + 1e-12
 TRACED = []
 

@@ -10,6 +10,8 @@ from scipy import special
 import irtlang
 from tests.support import SHARED, needs_shared
 
+pytestmark = pytest.mark.slow
+
 
 def chain(n_skills):
     """Each item needs two neighbouring skills, so that all are linked."""

@@ -15,6 +15,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import ROOT, base_data
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = sorted(s for data in ROOT.glob("specs/*/data.csv") for s in data.parent.glob("*.irt"))
 SPEC, DATA = ROOT / "specs/reading/partial_credit.irt", ROOT / "specs/reading/data.csv"
 

@@ -19,6 +19,8 @@ from irtlang.cluster import workers
 from tests.cluster.local import every_worker_working, local_cluster
 from tests.support import base_data
 
+pytestmark = pytest.mark.slow
+
 RASCH = "items q1 to q10;"
 
 

@@ -18,6 +18,8 @@ from irtlang.graph.sample import Sample
 from tests.cluster.local import every_worker_working, tasks_done
 from tests.support import assert_same_fit, dense_posterior, two_groups
 
+pytestmark = pytest.mark.slow
+
 RASCH = "items q1 to q10;"
 ANCHORS = "".join(f"fix item[q{i + 1}] = {x};" for i, x in enumerate(np.arange(10) / 3 - 1.5))
 SIDE_BY_SIDE = "2 finished on the cluster"

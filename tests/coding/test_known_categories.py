@@ -8,6 +8,8 @@ import irtlang
 from tests.judging import SIX, fit, refused, says
 from tests.support import base_data, dense_posterior, polytomous_data, responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [f"q{i}" for i in range(1, 7)]
 LOCATIONS = np.array([-1.0, -0.6, -0.2, 0.2, 0.6, 1.0])
 STEPS = [-0.9, 0.15, 0.75]

@@ -10,6 +10,8 @@ import irtlang
 from tests.judging import TEN, fit, refused, says
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 N = 360
 GROUPS = TEN + "population g;"
 

@@ -13,6 +13,8 @@ import irtlang
 from tests.conquest_files import Show, read_cases, read_equivalence
 from tests.lowering_support import fitted, lines, lowered, marks, notices
 
+pytestmark = pytest.mark.slow
+
 N = 400
 FREE = "set constraints=cases; model item ! scoresfree"
 

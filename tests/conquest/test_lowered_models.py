@@ -18,6 +18,8 @@ from tests.lowering_support import fitted, lines, lowered, marks, n_parameters, 
 from tests.plain_conquest import Plain
 from tests.support import SHARED, needs_shared
 
+pytestmark = pytest.mark.slow
+
 N = 160
 SEX = np.arange(N) % 2 + 1
 AGE = np.arange(N) // 2 % 3

@@ -15,6 +15,8 @@ from irtlang.cli import main
 from irtlang.spec import parse_spec
 from tests.support import ROOT, SHARED, assert_same_fit, by_name, draw, needs_shared
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "specs/conquest"
 # Columns: pid 1-4, sex 6, age 8-11, weight 13-15, six answers 17-22, six marks 24-29.
 ANSWERS = "data test.dat; format pid 1-4 sex 6 age 8-11 w 13-15 responses 17-22; key abcdab ! 1;\n"

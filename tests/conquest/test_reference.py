@@ -14,7 +14,7 @@ import irtlang
 from tests.conquest_files import Show, lines_of, read_cases, read_equivalence, read_itanal
 from tests.support import SHARED, needs_shared
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 CONQUEST = SHARED / "conquest"
 CLOSE = 0.002 + 1e-9
 

@@ -18,6 +18,8 @@ from irtlang.conquest.run import run as running
 from tests.conquest_files import Show, lines_of, read_cases, read_equivalence, read_itanal
 from tests.support import dense_posterior, exponents, responses
 
+pytestmark = pytest.mark.slow
+
 DEFINITIONS = """
 title =A test; data a.dat; format pid 1-4 sex 6 age 8-12 responses 14-21; codes 0,1,2;
 labels 1 "=SUM(A1)" ! item; labels 2 "a long name of an item" ! item; labels 1 girls ! sex;

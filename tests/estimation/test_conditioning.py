@@ -16,6 +16,8 @@ from irtlang.model.build import bind
 from irtlang.results import calibration
 from tests.support import assert_same_fit, by_name, draw
 
+pytestmark = pytest.mark.slow
+
 DOMAINS = ("read", "maths", "science")
 LOCATIONS = np.tile(np.linspace(-1.5, 1.5, 8), 3)
 SLOPES = np.resize([1.0, 1.4, 1.8], 24)

@@ -16,6 +16,8 @@ from irtlang.scoring.states import classify
 from irtlang.spec.values import Settings
 from tests.discrete_models import class_graph, sample_of, skill_graph
 
+pytestmark = pytest.mark.slow
+
 PAIR = [[1, 0]] * 3 + [[0, 1]] * 3 + [[1, 1]]
 PROFILES = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 

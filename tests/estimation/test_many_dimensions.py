@@ -15,6 +15,8 @@ from irtlang.estimation.transforms import Coordinates
 from irtlang.model.build import bind
 from tests.support import by_name, responses
 
+pytestmark = pytest.mark.slow
+
 
 def dimensions(count, each):
     items = [f"q{each * d + 1} to q{each * (d + 1)}" for d in range(count)]

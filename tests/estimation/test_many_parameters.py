@@ -22,6 +22,8 @@ from irtlang.graph.rule import unmoved
 from irtlang.graph.structured import Structured
 from tests.support import by_name, draw, responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q12;"
 MARKS = "id essay; responses mark ! item=task; model item + rater + step;"
 
@@ -105,7 +107,7 @@ def test_the_sums_are_the_references(top, model, monkeypatch):
     ids=["items", "priors", "3pl", "frequencies", "sandwich", "fixed", "raters"],
 )
 def test_without_a_matrix_the_fit_is_the_same(spec, data, monkeypatch):
-    usual = irtlang.fit(spec, data)
+    usual = irtlang.fit(spec + "estimate ! nodes=48;", data)
     as_if_large(monkeypatch)
     large = irtlang.fit(spec, data)
     assert large.deviance == pytest.approx(usual.deviance, abs=0.005)

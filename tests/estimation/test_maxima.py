@@ -10,6 +10,8 @@ from scipy.special import expit, log_expit, log_softmax, logsumexp
 import irtlang
 from tests.support import base_data, responses
 
+pytestmark = pytest.mark.slow
+
 
 def adaptive_test(seed, n=1000, bank=300, length=25, sd=1.0):
     """Each next item is one of the five that lie closest to the person's EAP so far."""

@@ -8,6 +8,8 @@ import irtlang
 from irtlang.estimation import subsample_start
 from tests.support import base_data
 
+pytestmark = pytest.mark.slow
+
 SPEC = "items q1 to q10; family 2pl;"
 
 

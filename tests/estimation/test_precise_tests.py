@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy.linalg import block_diag
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 import irtlang
 from irtlang.backends.estep.quadrature import layout
 from irtlang.results import calibration
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_standard_error_of_the_mean_matches_a_dense_sum():

@@ -15,6 +15,8 @@ from irtlang.model.build import bind
 from irtlang.spec import parse_spec
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [f"q{k}" for k in range(1, 7)]
 LOCATIONS = np.linspace(-1, 1, 6)
 NAMES = [*(f"item[{item}]" for item in ITEMS), "regression[track]", "variance"]

@@ -19,6 +19,8 @@ from tests.judging import (
 )
 from tests.support import assert_same_fit, base_data, by_name, dense_posterior, polytomous_data
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_Q4 = "items q1 to q3, q5 to q10;"
 RATING_SCALE = SIX + "model item + step;"
 

@@ -10,6 +10,8 @@ from tests import judging
 from tests.judging import TEN
 from tests.support import base_data, by_name, dense_posterior, responses
 
+pytestmark = pytest.mark.slow
+
 
 def test_standard_errors_match_the_spread_over_samples():
     rng, locations = np.random.default_rng(30), np.linspace(-2, 2, 20)

@@ -17,6 +17,8 @@ from tests.judging import (
 )
 from tests.support import assert_same_fit, by_name, responses, two_groups
 
+pytestmark = pytest.mark.slow
+
 GROUPS = TEN + "population g;"
 DIF = GROUPS + "model item + item*g;"
 FIRST_FIVE, LAST_FIVE = ([f"q{i}" for i in range(k, k + 5)] for k in (1, 6))

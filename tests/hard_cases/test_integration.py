@@ -9,6 +9,8 @@ from scipy.special import log_expit, log_softmax, logsumexp
 import irtlang
 from tests.support import base_data, by_name, dense_posterior, draw, responses
 
+pytestmark = pytest.mark.slow
+
 BACKENDS = ["jax", "numpy"]
 
 

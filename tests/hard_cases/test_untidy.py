@@ -15,6 +15,8 @@ from tests.support import (
     two_groups,
 )
 
+pytestmark = pytest.mark.slow
+
 TEN, SIX = "items q1 to q10;", "items q1 to q6;"
 LONG = "id pid; responses x ! item=task;"
 RATED = SIX + "id pid ! per=rater;"

@@ -8,6 +8,8 @@ import irtlang
 from tests.judging import SIX, TEN, both_backends, changed, fit, refused, says
 from tests.support import assert_same_fit, base_data, by_name, polytomous_data, two_groups
 
+pytestmark = pytest.mark.slow
+
 WEIGHTED = TEN + "weight w;"
 
 

@@ -14,6 +14,8 @@ from tests.support import (
     two_groups,
 )
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q10;"
 TWO_PL = ITEMS + "family 2pl;"
 GROUPS = ITEMS + "population g;"

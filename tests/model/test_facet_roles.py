@@ -7,6 +7,8 @@ import pytest
 import irtlang
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q12;"
 SCALE = "scale ! mean=500, sd=100;"
 MODE, SEX = 0.8, 0.6  # how much harder the screen is, and how much abler the girls are

@@ -25,6 +25,8 @@ from tests.support import (
     two_groups,
 )
 
+pytestmark = pytest.mark.slow
+
 RATERS, TASKS = ("ann", "bob", "cy"), ("q1", "q2", "q3")
 WIDE, LONG = "items q1 to q3; id pid ! per=rater;", "responses x ! item=task; id pid;"
 STEP_DIF = SIX + "model item - sex + item*sex + item*step + item*step*sex;"

@@ -16,6 +16,8 @@ from irtlang.data.reading import read_table
 from irtlang.model.build import bind
 from tests.support import base_data, by_name, responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [f"q{k}" for k in range(1, 7)]
 DIMENSIONS = [
     "",

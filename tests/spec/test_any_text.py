@@ -11,6 +11,8 @@ from irtlang.files import read_text
 from irtlang.spec import parse_spec
 from tests.any_text import SCRIPTS, SPECS, is_script, is_spec, promptly
 
+pytestmark = pytest.mark.slow
+
 SPEC = """\
 title "Prüfung";  # it's a comment
 items q1 to q9, "größe a";

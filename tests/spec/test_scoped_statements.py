@@ -8,6 +8,8 @@ import irtlang
 from tests.judging import fit, refused
 from tests.support import polytomous_data, responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [f"q{i}" for i in range(1, 7)]
 SPELLINGS = [(0, 1, 2, 3), (1, 2, 3, 4), (70, 10, 20, 30), ("d", "b", "a", "c")]
 

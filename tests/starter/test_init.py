@@ -14,6 +14,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import ROOT, SHARED, draw, needs_shared, responses
 
+pytestmark = pytest.mark.slow
+
 N = 400
 ITEMS = [f"q{k}" for k in range(1, 13)]
 KEY = "bdacbacdcabd"

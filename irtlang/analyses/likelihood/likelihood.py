@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -49,28 +50,40 @@ class Likelihood:
 
     def __call__(self, x: ArrayLike) -> Array:
         """The marginal log-likelihood: minus half the deviance."""
-        return self._of_point(self._coordinates.expand(self._fitted(x)[0][:, None])[1][:, 0])
+        return self._compiled[0](self._checked(x))
 
     def values(self, x: ArrayLike) -> dict[str, Array]:
-        """The value of every parameter, by its name in `Fit.parameters`."""
-        values = self._coordinates.expand(self._fitted(x)[0][:, None])[0][:, 0]
+        """The value of each of the model's parameters, by its name in `Fit.parameters`."""
         names = (str(parameter.key) for parameter in self._graph.parameters)
-        return dict(zip(names, jnp.unstack(values)))
+        return dict(zip(names, jnp.unstack(self._compiled[1](self._checked(x)))))
 
     def log_prior(self, x: ArrayLike) -> Array:
         """The log density of x under the spec's priors. A parameter without one is flat."""
-        (z, log_jacobian), coordinates = self._fitted(x), self._coordinates
-        free, curved = self._graph.constraints.free, coordinates.curved
-        # The map from z to the free values is triangular, so its diagonal gives the determinant.
-        nudges = coordinates.nudges
+        return self._compiled[2](self._checked(x))
+
+    @cached_property
+    def _compiled(self) -> list[Callable[[Array], Array]]:
+        """Outside `jit`, JAX would otherwise compile each of their many small steps alone."""
+        return [jax.jit(part) for part in (self._log_likelihood, self._values, self._log_prior)]
+
+    def _log_likelihood(self, x: Array) -> Array:
+        return self._of_point(self._coordinates.expand(self._bijection(x)[0][:, None])[1][:, 0])
+
+    def _values(self, x: Array) -> Array:
+        return jnp.asarray(self._coordinates.expand(self._bijection(x)[0][:, None])[0][:, 0])
+
+    def _log_prior(self, x: Array) -> Array:
+        # z are the fitter's coordinates. Their map to the free values is triangular, so its
+        # diagonal gives the determinant.
+        (z, log_jacobian), coordinates = self._bijection(x), self._coordinates
+        free, curved, nudges = self._graph.constraints.free, coordinates.curved, coordinates.nudges
         batch = jnp.broadcast_to(z[:, None], nudges.shape)
         slopes = jax.jvp(lambda z: coordinates.expand(z)[0][free], (batch,), (nudges,))[1]
         log_jacobian += jnp.log(jnp.abs((slopes * nudges).sum(axis=1)[curved])).sum()
         values = coordinates.expand(z[:, None])[0][:, 0]
         return log_density(self._graph.priors, values) + log_jacobian  # type: ignore[no-any-return]
 
-    def _fitted(self, x: ArrayLike) -> tuple[Array, Array]:
-        """The fitter's coordinates z, and the log determinant of the map to them."""
+    def _checked(self, x: ArrayLike) -> Array:
         if (x := jnp.asarray(x, float)).shape != self.start.shape:
             message = (
                 f"the model has {len(self.start)} free parameters, and x has the shape {x.shape}"
@@ -78,7 +91,7 @@ class Likelihood:
             raise refusal(
                 "wrong-length", message, hint="give one vector like `start`, or use `jax.vmap`"
             )
-        return self._bijection(x)
+        return x
 
 
 def likelihood(model: Fit | SpecSource, data: DataSource | None = None) -> Likelihood:

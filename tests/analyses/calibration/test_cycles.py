@@ -14,6 +14,8 @@ from irtlang.model.anchors.mapping import cycle_position
 from tests.cycles import DIFFICULTIES, ITEMS, sample
 from tests.support import assert_same_fit, base_data, by_name
 
+pytestmark = pytest.mark.slow
+
 GROUPS = ITEMS + "population country;"
 SCALE = "scale ! mean=500, sd=100, cuts(400, 500), levels(low, middle, high);"
 FIRST = {"AUS": 0.0, "AUT": 0.3, "DEU": 0.2, "JPN": 0.8, "MEX": -0.7}

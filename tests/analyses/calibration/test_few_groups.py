@@ -8,6 +8,8 @@ from scipy.special import expit
 import irtlang
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 PLACES = np.tile([-1.2, -0.6, -0.3, 0.0, 0.4, 1.0], 2)
 MEANS = {"A": 0.0, "B": 0.4, "C": -0.4, "D": 0.2}
 HARDER = {2: 1.0, 4: 1.0, 9: 1.0}

@@ -8,6 +8,8 @@ from scipy.special import expit, softmax
 import irtlang
 from tests.support import assert_same_fit, base_data, by_name, draw, polytomous_data, two_groups
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backend", ["jax", "numpy"])
 def test_a_frequency_of_two_is_a_repeated_row(backend):

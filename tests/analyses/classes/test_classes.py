@@ -14,6 +14,8 @@ from irtlang import Refusal
 from tests.cli.test_cli import run
 from tests.support import ROOT, by_name, responses
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q8;"
 PROFILES = np.array(
     [[0.9] * 8, [0.85] * 4 + [0.1] * 4, [0.1] * 4 + [0.85] * 4, [0.1] * 8],

@@ -9,6 +9,8 @@ from scipy.special import expit
 import irtlang
 from irtlang import Refusal
 
+pytestmark = pytest.mark.slow
+
 NAMES = [f"q{i + 1}" for i in range(8)]
 ITEMS = "items q1 to q8;"
 CLASSES = ITEMS + "classes 2;"

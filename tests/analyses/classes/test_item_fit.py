@@ -21,6 +21,8 @@ from tests.analyses.classes.test_groups_and_anchors import (
     skill_data,
 )
 
+pytestmark = pytest.mark.slow
+
 # Each with data that fit it, but for q1 in the group B.
 MODELS = {
     "classes": (CLASSES, class_data),

@@ -10,6 +10,8 @@ import irtlang
 from irtlang import Refusal
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SPEC, DATA = ROOT / "specs/styles/graded_mixture.irt", ROOT / "specs/styles/data.csv"
 CLASSES, TRAITS = ("class1", "class2"), {"o": "order", "w": "warmth"}
 NODES, WEIGHTS = hermegauss(61)

@@ -13,6 +13,8 @@ from tests.analyses.item_fit.test_statistics import Dense, Z, adjacent
 from tests.designs import adaptive, multistage, targeted, with_options
 from tests.support import SHARED, base_data, needs_shared, polytomous_data, responses
 
+pytestmark = pytest.mark.slow
+
 DESIGNS = {
     "adaptive": lambda rng: adaptive(rng, rng.normal(size=1500), n_items=40, length=15),
     "short": lambda rng: adaptive(rng, rng.normal(size=3000), n_items=20, length=8, among=1),

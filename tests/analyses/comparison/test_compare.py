@@ -12,6 +12,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import two_groups
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q10;"
 DIF = "model item + g + item*g;"
 DATA = two_groups().assign(x=np.sin(range(500)), z=np.cos(range(500)), w=np.resize([1, 3], 500))

@@ -23,6 +23,8 @@ from irtlang.estimation.warm_start import as_starts, warmed
 from irtlang.model.build import bind
 from tests.support import SHARED, by_name, draw, needs_shared
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q10;"
 TWO = "dimension x ! items(q1 to q5); dimension y ! items(q6 to q10);"
 LOCATIONS, SLOPES = np.linspace(-1.2, 1.2, 10), np.tile([0.7, 1.6], 5)

@@ -14,6 +14,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import by_name
 
+pytestmark = pytest.mark.slow
+
 NAMES = [f"q{i + 1}" for i in range(8)]
 ITEMS = "items q1 to q8; estimate ! starts=3;"
 CLASSES = ITEMS + "classes 2;"

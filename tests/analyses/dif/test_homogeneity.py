@@ -7,6 +7,8 @@ import pytest
 import irtlang
 from tests.support import base_data, responses
 
+pytestmark = pytest.mark.slow
+
 SPEC = "items q1 to q10; estimate ! starts=4;"
 PROFILES = np.array([[0.9] * 5 + [0.1] * 5, [0.1] * 5 + [0.9] * 5])
 

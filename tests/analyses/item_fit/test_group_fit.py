@@ -12,6 +12,8 @@ from irtlang.cli import main
 from tests.cycles import ITEMS, SLOPES, plain_group_fit, sample, thresholds
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 SPEC = ITEMS + "population country; weight w;"
 
 

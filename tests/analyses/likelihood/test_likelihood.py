@@ -17,12 +17,17 @@ from irtlang.analyses.likelihood.bijection import onto
 from irtlang.model.fitted import point_of
 from tests.support import ROOT, base_data, dense_posterior, polytomous_data
 
+pytestmark = pytest.mark.slow
+
 SPECS = sorted(s for data in ROOT.glob("specs/*/data.csv") for s in data.parent.glob("*.irt"))
 
 
 @pytest.fixture(autouse=True)
-def float64_for_one_test():
+def settings_for_one_test():
+    """Most programs here run once, so optimising them would only cost time."""
+    jax.config.update("jax_disable_most_optimizations", True)
     yield
+    jax.config.update("jax_disable_most_optimizations", False)
     jax.config.update("jax_enable_x64", False)
 
 
@@ -149,12 +154,15 @@ def test_the_bijection_keeps_to_each_kind_of_bound():
     matrix = sparse.csr_array(sparse.block_diag([np.array(rows, float) for _, rows in blocks]))
     matrix.eliminate_zeros()
     bijection = onto(offset, matrix, np.array([0, 1, 2, 0.3, 0.3, 0.2, 0.3, 0.3, 0]))
+    forward, jacobian = (
+        jax.jit(lambda x: bijection(x)),
+        jax.jit(jax.jacfwd(lambda x: bijection(x)[0])),
+    )
     for x in np.random.default_rng(0).normal(size=(5, 9)) * ([2] * 5 + [0.4] * 4):
-        z, log_jacobian = bijection(jax.numpy.asarray(x))
+        z, log_jacobian = forward(x)
         assert (offset + matrix @ np.asarray(z) > 0).all()
         np.testing.assert_allclose(bijection.inverse(np.asarray(z)), x, atol=1e-7)
-        jacobian = jax.jacfwd(lambda x: bijection(x)[0])(x)
-        assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-7)
+        assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian(x))[1], abs=1e-7)
 
 
 def test_a_likelihood_without_a_finite_maximum_is_still_given():
@@ -182,6 +190,7 @@ def test_what_gives_no_one_likelihood_is_refused(tmp_path):
 
 def test_the_manuals_nuts_chain_agrees_with_the_normal_approximation(monkeypatch):
     pytest.importorskip("blackjax")
+    jax.config.update("jax_disable_most_optimizations", False)
     monkeypatch.chdir(ROOT)
     page, names = (ROOT / "docs/likelihood.md").read_text("utf-8"), {}
     for example in re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S):

@@ -13,6 +13,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import exponents, responses
 
+pytestmark = pytest.mark.slow
+
 METHODS = ["mean-mean", "mean-sigma", "haebara", "stocking-lord"]
 
 

@@ -11,6 +11,8 @@ import irtlang
 from irtlang import Refusal
 from tests.support import assert_same_fit, by_name
 
+pytestmark = pytest.mark.slow
+
 Q = np.vstack([np.eye(3, dtype=int)] * 3 + [[[1, 1, 0], [0, 1, 1], [1, 0, 1]]])
 PROFILES = np.array(list(itertools.product((0, 1), repeat=3)))
 SHARES = np.array([0.25, 0.05, 0.1, 0.1, 0.1, 0.05, 0.1, 0.25])

@@ -9,6 +9,8 @@ from scipy.special import expit, logsumexp
 
 import irtlang
 
+pytestmark = pytest.mark.slow
+
 
 def skill_test(mastered, needs, seed=0):
     """DINA items, each of which `needs` some skills."""

@@ -7,6 +7,8 @@ import pytest
 import irtlang
 from tests.support import ROOT, base_data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["types/classes", "types/mixture", "fractions/dina"])
 def reported(request, tmp_path_factory):

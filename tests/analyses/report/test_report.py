@@ -18,6 +18,8 @@ from irtlang.analyses.calibration import fit as fitting
 from irtlang.cli import main
 from tests.support import ROOT, base_data, responses, two_groups
 
+pytestmark = pytest.mark.slow
+
 PANEL = ROOT / "specs/panel"
 VARIABLES = ["sex", "books", "migration", "school", "age", "position"]
 SMALL = "items q1 to q10;"

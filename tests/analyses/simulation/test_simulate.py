@@ -12,6 +12,8 @@ import irtlang
 from irtlang.cli import main
 from tests.support import by_name, exponents, polytomous_data, two_groups
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "items q1 to q6;"
 LOCATIONS = {f"item[q{i + 1}]": (i - 2.5) / 3 for i in range(6)}
 SLOPES = {f"slope[q{i + 1}]": 0.8 + i / 5 for i in range(6)}

@@ -8,6 +8,8 @@ from scipy.linalg import hadamard
 import irtlang
 from tests.support import responses
 
+pytestmark = pytest.mark.slow
+
 LOCATIONS = np.linspace(-1.2, 1.2, 8)
 
 

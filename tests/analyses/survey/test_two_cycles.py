@@ -11,6 +11,8 @@ from irtlang.analyses.linking.common_scale import CommonScale
 from specs.cycles import make_data
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 MEANS = np.array([own[:2] for own in make_data.COUNTRIES.values()])
 SDS = np.array([own[2] for own in make_data.COUNTRIES.values()])
 POINTS = 500 + 100 * (MEANS - MEANS[:, 0].mean()) / np.sqrt((SDS**2).mean() + MEANS[:, 0].var())
