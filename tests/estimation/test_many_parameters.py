@@ -162,3 +162,16 @@ def test_more_items_than_a_matrix_could_hold():
     # The abilities are all but known, apart from their mean, which only the population holds.
     own = 1 / (p * (1 - p) @ posterior.sum(axis=0))
     np.testing.assert_allclose(items.se, np.sqrt(own + variance / 60), rtol=2e-3)
+
+
+def test_two_large_banks_that_share_no_item_are_refused_and_one_is_not():
+    rng, n, size = np.random.default_rng(0), 20_000, 1500
+    item = (size * rng.random((n, 1)) ** 1.5).astype(int) + np.arange(8)
+    person, item = np.arange(n).repeat(8), item.ravel()
+    score = 1 * (rng.normal(size=n)[person] > rng.logistic(size=len(item)))
+    data = pd.DataFrame({"id": person, "item": item, "score": score, "g": person % 2})
+    spec = "id id; responses score ! item=item; family 2pl; population g;"
+    assert irtlang.check(spec, data).n_parameters == 2 * data["item"].nunique() + 2
+    apart = data.assign(item=item + 2 * size * data["g"])
+    with pytest.raises(irtlang.Refusal, match="variance"):
+        irtlang.check(spec + "fix mean = 0;", apart)

@@ -28,6 +28,7 @@ from irtlang.graph.sample import Sample, person_batches
 _VALUES_AT_A_TIME = 2_000_000
 _ROWS_FOR_EACH_UNKNOWN = 4
 _RESPONSES_IN_A_ROW = 6  # at first, so that long tests give sparse equations too
+_MANY_UNKNOWNS = 1000
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,13 @@ class Correlations:
         """
         rng, sample = np.random.default_rng(0), self.sample
         persons = _some_of_each_group(sample, _ROWS_FOR_EACH_UNKNOWN * (moves.shape[1] + 5), rng)
-        rows = self._rows(_thinned(sample.responses, persons, rng), sample.group[persons], rng)
+        if moves.shape[1] > _MANY_UNKNOWNS:
+            persons, some = _pairs(sample.responses, persons, rng)
+        else:
+            some = _marked(
+                _drawn(sample.responses, persons, _RESPONSES_IN_A_ROW, rng), sample.responses
+            )
+        rows = self._rows(some, sample.group[persons], rng)
         basis = np.asarray(moves @ sparse_null_space(without_rounding(rows, moves)))
         while basis.size:
             count = _ROWS_FOR_EACH_UNKNOWN * (basis.shape[1] + 5)
@@ -204,9 +211,26 @@ def _some_of_each_group(sample: Sample, count: int, rng: np.random.Generator) ->
     return np.concatenate([rng.choice(members, 1 + count // len(filled)) for members in filled])
 
 
-def _thinned(responses: Sparse, persons: Ints, rng: np.random.Generator) -> Sparse:
-    """(persons, cells): a few of the cells that each one answered."""
-    first, last = (responses.indptr[persons + k, None] for k in (0, 1))
-    cells = responses.indices[rng.integers(first, last, (len(persons), _RESPONSES_IN_A_ROW))]
-    places = np.arange(len(persons)).repeat(_RESPONSES_IN_A_ROW), cells.ravel()
-    return sparse.csr_array((np.ones(cells.size), places), (len(persons), responses.shape[1]))
+def _pairs(responses: Sparse, persons: Ints, rng: np.random.Generator) -> tuple[Ints, Sparse]:
+    """Two cells each of these persons, and of some takers of every cell, however rare it is.
+
+    Equations of two cells stay short under elimination.
+    """
+    by_cell = responses.tocsc()
+    cells = np.flatnonzero(np.diff(by_cell.indptr)).repeat(_ROWS_FOR_EACH_UNKNOWN)
+    persons = np.append(_drawn(by_cell, cells, 1, rng), persons)
+    pairs = _drawn(responses, persons, 2, rng)
+    pairs[: len(cells), 0] = cells
+    return persons, _marked(pairs, responses)
+
+
+def _drawn(matrix: Sparse, lines: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """(lines, count): random places of entries in these rows of a CSR, or columns of a CSC."""
+    first, last = (matrix.indptr[lines + k, None] for k in (0, 1))
+    return np.asarray(matrix.indices[rng.integers(first, last, (len(lines), count))])
+
+
+def _marked(cells: Ints, responses: Sparse) -> Sparse:
+    """As if one person had answered the cells of each row."""
+    places = np.arange(len(cells)).repeat(cells.shape[1]), cells.ravel()
+    return sparse.csr_array((np.ones(cells.size), places), (len(cells), responses.shape[1]))
