@@ -14,12 +14,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from irtlang.graph.arrays import Floats, Ints, Sparse, batches, components, membership
+from irtlang.graph.arrays import Floats, Ints, Sparse, batches, components, membership, rows_of
+from irtlang.threads import on_threads
 
 MOST_DENSE = 3000  # parameters, up to which the observed information is a plain matrix
 _LONG_ROW = 64  # entries, as a level has that is minus the sum of all others
 _LARGEST_BLOCK = 64
 _MOST_STEPS = 2000
+_MANY_ENTRIES = 4_000_000
 _WEAK = 0.008  # of a correlation between columns
 
 
@@ -53,8 +55,10 @@ class Structured:
 
     def __matmul__(self, right: Floats) -> Floats:
         moved = self.outer @ right
-        product = self.inner @ moved - self._transposes[0] @ (self.less @ moved)
-        return np.asarray(self._transposes[1] @ product + self.plus @ right)
+        product = self.inner @ moved
+        for less in on_threads(lambda part: part.T @ (part @ moved), self._parts):
+            product -= less
+        return np.asarray(self._back @ product + self.plus @ right)
 
     def over(self, jacobian: Sparse) -> Structured:
         """jacobian' @ self @ jacobian."""
@@ -65,7 +69,7 @@ class Structured:
         """The diagonal of rows @ self @ rows'."""
         parts = [np.zeros(0)]
         for some in batches(rows.shape[0], 2000):
-            moved = (part := rows[some]) @ self._transposes[1]
+            moved = (part := rows[some]) @ self._back
             form = (moved @ self.inner * moved).sum(axis=1) + (part @ self.plus * part).sum(axis=1)
             parts.append(form - (moved @ self._by_column).power(2).sum(axis=1))
         return np.concatenate(parts)
@@ -77,7 +81,7 @@ class Structured:
         less = self.less @ self.outer
         if less.nnz > 0.05 * np.prod(less.shape):
             less = less.toarray()
-        matrix = (self._transposes[1] @ self.inner @ self.outer + self.plus).toarray()
+        matrix = (self._back @ self.inner @ self.outer + self.plus).toarray()
         return np.asarray(matrix - less.T @ less)
 
     @cached_property
@@ -141,8 +145,15 @@ class Structured:
         return sparse.csr_array(rough - rough @ (some - some * (self.blocks != 0)) @ rough)
 
     @cached_property
-    def _transposes(self) -> tuple[Sparse, Sparse]:
-        return self.less.T, self.outer.T.tocsr()
+    def _back(self) -> Sparse:
+        return self.outer.T.tocsr()
+
+    @cached_property
+    def _parts(self) -> list[Sparse]:
+        """`less`, in enough pieces to share among the cores if it is large."""
+        count = 8 if self.less.nnz > _MANY_ENTRIES else 1
+        size = -(-self.less.shape[0] // count)
+        return [rows_of(self.less, some) for some in batches(self.less.shape[0], size)]
 
     @cached_property
     def _by_column(self) -> Sparse:

@@ -1,8 +1,7 @@
 """One dimension, where persons answer few of many cells, or where there are many parameters.
 
 A pass is two products of the sparse responses with one table. The information is that of the
-complete data, which is sparse, less the posterior covariance of the scores. A score is smooth in θ,
-so its coefficients on a person's first few orthonormal polynomials carry that covariance.
+complete data, which is sparse, less the posterior covariance of the scores, from `expansion`.
 """
 
 from __future__ import annotations
@@ -15,18 +14,16 @@ import numpy as np
 from scipy import sparse
 
 from irtlang.backends import Information
+from irtlang.backends.estep.factorised import expansion
 from irtlang.backends.estep.factorised.backend import FactorisedBackend
 from irtlang.backends.estep.factorised.lattice import Axis, Block, Marginals, TooFine, is_structured
 from irtlang.backends.scores import ScoreSums, ScoreWeights
-from irtlang.graph.arrays import Floats, Ints, Sparse, batches, block_diagonal, membership
+from irtlang.graph.arrays import Floats, Ints, Sparse, block_diagonal, membership
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.structured import Structured
 from irtlang.threads import in_order
 
 _RESPONSES_AT_A_TIME = 125_000
-_VALUES_AT_A_TIME = 100_000
-_LEAST_DEGREE, _MOST_DEGREE = 3, 24
-_MOST_MISSED = 5e-5  # for each person. The standard errors then err by under 0.05%.
 _FEW_PARAMETERS = 16  # for each person, whose products then take less room than their factors
 _AT_ENDS = 1e-6  # of a posterior, beyond which the axis is too short
 
@@ -88,15 +85,16 @@ class SparseBackend(FactorisedBackend):
         is_factored = is_structured(graph) and score_weights is None
         sums = None if score_weights is None else ScoreSums(score_weights, sample.weights, size)
 
-        def run(block: Block) -> tuple[Sparse | None, Sparse | None, Sparse | None]:
+        def run(block: Block) -> tuple[Sparse | None, Sparse | None, Sparse | None, Floats]:
             persons, chosen = block.persons, block.chosen[0]
             curves, weights = _curves(block, axis), sample.weights[persons]
             slopes = np.gradient(curves, nodes[1] - nodes[0], axis=1) * sds[persons, None]
             mass = _normalised(curves, nodes, means[persons], sds[persons])[1]
             u = (nodes - means[persons, None]) / sds[persons, None]
-            basis = _enough_polynomials(mass, u, slopes)
-            rows = sparse.csr_array(chosen) @ rows_of
-            by_slot = _coefficients(scores, rows, _on_table(axis, basis))
+            basis = expansion.polynomials(mass, u, slopes)
+            (rows := sparse.csr_array(chosen) @ rows_of).sort_indices()
+            by_slot = expansion.coefficients(scores, rows, _on_table(axis, basis))
+            slot, lengths = rows.indices // sample.width, np.diff(rows.indptr)
             linear, quadratic = (basis @ x[:, :, None] for x in (u, u**2))
             form = first[sample.group[persons], None]
             by_prior = linear * (form[:, :, 0, 1] + form[:, :, 1, 0]) + quadratic * form[:, :, 1, 1]
@@ -105,27 +103,32 @@ class SparseBackend(FactorisedBackend):
 
             def over_point(degrees: slice, scale: Floats) -> Sparse:
                 """Each person's coefficients of these degrees, as blocks of one column."""
-                values = by_slot[:, degrees] * np.repeat(scale, np.diff(rows.indptr))[:, None]
+                values = by_slot[:, degrees] * np.repeat(scale, lengths)[:, None]
                 of_prior = (by_prior[:, degrees] * scale[:, None, None]).mT
                 pairs = np.arange(2 * len(persons) + 1)
-                items = _times(values, rows.indices // sample.width, rows.indptr, of_slots)
-                return items + _times(of_prior, pairs[:-1], pairs[::2], of_block)
+                items = expansion.times(values, slot, rows.indptr, of_slots)
+                return items + expansion.times(of_prior, pairs[:-1], pairs[::2], of_block)
 
             mean = None if sums is None else over_point(slice(1), np.ones(len(persons))).tocsr()
             spread = over_point(slice(1, None), np.sqrt(weights))
+            own = expansion.within_cells(slots.cell, slot, by_slot, np.repeat(weights, lengths))
             if is_factored and len(spread.indices) > _FEW_PARAMETERS * len(persons):
-                return mean, None, spread.tocsr()
-            return mean, (spread.T @ spread).tocsr() if is_factored else _gram(spread), None
+                return mean, None, spread.tocsr(), own
+            product = (spread.T @ spread).tocsr() if is_factored else expansion.gram(spread)
+            return mean, product, None, own
 
         total = complete.tocsr() if is_factored else complete.toarray()
         factors = [sparse.csr_array((0, size))]
-        for block, (mean, product, factor) in zip(self._blocks, in_order(run, self._blocks)):
+        missed = expansion.exactly_within_cells(slots, counts.reshape(axis.log_p.shape))
+        for block, (mean, product, factor, own) in zip(self._blocks, in_order(run, self._blocks)):
+            missed -= own
             if sums:
                 sums.add(block.persons, mean)
             if product is None:
                 factors.append(factor)
             else:
                 total -= product
+        total = total - of_slots.T @ expansion.banded(missed) @ of_slots
         if is_factored:
             return Information(Structured.of(total, sparse.vstack(factors, "csr")), None)
         return Information(total, sums.total if sums else None)
@@ -206,74 +209,3 @@ def _normalised(mass: Floats, nodes: Floats, means: Floats, sds: Floats) -> tupl
         raise TooFine
     scale = total * (x[1] - x[0]) * np.sqrt(precision / math.tau)
     return peak[:, 0] + np.log(scale) - mean**2 * precision / 2, mass
-
-
-def _enough_polynomials(mass: Floats, u: Floats, slope: Floats) -> Floats:
-    """(persons, degrees, nodes): the posterior times each of its orthonormal polynomials.
-
-    They go on until they carry the variance of the log-likelihood's `slope` in u, and of u times
-    that. Those are the scores of a shift and a stretch of all items, which pool every item's.
-    """
-    pooled, basis = (slope, slope * u), []
-    missed = sum(np.vecdot(mass * curve, curve) for curve in pooled)
-    for degree, polynomial in enumerate(_polynomials(mass, u)):
-        basis.append(mass * polynomial)
-        missed -= sum(np.vecdot(basis[-1], curve) ** 2 for curve in pooled)
-        # The worst person counts too, as a steep item may have been given to few.
-        is_enough = max(np.mean(missed), np.max(missed) / 20) < _MOST_MISSED
-        if degree >= _MOST_DEGREE or (degree >= _LEAST_DEGREE and is_enough):
-            break
-    return np.stack(basis, axis=1)
-
-
-def _polynomials(mass: Floats, u: Floats) -> Iterator[Floats]:
-    """By the three-term recurrence. They are 0 once a posterior has no more nodes to tell apart."""
-    previous, current, size = np.zeros_like(mass), np.ones_like(mass), np.zeros((len(mass), 1))
-    while True:
-        yield current
-        raised = u * current
-        raised -= np.vecdot(raised, mass * current)[:, None] * current + size * previous
-        size = np.sqrt(np.vecdot(mass * raised, raised))[:, None]
-        previous, current = current, raised * (size > 1e-7) / np.maximum(size, 1e-7)
-
-
-def _coefficients(scores: Floats, rows: Sparse, basis: Floats) -> Floats:
-    """(entries of `rows`, degrees): each person's rows of `scores`, on that person's basis."""
-    lengths, parts = np.diff(rows.indptr), [np.zeros((0, basis.shape[1]))]
-    for some in batches(len(lengths), _VALUES_AT_A_TIME // (lengths.max() * len(scores.T) + 1)):
-        places: Ints = np.arange(lengths[some].max())
-        if len(places):
-            taken = rows.indices.take(rows.indptr[some, None] + places, mode="clip")
-            parts.append(
-                (scores.take(taken, axis=0) @ basis[some].mT)[places < lengths[some, None]]
-            )
-    return np.concatenate(parts)
-
-
-def _gram(spread: Sparse) -> Floats:
-    """spread' @ spread as a dense matrix, from each person's own. SciPy takes thrice as long."""
-    size, lengths = spread.shape[1], np.diff(spread.indptr)
-    if lengths.mean() > size / 16:
-        rows = spread.tocsr()
-        parts = (rows[some].toarray() for some in batches(rows.shape[0], 1000))
-        return np.asarray(sum(part.T @ part for part in parts))
-    half = np.zeros(size**2)
-    for length in np.unique(lengths[lengths > 0]):
-        starts, (i, j) = spread.indptr[:-1][lengths == length], np.triu_indices(length)
-        for some in batches(len(starts), _VALUES_AT_A_TIME // length**2):
-            places = starts[some, None] + np.arange(length)
-            values, columns = spread.data[places, :, 0], spread.indices[places].T.astype(np.int64)
-            products = (values @ values.mT.copy()).reshape(len(values), -1).T[i * length + j]
-            np.add.at(half, ((columns * size)[i] + columns[j]).ravel(), products.ravel())
-    half = half.reshape(size, size)
-    whole = half + half.T
-    np.fill_diagonal(whole, half.diagonal())
-    return whole
-
-
-def _times(values: Floats, columns: Ints, starts: Ints, right: Sparse) -> Sparse:
-    """A matrix with a column of `values` for each entry of a CSR pattern, times `right`."""
-    height = values.shape[-1]
-    shape = (len(starts) - 1) * height, right.shape[0]
-    left = sparse.bsr_array((values.reshape(-1, height, 1), columns, starts), shape=shape)
-    return left @ right.tobsr((1, 1))
