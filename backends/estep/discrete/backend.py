@@ -12,7 +12,6 @@ from irtlang.backends.estep.discrete import louis
 from irtlang.backends.estep.discrete.sums import Masses, Persons, masses
 from irtlang.backends.estep.discrete.tables import Grid, StateSpace, Tables
 from irtlang.backends.estep.quadrature.layout import arrange, block_size, blocks_of_persons
-from irtlang.backends.libraries import map_arrays
 from irtlang.backends.queries import Part, Query, by_outcome
 from irtlang.backends.scores import ScoreWeights
 from irtlang.families.family import IMPOSSIBLE
@@ -20,10 +19,9 @@ from irtlang.graph.arrays import Floats, Ints, Sparse, Tensor, block_diagonal, p
 from irtlang.graph.model import ModelGraph
 from irtlang.graph.rule import Posterior, Rule
 from irtlang.graph.sample import Sample, indicators
-from irtlang.threads import WORKERS, in_order, serial_blas
+from irtlang.threads import in_order, serial_blas
 
 _CPU_VALUES, _GPU_VALUES = 1 << 18, 1 << 24  # in the largest array of one batch
-_LONG_PASS = 1 << 20  # values in those arrays together
 
 
 class DiscreteBackend(Backend):
@@ -37,16 +35,13 @@ class DiscreteBackend(Backend):
         cells, space = self.space.responses.cells, self.space
         categories = cells.n_categories[space.curve_of[:, 0]], cells.width
         self._answers = arrange(sample, space.discrete.block_of, space.shape[1], *categories)
-        self._on_device: tuple[Rule, list[tuple[Any, ...]]] | None = None
-        self._everyone: dict[int, list[tuple[Persons, int]]] = {}
+        self._on_device: tuple[Rule, tuple[Any, ...]] | None = None
+        self._everyone: dict[int, tuple[Persons, int]] = {}
 
     def evaluate(self, point: Floats, rule: Rule) -> Evaluation:
         from irtlang.backends.estep.discrete import kernels
 
-        values, shares = self.space.values(point), self._arguments(rule)
-        apply = in_order if len(shares) > 1 else map
-        parts = list(apply(lambda arguments: kernels.evaluate(values, *arguments), shares))
-        value, by_value = map_arrays(lambda *terms: sum(terms), *parts)
+        value, by_value = kernels.evaluate(self.space.values(point), *self._arguments(rule))
         gradient = self.space.gradient(by_value)
         return Evaluation(float(value), gradient, lambda: self.posterior(point, rule))
 
@@ -56,8 +51,8 @@ class DiscreteBackend(Backend):
     def function(self, rule: Rule) -> Callable[[Tensor], Tensor]:
         from irtlang.backends.estep.discrete import kernels
 
-        shares, values = self._arguments(rule), self.space.values
-        return lambda point: sum(kernels.log_likelihood(values(point), *x) for x in shares)
+        arguments = self._arguments(rule)
+        return lambda point: kernels.log_likelihood(self.space.values(point), *arguments)
 
     def information(
         self, point: Floats, rule: Rule, score_weights: ScoreWeights = None
@@ -167,11 +162,8 @@ class DiscreteBackend(Backend):
             hessians.append(curves.source.T @ block_diagonal(second) @ curves.source)
         return jacobians, hessians[0] + hessians[1]
 
-    def _arguments(self, rule: Rule) -> list[tuple[Any, ...]]:
-        """A kernel's arguments after the values, kept on the device while the rule lasts.
-
-        A long pass has a share of the persons for each core.
-        """
+    def _arguments(self, rule: Rule) -> tuple[Any, ...]:
+        """A kernel's arguments after the values, kept on the device while the rule lasts."""
         from irtlang.backends.xla import Devices, on_device
 
         if (kept := self._on_device) is None or kept[0] is not rule:
@@ -179,14 +171,11 @@ class DiscreteBackend(Backend):
             budget = _CPU_VALUES if Devices().is_cpu else _GPU_VALUES
             if (largest := self._largest(grid, budget)) not in self._everyone:
                 batches = self._batches(largest)
-                is_long = Devices().is_cpu and batches.size * budget / largest > _LONG_PASS
-                shares = np.array_split(batches, min(WORKERS, len(batches)) if is_long else 1)
-                size = padded_size(len(shares[0]))
-                padded = (np.pad(x, ((0, size - len(x)), (0, 0)), "edge") for x in shares)
-                everyone = on_device([self._persons(index) for index in padded])
-                self._everyone = {largest: list(zip(everyone, map(len, shares)))}
-            arrays = on_device([(self.space.structure, grid, *x) for x in self._everyone[largest]])
-            kept = self._on_device = rule, [(*x, self.space.links) for x in arrays]
+                spare = (0, padded_size(len(batches)) - len(batches)), (0, 0)
+                everyone = on_device(self._persons(np.pad(batches, spare, "edge")))
+                self._everyone = {largest: (everyone, len(batches))}
+            arrays = on_device((self.space.structure, grid, *self._everyone[largest]))
+            kept = self._on_device = rule, (*arrays, self.space.links)
         return kept[1]
 
     def _largest(self, grid: Grid, budget: int) -> int:
