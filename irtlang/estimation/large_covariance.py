@@ -20,6 +20,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from irtlang.graph.arrays import Floats, Sparse, batches
+from irtlang.graph.linear import factor_damped
+from irtlang.graph.parts import MOST_TOGETHER
 from irtlang.graph.structured import Structured
 from irtlang.threads import in_order
 
@@ -27,22 +29,28 @@ _PRECISION = 1e-3  # the sampling error allowed, relative to a standard error
 _COLUMNS = 16  # that are solved together
 _FIRST_BATCHES = 2
 _MODES = 8
+_FEW_ROWS = 64
 _MOST_HELD = 100_000_000  # values of the probes
 
 
 @dataclass(frozen=True, eq=False)
 class LargeCovariance:
-    """Stands for H⁻¹ on the right of `@`, which costs a solve for each row."""
+    """Stands for H⁻¹ on the right of `@`, which costs a solve for each row.
+
+    For many rows, as in a DIF study, it forms the matrix after all if that can be held.
+    """
 
     information: Structured
     _probes: dict[int, tuple[Floats, Floats]] = field(default_factory=dict)
+    _asked: list[int] = field(default_factory=list)  # the rows of each product so far
 
     __array_ufunc__ = None  # so that NumPy leaves `@` to this class
 
     def __rmatmul__(self, rows: Floats | Sparse) -> Floats:
-        if rows.ndim == 1:
-            return self.information.solve(rows)
-        return np.vstack([np.zeros((0, rows.shape[1])), *(x for _, x in self._solved(rows))])
+        self._asked.append(1 if rows.ndim == 1 else rows.shape[0])
+        if sum(self._asked) > _FEW_ROWS and len(self.information) <= MOST_TOGETHER:
+            return np.asarray(rows @ self._inverse)
+        return self.information.solve(rows) if rows.ndim == 1 else self._times(rows)
 
     def diagonal(self) -> Floats:
         return self.variances(sparse.eye_array(len(self.information), format="csr"))
@@ -71,6 +79,13 @@ class LargeCovariance:
             variances[open_rows[some]] = (exact[some] * solved).sum(axis=1)
         return np.asarray(variances)
 
+    @cached_property
+    def _inverse(self) -> Floats:
+        return factor_damped(self.information.toarray()).inverse()
+
+    def _times(self, rows: Floats | Sparse) -> Floats:
+        return np.vstack([np.zeros((0, rows.shape[1])), *(x for _, x in self._solved(rows))])
+
     def _solved(self, rows: Floats | Sparse) -> Iterator[tuple[slice, Floats]]:
         def solve(some: slice) -> tuple[slice, Floats]:
             return some, self.information.solve(sparse.csr_array(rows[some]).toarray().T, 1e-8).T
@@ -84,7 +99,7 @@ class LargeCovariance:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(matrix), _MODES))
         vague = matrix.solve(root @ signs, 1e-4)
         vague = matrix.solve(root @ (root.T @ vague), 1e-4)
-        modes = np.column_stack([vague, (matrix.far_reaching[: 4 * _MODES] @ self).T])
+        modes = np.column_stack([vague, self._times(matrix.far_reaching[: 4 * _MODES]).T])
         modes = matrix.roots[1] @ linalg.qr(root.T @ modes, mode="economic")[0]
         lower = np.linalg.cholesky(modes.T @ (matrix @ modes))
         return np.ascontiguousarray(linalg.solve_triangular(lower, modes.T, lower=True).T)

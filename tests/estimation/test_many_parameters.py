@@ -117,6 +117,15 @@ def test_without_a_matrix_the_fit_is_the_same(spec, data, monkeypatch):
     np.testing.assert_allclose(large.items.outfit, usual.items.outfit, atol=1e-3)
 
 
+def test_without_a_matrix_a_dif_study_is_the_same(monkeypatch):
+    usual = irtlang.dif(ITEMS, scattered(1), "g")
+    as_if_large(monkeypatch)
+    large = irtlang.dif(ITEMS, scattered(1), "g")
+    for name in ("models", "items"):
+        numbers = (getattr(study, name).select_dtypes("number") for study in (large, usual))
+        pd.testing.assert_frame_equal(*numbers, rtol=2e-3, atol=2e-3)
+
+
 def test_without_a_matrix_a_slope_that_never_ends_is_still_refused(monkeypatch):
     as_if_large(monkeypatch)
     data = scattered(1).assign(q2=lambda frame: frame.q1)
@@ -136,7 +145,10 @@ def test_probed_variances_are_those_of_the_inverse():
     basis[0, :-1] = -1.0
     basis = basis.tocsr()
     exact = np.linalg.inv((basis.T @ inner @ basis).toarray())
-    found = LargeCovariance(Structured.of(inner).over(basis)).variances(basis)
+    covariance = LargeCovariance(Structured.of(inner).over(basis))
+    found = covariance.variances(basis)
+    for rows in (basis[:5], basis[:200]):
+        np.testing.assert_allclose(rows @ covariance, rows @ exact, atol=1e-7)
     ratios = np.sqrt(found / (basis @ exact * basis.toarray()).sum(axis=1))
     assert np.abs(ratios - 1).max() < 4e-3 and ratios.std() < 1e-3
 

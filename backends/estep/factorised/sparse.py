@@ -161,7 +161,7 @@ class SparseBackend(FactorisedBackend):
     def _blocks(self) -> list[Block]:
         """Each has enough responses to be worth a table of counts."""
         sample = self._sample
-        first_cell = sample.responses.indices[sample.responses.indptr[:-1]]
+        first_cell = sample.responses.indices.take(sample.responses.indptr[:-1], mode="clip")
         order = np.lexsort((first_cell, sample.lengths))  # neighbours then share rows of the table
         size = max(_RESPONSES_AT_A_TIME, 4 * len(self._graph.cells) * sample.width)
         count = 2 * math.ceil(sample.responses.nnz / size / 2)
