@@ -281,7 +281,7 @@ def _posterior(
 ) -> Posterior:
     n_primary, n_specific = len(latent.primary), len(latent.specific)
     outer = np.empty((n_primary * (1 + n_primary), len(group) + 1))  # padding lands in the last
-    inner = np.empty((2, n_specific, len(group) + 1))
+    inner = np.zeros((2, n_specific, len(group) + 1))
     for persons, moments in result:
         for row, entries in zip(outer, moments.outer.swapaxes(0, 1)):
             row[persons.ravel()] = entries.ravel()
