@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from irtlang import backends
-from irtlang.backends.estep.factorised.lattice import TooFine, suits
+from irtlang.backends.estep.factorised.lattice import TooFine, is_sparse, suits
 from irtlang.backends.scores import ScoreWeights
 from irtlang.cluster.workers import side_by_side
 from irtlang.estimation import discrete_start, standard_errors
@@ -92,7 +93,8 @@ def maximise(
     is_huge = graph.in_cells.sum() > MOST_TOGETHER
     if backend == "jax" and not settings.nodes and suits(graph, sample):
         objective = Objective(graph, sample, LatticeSearch(graph, sample), coordinates)
-        with suppress(TooFine):
+        # The sparse information is approximate, so only the exact one may call a direction flat.
+        with suppress(TooFine), _unless_flat(is_sparse(graph, sample) and not is_huge):
             search = Search(objective, settings, progress, confirm, OnLattice)
             found = _warm_or_cold(search, origin, score_weights)
             if found.failure is None or found.iterations >= settings.iterations or is_huge:
@@ -106,6 +108,16 @@ def maximise(
         pilot = Objective(graph, part, backends.load(backend, graph, part), coordinates)
         search = replace(search, pilot=pilot)
     return _warm_or_cold(search, origin, score_weights)
+
+
+@contextmanager
+def _unless_flat(retried: bool) -> Iterator[None]:
+    """Drops a refusal for a flat likelihood, if the fit is to be `retried` on a general rule."""
+    try:
+        yield
+    except Refusal as refused:
+        if not (retried and refused.diagnostics[0].code == "not-identified"):
+            raise
 
 
 def _needs_a_matrix(backend: backends.BackendName) -> Refusal:
