@@ -39,7 +39,7 @@ Result = TypeVar("Result")
 XLA_OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {
         "xla_cpu_use_fusion_emitters": False,  # the older ones compile in half the time and memory
-        "xla_backend_optimization_level": 1,  # higher ones take longer, and their code is no faster
+        "xla_backend_optimization_level": 1,  # higher ones compile for longer, to gain about 4%
         "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
         "xla_disable_hlo_passes": "cse_barrier_expander",  # it would drop barriers too early
     },

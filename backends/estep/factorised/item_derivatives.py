@@ -15,7 +15,7 @@ from irtlang.backends.estep.factorised import kernels
 from irtlang.backends.estep.factorised.lattice import Axis
 from irtlang.graph.arrays import Floats, Ints, batches
 from irtlang.graph.model import ModelGraph
-from irtlang.threads import in_order
+from irtlang.threads import on_threads
 
 _CELLS, _NODES = 128, 48  # of a tile
 
@@ -71,4 +71,4 @@ def _over_tiles(
         for some in batches(len(axis.cells), _CELLS)
         for nodes in batches(len(axis.nodes), _NODES)
     ]
-    return in_order(run, tiles) if len(tiles) > 4 else map(run, tiles)
+    return on_threads(run, tiles)
